@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 import re
 import time
@@ -57,12 +58,7 @@ class PodWriter:
     async def create(self, job: TrainJob, pods: Sequence[plan.CreatePod]) -> Refusal | None:
         try:
             with _creating("the pods"):
-                refusal = await self._prepare(job, pods[0])
-                # In doubling batches, so that a quota is met with few pods to take back.
-                start, size = 0, 1
-                while not refusal and (batch := pods[start : start + size]):
-                    await client.in_batches(self._create_pod(job, pod) for pod in batch)
-                    start, size = start + size, min(2 * size, client.CALLS_AT_ONCE)
+                refusal = await self._scheduling.objection(job) or await self._create(job, pods)
         except InvalidJobError as error:
             refusal = Refusal(str(error), invalid=True)
         except _CreationError as failure:
@@ -80,22 +76,30 @@ class PodWriter:
     async def change(self, job: TrainJob, changes: Sequence[Change]) -> None:
         await client.in_batches(self._change_pod(job, change) for change in changes)
 
-    async def _prepare(self, job: TrainJob, first: plan.CreatePod) -> Refusal | None:
+    async def _create(self, job: TrainJob, pods: Sequence[plan.CreatePod]) -> Refusal | None:
+        manifests = self._scheduling.build_pods(job, pods)
+        batch = [next(manifests)]
+        if refusal := await self._prepare(job, batch[0]):
+            return refusal
+        # In doubling batches, so that a quota is met with few pods to take back.
+        while batch:
+            await client.in_batches(self._create_pod(job, manifest) for manifest in batch)
+            batch = list(itertools.islice(manifests, min(2 * len(batch), client.CALLS_AT_ONCE)))
+        return None
+
+    async def _prepare(self, job: TrainJob, pod: Body) -> Refusal | None:
         """Check the pod by a strict dry run, and only then make what it mounts and belongs to.
 
         In a flood only a scheduler is worth that call: the first real pod is checked as strictly.
         """
         scheduling, revision = self._scheduling, job.status.controller.pods.revision
         schedulers = scheduling.asked_for(job)
-        if refusal := await scheduling.objection(job):
-            return refusal
         if revision == self._assets_made and not schedulers:
             return None
-        pod = scheduling.build_pod(job, first.slot, first.name)
         config_map = assets.config_map(job, self._services.pod_settings, pod)
         if schedulers or not self._api.is_behind():
             admitted = await self._admission.create(job, pod, dryRun="All")
-            pod = admitted or await self._get_pod(job, first.name)
+            pod = admitted or await self._get_pod(job, pod["metadata"]["name"])
             if refusal := scheduling.check_pod(job, pod):
                 return refusal
         if revision != self._assets_made:
@@ -156,16 +160,16 @@ class PodWriter:
                 return False
         return True
 
-    async def _create_pod(self, job: TrainJob, pod: plan.CreatePod) -> None:
-        manifest = self._scheduling.build_pod(job, pod.slot, pod.name)
+    async def _create_pod(self, job: TrainJob, manifest: Body) -> None:
         if self._shared_config_map:
             assets.mount_shared(manifest, job, self._shared_config_map)
         if created := await self._admission.create(job, manifest):
             self._services.pods.note(created)
         else:  # an earlier call landed, and its event has not come yet
-            self._services.pods.note(await self._get_pod(job, pod.name))
-            if pod.name not in self._services.pods.of_job(job.namespace, job.uid):
-                raise ApiError(403, f"pod {pod.name} exists, and is not this job's")
+            name = manifest["metadata"]["name"]
+            self._services.pods.note(await self._get_pod(job, name))
+            if name not in self._services.pods.of_job(job.namespace, job.uid):
+                raise ApiError(403, f"pod {name} exists, and is not this job's")
 
     async def _get_pod(self, job: TrainJob, name: str) -> Body:
         return await self._api.call("GET", client.path("pods", job.namespace, name))
@@ -175,8 +179,7 @@ class PodWriter:
         if isinstance(action, plan.EndPod):
             body["spec"] = {"activeDeadlineSeconds": 1}
         elif isinstance(action, plan.LabelPod):
-            slot = "spare" if action.slot is None else str(action.slot)
-            body["metadata"]["labels"] = {names.SLOT_LABEL: slot}
+            body["metadata"]["labels"] = {names.SLOT_LABEL: pod_manifest.slot_label(action.slot)}
         else:
             method, body = "DELETE", {"preconditions": {"uid": action.uid}}
             if action.promptly:

@@ -5,12 +5,14 @@ import datetime
 import decimal
 import hashlib
 import json
+from collections.abc import Iterator, Sequence
 
 from trainshed_operator.api import names
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import Phase
 from trainshed_operator.callbacks.schedulers import SchedulerCallback, base
 from trainshed_operator.callbacks.views import TrainRunContext
+from trainshed_operator.controller import plan
 from trainshed_operator.controller.observation import Blueprint, Observation, Pod, Refusal, Stage
 from trainshed_operator.controller.reasons import Reason
 from trainshed_operator.kube import client
@@ -116,16 +118,19 @@ class Scheduling:
                 return Refusal(message, invalid=False, reason=Reason.SCHEDULER_MISSING)
         return None
 
-    def build_pod(self, job: TrainJob, slot: int | None, name: str) -> Body:
-        pod = pod_manifest.build(job, self._services.pod_settings, slot, name)
-        callbacks = self.asked_for(job)
-        for callback in callbacks:
-            for field, entries in callback.pod_metadata(slot).items():
-                template.mapping(pod, "metadata", field).update(entries)
-        if callbacks:  # the pods are the record of which groups there are to release
-            groups = ",".join(f"{callback.name}={callback.group_name()}" for callback in callbacks)
-            pod["metadata"]["annotations"][names.GROUPS_ANNOTATION] = groups
-        return pod
+    def build_pods(self, job: TrainJob, wanted: Sequence[plan.CreatePod]) -> Iterator[Body]:
+        """They may share one `spec`."""
+        settings, callbacks = self._services.pod_settings, self.asked_for(job)
+        model = pod_manifest.build(job, settings, wanted[0].slot, wanted[0].name)
+        for each in wanted:
+            pod = pod_manifest.build_from(model, job, settings, each.slot, each.name)
+            for callback in callbacks:
+                for field, entries in callback.pod_metadata(each.slot).items():
+                    template.mapping(pod, "metadata", field).update(entries)
+            if callbacks:  # the pods are the record of which groups there are to release
+                groups = (f"{callback.name}={callback.group_name()}" for callback in callbacks)
+                pod["metadata"]["annotations"][names.GROUPS_ANNOTATION] = ",".join(groups)
+            yield pod
 
     async def create_group(self, job: TrainJob, callback: SchedulerCallback, pod: Body) -> None:
         """`pod` is a member as the API server has it: with its defaults and its overhead."""

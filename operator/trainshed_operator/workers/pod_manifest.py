@@ -71,6 +71,23 @@ def build(job: TrainJob, settings: PodSettings, slot: int | None, name: str) -> 
     return pod
 
 
+def build_from(
+    model: Manifest, job: TrainJob, settings: PodSettings, slot: int | None, name: str
+) -> Manifest:
+    """As `build`, but far quicker if it can share the spec of `model`, another pod of the job."""
+    metadata = model["metadata"]
+    is_spare = metadata["labels"][names.SLOT_LABEL] == slot_label(None)
+    if model["spec"].get("hostNetwork") or is_spare != (slot is None):
+        return build(job, settings, slot, name)
+    labels = metadata["labels"] | {names.SLOT_LABEL: slot_label(slot)}
+    own = {"name": name, "labels": labels, "annotations": dict(metadata["annotations"])}
+    return model | {"metadata": metadata | own}
+
+
+def slot_label(slot: int | None) -> str:
+    return "spare" if slot is None else str(slot)
+
+
 def assets_name(job: TrainJob) -> str:
     """The name of the Secret that the pods mount, and of the ConfigMap unless that is shared."""
     return f"{job.child_prefix}-{job.status.controller.pods.revision}"
@@ -102,7 +119,7 @@ def _set_metadata(metadata: Manifest, job: TrainJob, slot: int | None, name: str
     labels |= {key: value for key, value in _DEFAULT_LABELS.items() if key not in chosen}
     annotations |= {key: value for key, value in _DEFAULT_ANNOTATIONS.items() if key not in chosen}
     owned = ownership(job)
-    labels |= owned.pop("labels") | {names.SLOT_LABEL: "spare" if slot is None else str(slot)}
+    labels |= owned.pop("labels") | {names.SLOT_LABEL: slot_label(slot)}
     labels[names.GROUP_LABEL] = str(job.status.controller.pods.base_serial)
     metadata |= owned | {"name": name}
 
