@@ -6,13 +6,14 @@ import gc
 import json
 import socket
 import struct
+import time
 import weakref
 from unittest import mock
 
 import pytest
 import uvloop
 
-from trainshed.protocol import messages, stream
+from trainshed.protocol import framing, messages, stream
 from trainshed.protocol.messages import (
     AgentState,
     CheckpointSummary,
@@ -166,3 +167,33 @@ def test_an_order_outlasts_a_reset_that_the_link_has_yet_to_notice(monkeypatch, 
 
     assert uvloop.run(main()) == messages.to_json(order)
     assert len(dialled) == 2
+
+
+async def test_a_dial_that_gets_no_answer_ends_and_is_cancelled(monkeypatch):
+    unanswered = asyncio.get_running_loop().create_future()
+    monkeypatch.setattr(asyncio, "open_connection", lambda *_: unanswered)
+    monkeypatch.setattr(stream, "CONNECT_TIMEOUT_S", 0.01)
+    with pytest.raises(TimeoutError):
+        await stream.dial(POD.ip, 1, key=b"key", pod=POD.name, role=framing.Role.OPERATOR)
+    assert unanswered.cancelled()
+
+
+def test_a_loop_that_is_slower_than_the_timeout_still_sees_the_answer(monkeypatch):
+    monkeypatch.setattr(stream, "CONNECT_TIMEOUT_S", 0.01)
+
+    async def crowd_the_loop():
+        while True:
+            time.sleep(2 * stream.CONNECT_TIMEOUT_S)
+            await asyncio.sleep(0)
+
+    async def main():
+        server, _ = await resetting_agent(asyncio.Queue(), after_handshake=True)
+        crowding, port = asyncio.create_task(crowd_the_loop()), server.sockets[0].getsockname()[1]
+        identity = {"key": b"key", "pod": POD.name, "role": framing.Role.OPERATOR}
+        with contextlib.closing(server):
+            connection = await stream.dial(POD.ip, port, **identity)
+            crowding.cancel()
+            with contextlib.closing(connection):
+                return await connection.receive()
+
+    assert uvloop.run(main()) == messages.to_json(RUNNING)

@@ -10,9 +10,11 @@ from typing import Any, NoReturn, cast
 
 from trainshed.protocol import framing
 
+CONNECT_TIMEOUT_S = 5.0
 HANDSHAKE_TIMEOUT_S = 10
 FRAME_TIMEOUT_S = 10  # from a frame's first byte to its last, for `receive_warily`
 
+_CONNECT_WAITS = 5
 _PROMPT_PIECES = 4  # of a header or a payload. Later ones are read only every `_PIECE_INTERVAL_S`
 _PIECE_INTERVAL_S = 0.02
 
@@ -163,9 +165,23 @@ class _Tap(asyncio.Protocol):
 
 async def dial(host: str, port: int, *, key: bytes, pod: str, role: framing.Role) -> Stream:
     """Connect to the agent of the pod named `pod`."""
-    connecting = asyncio.open_connection(host, port)
-    reader, writer = await asyncio.wait_for(connecting, HANDSHAKE_TIMEOUT_S)
+    reader, writer = await _connect(host, port)
     return await _open(reader, writer, key, pod, role)
+
+
+async def _connect(host: str, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """In several waits, since a loop that dials thousands at once is late to see the answers."""
+    connecting = asyncio.ensure_future(asyncio.open_connection(host, port))
+    try:
+        for _ in range(_CONNECT_WAITS):
+            await asyncio.wait([connecting], timeout=CONNECT_TIMEOUT_S / _CONNECT_WAITS)
+            if connecting.done():
+                return connecting.result()
+        raise asyncio.TimeoutError
+    except BaseException:
+        if not (connecting.cancel() or connecting.cancelled() or connecting.exception()):
+            connecting.result()[1].close()
+        raise
 
 
 async def accept(
