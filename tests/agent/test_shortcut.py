@@ -24,6 +24,21 @@ def opened(source, patience_s=0.05):
     return f"\n        PATIENCE_S = {patience_s}{OPENED}{source}"
 
 
+async def run_with_agents_frozen(group):
+    group.order_run()
+    for rank in range(4):
+        await group.get(f"open-{rank}")
+    for agent in group.agents:
+        agent.process.send_signal(signal.SIGSTOP)
+    group.put("frozen")
+    await group.get("done-3")
+    for agent in group.agents:
+        agent.process.send_signal(signal.SIGCONT)
+    leader, other = await group.ended()
+    assert (leader.succeeded, other.succeeded) == (True, True)
+    return leader
+
+
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
 async def test_plain_reports_go_on_while_the_agents_are_frozen(start, host):
     source = """
@@ -36,17 +51,7 @@ async def test_plain_reports_go_on_while_the_agents_are_frozen(start, host):
             put(f"done-{RANK}")
     """
     group = await start(opened(source, 600), host=host, workers_per_pod=2)
-    group.order_run()
-    for rank in range(4):
-        await group.get(f"open-{rank}")
-    for agent in group.agents:
-        agent.process.send_signal(signal.SIGSTOP)
-    group.put("frozen")
-    await group.get("done-3")
-    for agent in group.agents:
-        agent.process.send_signal(signal.SIGCONT)
-    leader, other = await group.ended()
-    assert (leader.succeeded, other.succeeded) == (True, True)
+    leader = await run_with_agents_frozen(group)
     assert leader.progress.metrics == {"step": "99"}
 
 
@@ -59,6 +64,7 @@ async def test_it_stays_a_barrier_whoever_is_late_or_has_files(start, run):
             chance = random.Random(1)
             for step in range(300):
                 late, saving, delay_s = chance.randrange(8), chance.randrange(60), chance.random()
+                saving = 0 if saving > 45 else saving
                 time.sleep(delay_s / 50 if late == RANK else 0)
                 put(f"step-{RANK}", step)
                 trainshed.report({}, shard(step) if saving == RANK else None, f"step-{step}")
@@ -158,3 +164,73 @@ async def test_reports_keep_to_the_hub_if_one_rank_cannot_connect(start):
             assert not shortcut._end
     """
     await (await start(source, workers_per_pod=2)).succeed()
+
+
+async def test_rank_0s_checkpoints_hold_all_ranks_until_committed_with_agents_frozen(start, run):
+    source = f"""
+        def main():
+            open_shortcut()
+            trainshed.report({{}}, shard(0) if RANK == 0 else None)
+            put(f"open-{{RANK}}")
+            get("frozen")
+            for step in range(1, 11):
+                trainshed.report({{}}, shard(step) if RANK == 0 else None, f"step-{{step}}")
+                with open({str(run / "checkpoint_manager_snapshot.json")!r}) as file:
+                    latest = json.load(file)["latest_checkpoint_result"]
+                assert latest["checkpoint_dir_name"] == f"step-{{step}}"
+            put(f"done-{{RANK}}")
+    """
+    await run_with_agents_frozen(await start(opened(source, 600), workers_per_pod=2))
+    assert (run / "step-10" / "rank-0").read_text() == "10"
+
+
+@pytest.mark.parametrize("fault", ["files", "name"])
+async def test_rank_0s_error_reaches_the_others_and_all_go_on(start, run, fault):
+    source = f"""
+        def main():
+            open_shortcut()
+            trainshed.report({{}}, shard(1) if RANK == 0 else None, "before")
+            bad = trainshed.Checkpoint("/no/such") if {fault == "files"} else shard(2)
+            try:
+                trainshed.report({{}}, None if RANK else bad, "bad" if {fault == "files"} else "..")
+            except Exception as error:
+                put(f"error-{{RANK}}", str(error))
+            trainshed.report({{}}, shard(3) if RANK == 0 else None, "after")
+    """
+    group = await start(opened(source, 600))
+    await group.succeed()
+    assert await group.get("error-0") in await group.get("error-1")
+    assert kept(run) == ["before", "after"]
+
+
+async def test_a_slow_upload_of_rank_0s_is_named(start):
+    source = """
+        def main():
+            open_shortcut()
+            trainshed.report({}, None if RANK else shard(1), checkpoint_upload_fn=held_upload)
+    """
+    group = await start(opened(source), env={REMINDER_VARIABLE: "1"})
+    group.order_run()
+    await group[0].logged("report() has waited 2 s for rank 0")
+    group.put("upload")
+    assert all(state.succeeded for state in await group.ended())
+
+
+@pytest.mark.parametrize("leaving", [0, 1])
+async def test_a_drain_ends_on_the_next_checkpoint(start, run, leaving):
+    source = """
+        def main():
+            open_shortcut()
+            for name in ("before", "last", "never"):
+                trainshed.report({}, None if RANK else shard(name), name)
+                put(f"{name}-{RANK}")
+                get("draining")
+    """
+    group = await start(opened(source, 600))
+    group.order_run()
+    await group.get("before-0")
+    group[leaving].process.terminate()
+    await group[0].logged("the workers will stop at their next checkpoint")
+    group.put("draining")
+    assert (await group[1 - leaving].operator.ended()).drained
+    assert kept(run) == ["before", "last"]

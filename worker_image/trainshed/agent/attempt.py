@@ -251,6 +251,7 @@ class Attempt:
         if self._stopping.is_set():
             return
         self._draining, self._signalled = True, by_signal
+        self._pod.calm_file.unlink(missing_ok=True)
         if not self._all_started:
             self.stop()
         elif by_signal:

@@ -65,6 +65,10 @@ class Pod:
     def briefing_file(self) -> pathlib.Path:
         return self.scratch / "briefing.json"
 
+    @property
+    def calm_file(self) -> pathlib.Path:
+        return briefing.calm_file(self.briefing_file)
+
     def unpack_library(self) -> None:
         with zipfile.ZipFile(self.archive) as archive:
             modules = [name for name in archive.namelist() if name.startswith("trainshed/")]
@@ -73,6 +77,7 @@ class Pod:
     def prepare(self, brief: briefing.Briefing) -> None:
         """Write what an attempt needs. Other files in the working directory outlive attempts."""
         self.briefing_file.write_bytes(brief.encode())
+        self.calm_file.touch()
         self.write_files()
 
     def write_files(self) -> None:

@@ -2,7 +2,8 @@
 
 Without a checkpoint it is one barrier. With one, the ranks then tell rank 0 what they have, get a
 directory and upload. If any upload is synchronous, all ranks wait until rank 0 has committed.
-If rank 0 alone has files, as in most DDP programs, the others only wait to be let go.
+If rank 0 alone has files, as in most DDP programs, the others only wait to be let go. From the
+second such checkpoint on, it uploads before the barrier, while slower ranks are on their way.
 In a drain they always wait for that commit, and a `report` with a checkpoint never returns.
 """
 
@@ -24,9 +25,6 @@ from trainshed.training.options import CheckpointUploadMode, ValidationTaskConfi
 from trainshed.training.uploads import Shard, Uploader
 from trainshed.worker import channel, draining, failures, shortcut
 from trainshed.worker.packets import Pattern
-
-# Whom a report's checkpoint concerns. Each rank says what it knows, and all learn the greatest.
-_NO_RANK, _RANK_0, _ALL_RANKS = b"", b"0", b"1"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,14 +58,13 @@ class Reporter:
     count: int  # of reports, those before the checkpoint that was resumed from included
     checkpoint: Checkpoint | None  # the one resumed from, and then this rank's latest
     turns: Turns | None = None
+    _was_alone: bool = False  # whether only rank 0 had files for the last checkpoint
 
     def report(self, metrics: Mapping[Any, Any], shard: Shard | None, name: str | None) -> None:
         started, is_last = time.perf_counter(), False
         with self.hooks.around("on_report"):
-            with self.hooks.around("on_checkpoint_sync"):
-                syncing = time.perf_counter()
-                with_files, *notice = shortcut.meet(self._concerned() if shard else _NO_RANK)
-                self.news.add_time("checkpoint_sync_s", syncing)
+            shard = shard and self._with_head_start(shard, name)
+            with_files, *notice = self._meet(shard)
             has_turn = self._has_turn(bool(with_files))
             index = self.count
             self.count += 1
@@ -77,7 +74,7 @@ class Reporter:
                 # A lone worker's collective has not been to the hub, so it asks for the notice.
                 is_last = bool(notice[0] if notice else draining.ask("report"))
                 if has_turn:
-                    alone = with_files == _RANK_0
+                    alone = self._was_alone = with_files == shortcut.RANK_0
                     with self._ending_turn():
                         self._report_checkpoint(index, metrics, shard, name, is_last, alone)
                 elif shard and self.storage:
@@ -89,10 +86,38 @@ class Reporter:
             self.news.send()
             draining.end()
 
-    def _concerned(self) -> bytes:
+    def _with_head_start(self, shard: Shard, name: str | None) -> Shard:
+        """Not if the others may have files, which would then be uploaded only after rank 0's."""
+        run = self.holder.run if self.holder and self.holder.is_idle else None
+        is_watched = self.hooks.has("on_checkpoint_sync") or self.hooks.has(
+            "on_checkpoint_transfer"
+        )
+        if not (run and self._was_alone) or self.turns or is_watched:
+            return shard
+        started = time.perf_counter()
+        shard = shard.with_head_start(run, name)
+        self.news.add_time("checkpoint_transfer_s", started)
+        return shard
+
+    def _meet(self, shard: Shard | None) -> list[bytes]:
+        with self.hooks.around("on_checkpoint_sync"):
+            started = time.perf_counter()
+            try:
+                parts = shortcut.meet(self._concerned(shard))
+            except Exception:
+                if shard and shard.reserved and self.holder and self.holder.run:
+                    with contextlib.suppress(Exception):  # the next holder removes it otherwise
+                        self.holder.run.abandon(shard.reserved)
+                raise
+            self.news.add_time("checkpoint_sync_s", started)
+        return parts
+
+    def _concerned(self, shard: Shard | None) -> bytes:
         """A hook wants every rank's metrics, and the hub must see who is late with an upload."""
+        if not shard:
+            return shortcut.NO_RANK
         needs_others = self.hooks.has("after_report") or not (self.holder and self.holder.is_idle)
-        return _ALL_RANKS if needs_others else _RANK_0
+        return shortcut.ALL_RANKS if needs_others else shortcut.RANK_0
 
     def _has_turn(self, has_files: bool) -> bool:
         if self.turns is None:
@@ -130,16 +155,18 @@ class Reporter:
         is_last: bool,
         alone: bool,
     ) -> None:
-        """If rank 0 is `alone` in having anything to tell, it broadcasts just once."""
+        """If rank 0 is `alone` in having anything to tell, the others only wait to be let go."""
         if alone and not self.holder:
-            _broadcast(None)
+            _release()
             return
         offer = self._offer(metrics, shard)
         offers = [offer] if alone else _gather(offer, self.holder)
-        with _telling_the_others():
-            report = self._begin(index, offers, name, is_last) if self.holder else None
-        if alone and report and report.awaited:
-            upload, is_synchronous = report.upload, True
+        with _telling_the_others(alone):
+            report = self._begin(index, offers, shard, name, is_last) if self.holder else None
+        if alone and report:
+            upload, is_synchronous = report.upload, report.awaited
+            if not is_synchronous:
+                _release()
         else:
             upload, is_synchronous = _broadcast(report and (report.upload, report.awaited))
         if not is_synchronous:
@@ -164,13 +191,16 @@ class Reporter:
             shard.validation if shard else False,
         )
 
-    def _begin(self, index: int, offers: list[_Offer], name: str | None, is_last: bool) -> Report:
+    def _begin(
+        self, index: int, offers: list[_Offer], own: Shard | None, name: str | None, is_last: bool
+    ) -> Report:
         assert self.holder
         assert self.holder.run
         modes = {offer.mode for offer in offers if offer.mode}
-        with storage_faults.while_training():
-            needs_directory = modes != {CheckpointUploadMode.NO_UPLOAD}
-            upload = self.holder.run.begin(name) if needs_directory else None
+        upload = own.reserved if own else None
+        if not upload and modes != {CheckpointUploadMode.NO_UPLOAD}:
+            with storage_faults.while_training():
+                upload = self.holder.run.begin(name)
         report = Report(
             index=index,
             metrics=_metrics(offers),
@@ -206,11 +236,14 @@ class Reporter:
         problem = None
         if self.holder and report:
             self.holder.wait(report.index + 1)
-            with _telling_the_others():
+            with _telling_the_others(alone):
                 if report.error:
                     raise report.error
             problem = report.upload_problem
-        _broadcast(None, problem)
+        if alone:
+            _release(problem)
+        else:
+            _broadcast(None, problem)
 
 
 def _metrics(offers: list[_Offer]) -> list[dict[str, Any]]:
@@ -231,9 +264,19 @@ def _broadcast(value: object, problem: str | None = None) -> Any:
     """Rank 0's `value`. Its `problem` is raised instead, on every rank."""
     [sent] = _collective(Pattern.BROADCAST, pickle.dumps((value, problem)))
     value, problem = pickle.loads(sent)
+    _raise_if(problem)
+    return value
+
+
+def _release(problem: str | None = None) -> None:
+    """In place of `_broadcast`, when rank 0 alone has files."""
+    if sent := shortcut.release(pickle.dumps(problem) if problem else b""):
+        _raise_if(pickle.loads(sent))
+
+
+def _raise_if(problem: str | None) -> None:
     if problem:
         raise errors.PeerLostError(f"report() cannot complete: {problem}")
-    return value
 
 
 @contextlib.contextmanager
@@ -249,7 +292,7 @@ def _then(meet: Callable[[], None]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _telling_the_others() -> Iterator[None]:
+def _telling_the_others(alone: bool = False) -> Iterator[None]:
     """An error on rank 0 takes the place of the broadcast that they wait for.
 
     It is raised first, so that it is on record if the others' errors stop this worker.
@@ -258,5 +301,8 @@ def _telling_the_others() -> Iterator[None]:
         yield
     except BaseException as error:
         problem = f"rank 0 raised {failures.headline(error)}"
-        _collective(Pattern.BROADCAST, pickle.dumps((None, problem)))
+        if alone:
+            shortcut.release(pickle.dumps(problem))
+        else:
+            _collective(Pattern.BROADCAST, pickle.dumps((None, problem)))
         raise

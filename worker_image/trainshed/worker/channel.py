@@ -13,7 +13,9 @@ COLLECTIVE_VARIABLE = "TRAINSHED_COLLECTIVE_SOCKET"
 CONTROL_VARIABLE = "TRAINSHED_CONTROL_SOCKET"
 
 _ABOUT_DRAINS = (packets.Pattern.NOTICE, packets.Pattern.FINISH)
-_NOTHING = packets.Packet(packets.Kind.RESULT, parts=[b""])
+
+# Gives a collective's result, or None if the hub must be asked after all.
+Shortcut = Callable[[], list[bytes] | None]
 
 
 class Channel:
@@ -66,12 +68,11 @@ def collective(
     operation: str,
     pattern: packets.Pattern,
     payload: bytes = b"",
-    may_pass: Callable[[], bool] | None = None,
+    shortcut: Shortcut | None = None,
 ) -> list[bytes]:
     """Contribute `payload`, wait for every rank to do so, and return what `pattern` gives us.
 
-    `operation` names the call in messages, and all ranks must agree on it. If `may_pass`, the ranks
-    have met by a shortcut and none has a payload, so the hub is not asked.
+    `operation` names the call in messages, and all ranks must agree on it.
     """
     global calls_begun
     if background.is_current():
@@ -93,7 +94,7 @@ def collective(
                 f"{operation}() was called by a signal handler that interrupted another such call: "
                 "have the handler set a flag, and make the call in the training loop"
             )
-        answer = _exchange(operation, call, may_pass)
+        answer = _exchange(operation, call, shortcut)
     if answer.kind is packets.Kind.ERROR:
         error = errors.PeerLostError if answer.fields["collateral"] else errors.CollectiveError
         raise error(answer.fields["message"])
@@ -110,15 +111,13 @@ def require(what: str) -> Channel:
     return channel
 
 
-def _exchange(
-    operation: str, call: packets.Packet, may_pass: Callable[[], bool] | None
-) -> packets.Packet:
+def _exchange(operation: str, call: packets.Packet, shortcut: Shortcut | None) -> packets.Packet:
     global _in_call
     channel = require(f"{operation}()")
     try:
         _in_call = True
-        if may_pass and may_pass():
-            return _NOTHING
+        if shortcut and (parts := shortcut()):
+            return packets.Packet(packets.Kind.RESULT, parts=parts)
         channel.send(call)
         return channel.receive()
     except BaseException:

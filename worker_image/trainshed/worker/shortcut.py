@@ -2,11 +2,11 @@
 
 The way through the hub wakes two agents twice. Here each rank sends rank 0 one byte, and gets one
 back: pass, or ask the hub. Rank 0 alone decides, so all ranks take the same way. Whatever is not
-plain goes to the hub, which knows what to say: a checkpoint, or a rank that is late or gone.
+plain goes to the hub, which knows what to say: a drain, files on another rank, an error, or a rank
+that is late or gone. A checkpoint of rank 0's alone takes a second round, which lets the others go.
 """
 
 import contextlib
-import functools
 import hmac
 import os
 import select
@@ -18,12 +18,16 @@ from trainshed import context, errors
 from trainshed.worker import background, briefing, channel
 from trainshed.worker.packets import Pattern
 
-OPEN_AFTER = 10  # reports without a checkpoint
+OPEN_AFTER = 10  # reports that could have taken it
 MOST_RANKS = 64  # each takes one of rank 0's descriptors
 PATIENCE_S = 1.0
 
+# Whom a report's checkpoint concerns. Each rank says what it knows, and all learn the greatest.
+NO_RANK, RANK_0, ALL_RANKS = b"", b"0", b"1"
+
 _OPERATION = "report"
-_PASS, _ASK_HUB = b"p", b"h"
+_PASS, _WAIT_FOR_RANK_0, _ASK_HUB = b"p", b"w", b"h"
+_RESULTS = {_PASS: [NO_RANK], _WAIT_FOR_RANK_0: [RANK_0, b""]}  # the latter with no notice
 _TOKEN_BYTES = 16
 _CONNECT_S = 2.0
 
@@ -40,18 +44,20 @@ class _Leader:
         self._deciding = threading.Lock()
         background.start(self._answer_when_late)
 
-    def may_pass(self, has_files: bool) -> bool:
+    def agree(self, wish: bytes) -> bytes:
         with self._deciding:
             self._begun += 1
             if self._answered == self._begun:
                 self._all_would_pass(0)  # only so that their bytes do not pile up
-                return False
-            passes = False
+                return _ASK_HUB
+            word = _ASK_HUB
             try:
-                passes = self._all_would_pass(PATIENCE_S) and not has_files
+                # A drain ends on the first checkpoint begun after it, so look once all are here.
+                if self._all_would_pass(PATIENCE_S) and (wish == _PASS or briefing.is_calm()):
+                    word = wish
             finally:
-                self._answer(_PASS if passes else _ASK_HUB)
-            return passes
+                self._answer(word)
+            return word
 
     def _all_would_pass(self, patience_s: float) -> bool:
         deadline = time.monotonic() + patience_s
@@ -87,29 +93,43 @@ class _Member:
         self.connections = [connection]
         self.is_broken = False
 
-    def may_pass(self, has_files: bool) -> bool:
+    def agree(self, wish: bytes) -> bytes:
         [connection] = self.connections
-        _send(connection, _ASK_HUB if has_files else _PASS)
+        _send(connection, wish)
         answer = _receive(connection, 1)
         self.is_broken = not answer
-        return answer == _PASS
+        return answer
 
 
 _end: _Leader | _Member | None = None
 _plain_reports = 0
 
 
-def meet(files: bytes) -> list[bytes]:
-    """As a collective of `Pattern.MAX`, whose notice may be left out if all `files` are empty."""
-    with channel.calling:
-        return _meet(files)
-
-
-def _meet(files: bytes) -> list[bytes]:
+def meet(concerned: bytes) -> list[bytes]:
+    """As a collective of `Pattern.MAX`, whose notice may be left out if it gives `NO_RANK`."""
     global _end, _plain_reports
-    may_pass = functools.partial(_end.may_pass, bool(files)) if _end else None
+    wish = {NO_RANK: _PASS, RANK_0: _WAIT_FOR_RANK_0}.get(concerned, _ASK_HUB)
+    with channel.calling:
+        parts = _collective(Pattern.MAX, concerned, wish)
+        if parts[0] != ALL_RANKS:
+            _plain_reports += 1
+            if _plain_reports == OPEN_AFTER:
+                _end = _open()
+    return parts
+
+
+def release(problem: bytes) -> bytes:
+    """Ends a report whose `meet` gave `RANK_0`. All get rank 0's `problem`, which may be empty."""
+    with channel.calling:
+        return _collective(Pattern.BROADCAST, problem, _ASK_HUB if problem else _PASS)[0]
+
+
+def _collective(pattern: Pattern, payload: bytes, wish: bytes) -> list[bytes]:
+    def take_shortcut() -> list[bytes] | None:
+        return _RESULTS.get(_end.agree(wish)) if _end else None
+
     try:
-        parts = channel.collective(_OPERATION, Pattern.MAX, files, may_pass)
+        parts = channel.collective(_OPERATION, pattern, payload, take_shortcut)
     except errors.CollectiveError:
         if isinstance(_end, _Member):  # rank 0 may answer no more, and the program may try again
             _close()
@@ -117,10 +137,6 @@ def _meet(files: bytes) -> list[bytes]:
     if isinstance(_end, _Member) and _end.is_broken:
         # The hub knew no reason. If the lost answer was to pass, this rank is now a call behind.
         raise errors.PeerLostError("report() cannot complete: lost the connection to rank 0")
-    if not parts[0]:
-        _plain_reports += 1
-        if _plain_reports == OPEN_AFTER:
-            _end = _open()
     return parts
 
 
