@@ -232,3 +232,15 @@ def test_one_setting_governs_the_pods_grace_period_and_the_drain(drain, own, gra
     }
     assert build(**options)["spec"]["terminationGracePeriodSeconds"] == grace
     assert job_with(**options).spec.drain_timeout_s == grace
+
+
+@pytest.mark.parametrize("host_network", [False, True])
+@pytest.mark.parametrize(("first", "second"), [(0, 1), (0, None), (None, 1), (None, None)])
+def test_a_pod_built_from_another_is_as_if_built_alone(host_network, first, second):
+    job, settings = make_job(podTemplate={"spec": {"hostNetwork": host_network}}), PodSettings()
+    model = pod_manifest.build(job, settings, first, "job-0-0")
+    pod = pod_manifest.build_from(model, job, settings, second, "job-1-0")
+    assert pod == pod_manifest.build(job, settings, second, "job-1-0")
+    for kind in ("labels", "annotations"):  # as a queue does
+        pod["metadata"][kind]["queue"] = "a"
+    assert model == pod_manifest.build(job, settings, first, "job-0-0")
