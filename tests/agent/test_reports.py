@@ -9,7 +9,6 @@ import sys
 import pytest
 
 from tests.agent import harness
-from tests.agent.harness import until
 from tests.agent.programs import kept, program
 
 
@@ -395,25 +394,3 @@ def test_outside_a_job_it_is_one_local_worker(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert kept(pathlib.Path(done.stderr.split()[-1], "local")) == ["one", "two"]
-
-
-async def test_rank_0_uploads_while_a_rank_is_late_and_commits_only_if_it_comes(start, run):
-    source = """
-        def main():
-            trainshed.report({}, None if RANK else shard(1), "first")
-            if RANK == 1:
-                get("uploaded")
-                return
-            try:
-                trainshed.report({}, shard(2), "second")
-            except trainshed.errors.CollectiveError:
-                put("refused")
-                get("looked")
-    """
-    group = await start(source)
-    group.order_run()
-    await until((run / "second" / "rank-0").exists)
-    group.put("uploaded")
-    await group.get("refused")
-    assert kept(run) == ["first"]
-    assert not (run / "second").exists()

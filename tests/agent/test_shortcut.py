@@ -184,22 +184,25 @@ async def test_rank_0s_checkpoints_hold_all_ranks_until_committed_with_agents_fr
     assert (run / "step-10" / "rank-0").read_text() == "10"
 
 
-@pytest.mark.parametrize("fault", ["files", "name"])
-async def test_rank_0s_error_reaches_the_others_and_all_go_on(start, run, fault):
+@pytest.mark.parametrize("failing", ["Run.begin", "Storage.upload", "Run.commit"])
+async def test_rank_0s_error_reaches_the_others_and_all_go_on(start, run, failing):
     source = f"""
+        from unittest import mock
+
         def main():
             open_shortcut()
             trainshed.report({{}}, shard(1) if RANK == 0 else None, "before")
-            bad = trainshed.Checkpoint("/no/such") if {fault == "files"} else shard(2)
             try:
-                trainshed.report({{}}, None if RANK else bad, "bad" if {fault == "files"} else "..")
+                with mock.patch("trainshed.checkpoints.{failing}", side_effect=OSError("no disk")):
+                    trainshed.report({{}}, shard(2) if RANK == 0 else None, "bad")
             except Exception as error:
                 put(f"error-{{RANK}}", str(error))
             trainshed.report({{}}, shard(3) if RANK == 0 else None, "after")
     """
     group = await start(opened(source, 600))
     await group.succeed()
-    assert await group.get("error-0") in await group.get("error-1")
+    assert await group.get("error-0") == "no disk"
+    assert "no disk" in await group.get("error-1")
     assert kept(run) == ["before", "after"]
 
 
@@ -234,3 +237,57 @@ async def test_a_drain_ends_on_the_next_checkpoint(start, run, leaving):
     group.put("draining")
     assert (await group[1 - leaving].operator.ended()).drained
     assert kept(run) == ["before", "last"]
+
+
+async def test_rank_0_uploads_only_once_all_have_written_into_its_directory(start, run):
+    source = """
+        def main():
+            open_shortcut()
+            for step in range(3):
+                common = pathlib.Path(os.environ["SHARED"], f"step-{step}")
+                common.mkdir(exist_ok=True)
+                time.sleep(0.1 * RANK)
+                (common / f"rank-{RANK}").touch()
+                checkpoint = None if RANK else trainshed.Checkpoint.from_directory(common)
+                trainshed.report({}, checkpoint, f"step-{step}")
+    """
+    await (await start(opened(source, 600))).succeed()
+    assert [sorted(os.listdir(run / name)) for name in kept(run)] == [["rank-0", "rank-1"]] * 3
+
+
+async def test_the_next_report_does_not_end_one_that_rank_0_left_halfway(start):
+    source = """
+        import contextlib
+        from trainshed.training import holder
+
+        def interrupted(*_):
+            raise TimeoutError
+
+        def main():
+            open_shortcut()
+            holder.Holder.wait = interrupted
+            with contextlib.suppress(TimeoutError):
+                trainshed.report({}, None if RANK else shard(1))
+            assert RANK == 0, "the report returned"
+            trainshed.report({})
+    """
+    states = await (await start(opened(source, 600))).run()
+    assert "all ranks must make the same calls" in states[1].failure.summary
+
+
+@pytest.mark.parametrize("mode", ["ASYNC", "NO_UPLOAD"])
+async def test_rank_0s_checkpoints_in_the_other_modes(start, run, mode):
+    source = f"""
+        def main():
+            open_shortcut()
+            for name in "abc":
+                checkpoint = None if RANK else shard(name)
+                if checkpoint and {mode == "NO_UPLOAD"}:
+                    in_run = checkpoint.to_directory(os.path.join({str(run)!r}, name))
+                    checkpoint = trainshed.Checkpoint(in_run)
+                trainshed.report({{}}, checkpoint, name, Mode.{mode})
+                assert len(trainshed.get_all_reported_checkpoints()) == "abc".index(name) + 1
+                trainshed.report({{}})
+    """
+    await (await start(opened(source, 600))).succeed()
+    assert [(run / name / "rank-0").read_text() for name in kept(run)] == list("abc")

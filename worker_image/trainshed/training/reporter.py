@@ -2,8 +2,8 @@
 
 Without a checkpoint it is one barrier. With one, the ranks then tell rank 0 what they have, get a
 directory and upload. If any upload is synchronous, all ranks wait until rank 0 has committed.
-If rank 0 alone has files, as in most DDP programs, the others only wait to be let go. From the
-second such checkpoint on, it uploads before the barrier, while slower ranks are on their way.
+If rank 0 alone has files, as in most DDP programs, the others only wait to be let go. Even then
+it uploads only after the barrier, since they may be writing into its directory.
 In a drain they always wait for that commit, and a `report` with a checkpoint never returns.
 """
 
@@ -58,13 +58,14 @@ class Reporter:
     count: int  # of reports, those before the checkpoint that was resumed from included
     checkpoint: Checkpoint | None  # the one resumed from, and then this rank's latest
     turns: Turns | None = None
-    _was_alone: bool = False  # whether only rank 0 had files for the last checkpoint
 
     def report(self, metrics: Mapping[Any, Any], shard: Shard | None, name: str | None) -> None:
         started, is_last = time.perf_counter(), False
         with self.hooks.around("on_report"):
-            shard = shard and self._with_head_start(shard, name)
-            with_files, *notice = self._meet(shard)
+            with self.hooks.around("on_checkpoint_sync"):
+                syncing = time.perf_counter()
+                with_files, *notice = shortcut.meet(self._concerned(shard))
+                self.news.add_time("checkpoint_sync_s", syncing)
             has_turn = self._has_turn(bool(with_files))
             index = self.count
             self.count += 1
@@ -74,7 +75,7 @@ class Reporter:
                 # A lone worker's collective has not been to the hub, so it asks for the notice.
                 is_last = bool(notice[0] if notice else draining.ask("report"))
                 if has_turn:
-                    alone = self._was_alone = with_files == shortcut.RANK_0
+                    alone = with_files == shortcut.RANK_0
                     with self._ending_turn():
                         self._report_checkpoint(index, metrics, shard, name, is_last, alone)
                 elif shard and self.storage:
@@ -85,32 +86,6 @@ class Reporter:
         if is_last:
             self.news.send()
             draining.end()
-
-    def _with_head_start(self, shard: Shard, name: str | None) -> Shard:
-        """Not if the others may have files, which would then be uploaded only after rank 0's."""
-        run = self.holder.run if self.holder and self.holder.is_idle else None
-        is_watched = self.hooks.has("on_checkpoint_sync") or self.hooks.has(
-            "on_checkpoint_transfer"
-        )
-        if not (run and self._was_alone) or self.turns or is_watched:
-            return shard
-        started = time.perf_counter()
-        shard = shard.with_head_start(run, name)
-        self.news.add_time("checkpoint_transfer_s", started)
-        return shard
-
-    def _meet(self, shard: Shard | None) -> list[bytes]:
-        with self.hooks.around("on_checkpoint_sync"):
-            started = time.perf_counter()
-            try:
-                parts = shortcut.meet(self._concerned(shard))
-            except Exception:
-                if shard and shard.reserved and self.holder and self.holder.run:
-                    with contextlib.suppress(Exception):  # the next holder removes it otherwise
-                        self.holder.run.abandon(shard.reserved)
-                raise
-            self.news.add_time("checkpoint_sync_s", started)
-        return parts
 
     def _concerned(self, shard: Shard | None) -> bytes:
         """A hook wants every rank's metrics, and the hub must see who is late with an upload."""
@@ -162,7 +137,7 @@ class Reporter:
         offer = self._offer(metrics, shard)
         offers = [offer] if alone else _gather(offer, self.holder)
         with _telling_the_others(alone):
-            report = self._begin(index, offers, shard, name, is_last) if self.holder else None
+            report = self._begin(index, offers, name, is_last) if self.holder else None
         if alone and report:
             upload, is_synchronous = report.upload, report.awaited
             if not is_synchronous:
@@ -191,16 +166,13 @@ class Reporter:
             shard.validation if shard else False,
         )
 
-    def _begin(
-        self, index: int, offers: list[_Offer], own: Shard | None, name: str | None, is_last: bool
-    ) -> Report:
+    def _begin(self, index: int, offers: list[_Offer], name: str | None, is_last: bool) -> Report:
         assert self.holder
         assert self.holder.run
         modes = {offer.mode for offer in offers if offer.mode}
-        upload = own.reserved if own else None
-        if not upload and modes != {CheckpointUploadMode.NO_UPLOAD}:
-            with storage_faults.while_training():
-                upload = self.holder.run.begin(name)
+        with storage_faults.while_training():
+            needs_directory = modes != {CheckpointUploadMode.NO_UPLOAD}
+            upload = self.holder.run.begin(name) if needs_directory else None
         report = Report(
             index=index,
             metrics=_metrics(offers),

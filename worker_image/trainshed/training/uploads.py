@@ -1,6 +1,5 @@
 """One rank's files for one checkpoint, and the thread that uploads them in the background."""
 
-import contextlib
 import dataclasses
 import logging
 import queue
@@ -22,19 +21,6 @@ class Shard:
     delete_local: bool
     function: UploadFunction | None
     validation: bool | ValidationTaskConfig
-    reserved: checkpoints.Upload | None = None  # these two are what `with_head_start` has done
-    is_uploaded: bool = False
-
-    def with_head_start(self, run: checkpoints.Run, name: str | None) -> "Shard":
-        """Upload now, if that is only a copy. An error is left for `store` to meet again."""
-        shard = self
-        if self.mode is CheckpointUploadMode.SYNC and not self.function:
-            with contextlib.suppress(Exception):
-                source, upload = as_checkpoint(self.checkpoint, "checkpoint"), run.begin(name)
-                shard = dataclasses.replace(shard, reserved=upload)
-                run.storage.upload(source, upload)
-                shard = dataclasses.replace(shard, is_uploaded=True)
-        return shard
 
     def store(self, storage: checkpoints.Storage, upload: checkpoints.Upload | None) -> str:
         """Make the files durable in the run, and return their directory."""
@@ -47,8 +33,7 @@ class Shard:
                 stored = self.function(self.checkpoint, upload.directory)
                 directory = storage.adopt(as_checkpoint(stored, "checkpoint_upload_fn's result"))
             else:
-                if not self.is_uploaded:
-                    storage.upload(source, upload)
+                storage.upload(source, upload)
                 directory = upload.directory
         self.discard(storage)
         return directory

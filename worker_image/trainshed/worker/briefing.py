@@ -52,11 +52,6 @@ def calm_file(briefing_file: str | os.PathLike[str]) -> pathlib.Path:
     return pathlib.Path(briefing_file).with_name("calm")
 
 
-def is_calm() -> bool:
-    """Whether rank 0 knows, without asking the hub, that there is no drain."""
-    return os.path.exists(calm_file(os.environ[FILE_VARIABLE]))
-
-
 def replica() -> Replica | None:
     """This process's replica group, if its job has any."""
     brief = current()

@@ -26,8 +26,9 @@ PATIENCE_S = 1.0
 NO_RANK, RANK_0, ALL_RANKS = b"", b"0", b"1"
 
 _OPERATION = "report"
-_PASS, _WAIT_FOR_RANK_0, _ASK_HUB = b"p", b"w", b"h"
-_RESULTS = {_PASS: [NO_RANK], _WAIT_FOR_RANK_0: [RANK_0, b""]}  # the latter with no notice
+# The second round has a word of its own, so that ranks that are in different rounds ask the hub.
+_PASS, _WAIT_FOR_RANK_0, _RELEASE, _ASK_HUB = b"p", b"w", b"r", b"h"
+_RESULTS = {_PASS: [NO_RANK], _WAIT_FOR_RANK_0: [RANK_0, b""], _RELEASE: [b""]}  # as the hub's
 _TOKEN_BYTES = 16
 _CONNECT_S = 2.0
 
@@ -41,6 +42,8 @@ class _Leader:
         self._poll = select.poll()
         for each in connections:
             self._poll.register(each, select.POLLIN)
+        briefing_file = os.environ.get(briefing.FILE_VARIABLE)  # the program may have removed it
+        self._calm_file = briefing.calm_file(briefing_file) if briefing_file else ""
         self._deciding = threading.Lock()
         background.start(self._answer_when_late)
 
@@ -48,30 +51,31 @@ class _Leader:
         with self._deciding:
             self._begun += 1
             if self._answered == self._begun:
-                self._all_would_pass(0)  # only so that their bytes do not pile up
+                self._all_say(_PASS, 0)  # only so that their bytes do not pile up
                 return _ASK_HUB
             word = _ASK_HUB
             try:
+                agreed = self._all_say(_RELEASE if wish == _RELEASE else _PASS, PATIENCE_S)
                 # A drain ends on the first checkpoint begun after it, so look once all are here.
-                if self._all_would_pass(PATIENCE_S) and (wish == _PASS or briefing.is_calm()):
+                if agreed and (wish != _WAIT_FOR_RANK_0 or os.path.exists(self._calm_file)):
                     word = wish
             finally:
                 self._answer(word)
             return word
 
-    def _all_would_pass(self, patience_s: float) -> bool:
+    def _all_say(self, word: bytes, patience_s: float) -> bool:
         deadline = time.monotonic() + patience_s
-        missing, would_pass = len(self.connections), True
-        while missing and would_pass:
+        missing, agreed = len(self.connections), True
+        while missing and agreed:
             ready = self._poll.poll(max(0, 1000 * (deadline - time.monotonic())))
-            would_pass = bool(ready)
+            agreed = bool(ready)
             for connection in (self._by_descriptor[descriptor] for descriptor, _ in ready):
                 said = _receive(connection, 4096)  # it may begin with those of earlier rounds
                 self._heard[connection] += len(said)
                 if not said or self._heard[connection] == self._begun:
                     missing -= 1
-                    would_pass &= said.endswith(_PASS)
-        return would_pass
+                    agreed &= said.endswith(word)
+        return agreed
 
     def _answer(self, word: bytes) -> None:
         self._answered += 1
@@ -121,7 +125,7 @@ def meet(concerned: bytes) -> list[bytes]:
 def release(problem: bytes) -> bytes:
     """Ends a report whose `meet` gave `RANK_0`. All get rank 0's `problem`, which may be empty."""
     with channel.calling:
-        return _collective(Pattern.BROADCAST, problem, _ASK_HUB if problem else _PASS)[0]
+        return _collective(Pattern.BROADCAST, problem, _ASK_HUB if problem else _RELEASE)[0]
 
 
 def _collective(pattern: Pattern, payload: bytes, wish: bytes) -> list[bytes]:
