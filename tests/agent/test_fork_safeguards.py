@@ -65,6 +65,19 @@ def templates(group):
     return [int(pid) for pid in record.read_text().split()] if record.exists() else []
 
 
+async def blanks(group, count):
+    """The forks that wait to become workers, once there are that many."""
+    [template] = await harness.until(lambda: templates(group))
+
+    def waiting():
+        everyone = filter(None, map(processes.status, processes.visible_pids()))
+        adopted = {p.pid for p in everyone if p.session == template and p.parent == agent}
+        return len(adopted) == count + 1 and adopted - {template}
+
+    agent = group[0].process.pid
+    return await harness.until(waiting)
+
+
 async def run(group, attempt=1):
     await group.succeed(attempt)
     return await group.get(str(attempt - 1))
@@ -192,9 +205,41 @@ async def test_a_template_that_dies_harms_no_worker_and_is_replaced(start):
 async def test_a_frozen_template_gives_way_to_a_fresh_worker(start):
     group = await start(python=with_setting("FORK_TIMEOUT_S", 2))
     await run(group)
-    os.kill(templates(group)[0], signal.SIGSTOP)
+    os.killpg(templates(group)[0], signal.SIGSTOP)
     assert not (await run(group, attempt=2))["forked"]
     assert "the template did not fork" in group[0].log()
+
+
+async def test_every_attempts_workers_are_forked_before_it_is_ordered(start):
+    after = "helpers.put(f'{os.getpid()}', os.getsid(0)); helpers.get(f'go-{os.getpid()}')"
+    group = await start(after=after, workers_per_pod=3)
+    waiting = await blanks(group, 3)
+    for attempt in (1, 2):
+        workers = waiting
+        group.order_run(attempt)
+        assert {await group.get(str(pid)) for pid in workers} == workers
+        waiting = await blanks(group, 3)  # which the end of this attempt must leave alone
+        for pid in workers:
+            group.put(f"go-{pid}")
+        assert (await group.ended(attempt))[0].succeeded
+
+
+async def test_a_fork_that_is_killed_while_it_waits_is_made_again(start):
+    group = await start()
+    [blank] = await blanks(group, 1)
+    os.kill(blank, signal.SIGKILL)
+    await harness.until(lambda: not harness.is_alive(blank))
+    assert (await run(group))["forked"]
+    assert len(templates(group)) == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+async def test_a_waiting_fork_ends_with_its_agent(start, number):
+    group = await start()
+    [blank] = await blanks(group, 1)
+    group[0].process.send_signal(number)
+    await group[0].exit_code()
+    await harness.until(lambda: not (found := processes.status(blank)) or found.state == "Z")
 
 
 async def test_an_attempt_can_be_stopped_while_the_template_warms(start):

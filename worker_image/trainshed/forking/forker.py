@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from trainshed import errors
 from trainshed.agent import commands, environment, log, output, processes
 from trainshed.agent.pod import Pod
-from trainshed.forking import messages, plan, survey
+from trainshed.forking import blanks, messages, plan, survey
 from trainshed.worker import failures
 
 WARM_TIMEOUT_S = 120.0  # a cold image on a slow disk takes a minute
@@ -146,6 +146,7 @@ class _Template:
             ours.pop_all()
         tree.spare(self._pid)
         output.Pump(reading, log.STDERR, b"")
+        self._blanks = blanks.Blanks(self._socket, pod.job.workers_per_pod)
         self.report = asyncio.create_task(self._receive_report())
 
     def has_died(self) -> bool:
@@ -170,12 +171,18 @@ class _Template:
             socket_variables=list(worker.sockets),
             refusal_file=refusal_file,
         )
-        line, far = socket.socketpair()
+        descriptors = [worker.stdout, worker.stderr, *worker.sockets.values()]
+        if line := self._blanks.take():
+            with contextlib.suppress(ConnectionError):  # someone has killed it while it waited
+                return await self._wake(line, descriptors, order)
+        return await self._wake(self._blanks.make(), descriptors, order)
+
+    async def _wake(
+        self, line: socket.socket, descriptors: list[int], order: messages.Order
+    ) -> processes.Child:
         with line:
-            with far:
-                passed = [far.fileno(), worker.stdout, worker.stderr, *worker.sockets.values()]
-                socket.send_fds(self._socket, [b"f"], passed)
             line.setblocking(False)
+            socket.send_fds(line, [b"w"], descriptors)
             pid = int(await asyncio.wait_for(_receive_lines(line, 2), FORK_TIMEOUT_S))
             child = self._tree.adopt(pid)
             # No await from here on: a worker that has its order must be known to its attempt.
@@ -184,6 +191,7 @@ class _Template:
         return child
 
     def kill(self) -> None:
+        self._blanks.close()
         if not self._exit_code.done():
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._pid, signal.SIGKILL)
@@ -192,12 +200,15 @@ class _Template:
     async def _receive_report(self) -> messages.Report:
         try:
             text = await asyncio.wait_for(_receive_lines(self._socket, 1), WARM_TIMEOUT_S)
-            return messages.Report(**json.loads(text))
+            report = messages.Report(**json.loads(text))
         except asyncio.TimeoutError:
             self.kill()
             return messages.Report(problem=f"the template's imports took over {WARM_TIMEOUT_S:g} s")
         except _ERRORS:
             return messages.Report(problem="the template ended during its imports")
+        if not report.problem:
+            self._blanks.stock()
+        return report
 
 
 async def _receive_lines(connection: socket.socket, count: int) -> bytes:

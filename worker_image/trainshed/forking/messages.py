@@ -1,8 +1,9 @@
 """What the agent and its template say to each other. Both come from one archive.
 
-The template sends one `Report`. For each worker the agent then sends a socket, on which the worker
-gives its pid and the template an empty line once the worker is the agent's child. The agent
-answers there with an `Order`. A worker that gets none exits without having run anything.
+The template sends one `Report`. For each fork the agent sends a socket, on which the template gives
+an empty line once the fork is the agent's child. When a worker is needed, the agent sends its
+descriptors there, the fork answers with its pid, and the agent with an `Order`. A fork that gets
+none exits without having run anything.
 """
 
 import dataclasses

@@ -6,23 +6,20 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NoReturn
 
 from trainshed.forking import guard, messages
 from trainshed.worker import briefing, channel, patches
 
+_MAX_DESCRIPTORS = 8
+
 
 def become_worker(
-    line: socket.socket,
-    descriptors: Sequence[int],
-    started_with: Mapping[str, str],
-    report: messages.Report,
+    line: socket.socket, started_with: Mapping[str, str], report: messages.Report
 ) -> list[str]:
     """Return the runner's command. `started_with` is the template's first environment."""
-    os.setsid()
-    order = _receive_order(line)
-    stdout, stderr, *sockets = descriptors
+    order, (stdout, stderr, *sockets) = _wait_to_be_needed(line)
     for source, target in ((stdout, 1), (stderr, 2)):
         os.dup2(source, target)
         os.close(source)
@@ -52,13 +49,15 @@ def become_worker(
     return order.command
 
 
-def _receive_order(line: socket.socket) -> messages.Order:
+def _wait_to_be_needed(line: socket.socket) -> tuple[messages.Order, list[int]]:
     try:
+        _, descriptors, _, _ = socket.recv_fds(line, 1, _MAX_DESCRIPTORS)
+        os.setsid()  # only now does the agent count it among an attempt's processes
         line.sendall(b"%d\n" % os.getpid())
         with line.makefile("rb") as reader:
-            return messages.Order(**json.loads(reader.readline()))
+            return messages.Order(**json.loads(reader.readline())), descriptors
     except (OSError, ValueError):
-        os._exit(1)  # the attempt has been stopped
+        os._exit(1)  # the agent has closed the line
 
 
 def _renew_secrets() -> None:

@@ -1,4 +1,4 @@
-"""The template process: it imports the libraries, and then forks a worker whenever it is asked."""
+"""The template process: it imports the libraries, and then forks whenever it is asked."""
 
 import contextlib
 import gc
@@ -17,7 +17,6 @@ from trainshed.forking import libraries, messages, newborn, rendezvous
 from trainshed.worker import failures
 
 _PR_SET_PDEATHSIG = 1
-_MAX_DESCRIPTORS = 8
 
 
 def serve(encoded_setup: str, path: list[str]) -> list[str]:
@@ -34,17 +33,15 @@ def serve(encoded_setup: str, path: list[str]) -> list[str]:
     sys.stderr.flush()
     agent.sendall(messages.encode(report))
     while not report.problem:
-        _, descriptors, _, _ = socket.recv_fds(agent, 1, _MAX_DESCRIPTORS)
+        _, descriptors, _, _ = socket.recv_fds(agent, 1, 1)
         if not descriptors:
             break
         with socket.socket(fileno=descriptors[0]) as line:
             if _fork_orphan():
                 agent.close()
-                return newborn.become_worker(line, descriptors[1:], started_with, report)
-            with contextlib.suppress(OSError):  # the attempt has been stopped
+                return newborn.become_worker(line, started_with, report)
+            with contextlib.suppress(OSError):  # the agent no longer wants it
                 line.sendall(b"\n")
-        for descriptor in descriptors[1:]:
-            os.close(descriptor)
     os._exit(0)
 
 

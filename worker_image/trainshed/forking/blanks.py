@@ -1,0 +1,48 @@
+"""Forks of the template that are made ahead of time, and wait to become workers.
+
+Forking a process that holds torch takes tens of milliseconds, and the template does one at a time.
+A blank stays in the template's session, so it outlives attempts and ends with the template.
+"""
+
+import asyncio
+import collections
+import contextlib
+import socket
+
+RESTOCK_AFTER_S = 2.0  # so that it does not slow the start of the workers that took the last ones
+
+
+class Blanks:
+    """Each is known by our end of its line, and exits when that is closed."""
+
+    def __init__(self, template: socket.socket, count: int) -> None:
+        self._template = template
+        self._count = count
+        self._lines: collections.deque[socket.socket] = collections.deque()
+        self._restocking: asyncio.TimerHandle | None = None
+
+    def stock(self) -> None:
+        with contextlib.suppress(OSError):  # the next worker meets the same error, and reports it
+            while len(self._lines) < self._count:
+                self._lines.append(self.make())
+
+    def take(self) -> socket.socket | None:
+        if self._restocking:
+            self._restocking.cancel()
+        self._restocking = asyncio.get_running_loop().call_later(RESTOCK_AFTER_S, self.stock)
+        return self._lines.popleft() if self._lines else None
+
+    def make(self) -> socket.socket:
+        """It can be written to at once, though the template has yet to fork."""
+        with contextlib.ExitStack() as ours:
+            line, far = socket.socketpair()
+            ours.enter_context(line)
+            with far:
+                socket.send_fds(self._template, [b"f"], [far.fileno()])
+            ours.pop_all()
+        return line
+
+    def close(self) -> None:
+        self._count = 0
+        while self._lines:
+            self._lines.pop().close()
