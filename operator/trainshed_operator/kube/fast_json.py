@@ -15,6 +15,7 @@ def encode(value: object) -> bytes:
 
 def decode(data: bytes) -> Any:
     try:
-        return pydantic_core.from_json(data)
+        # Its cache would keep thousands of dead jobs' names and UIDs, and saves no time.
+        return pydantic_core.from_json(data, cache_strings=False)
     except ValueError:
         return json.loads(data)

@@ -7,7 +7,8 @@ import sys
 from trainshed_operator.kube import clock
 from trainshed_operator.kube.precedence import Precedence
 
-GROWTH = 1.2
+GROWTH = 0.2  # of the memory that jobs have added
+LEAST_GROWTH_BLOCKS = 10_000  # about 1 MiB
 MOST_SHARE_OF_TIME = 0.002
 CHECK_INTERVAL_S = 1.0
 _NEVER = 1 << 30
@@ -26,10 +27,12 @@ async def collect_forever(precedence: Precedence) -> None:
     Python would begin one after every few lists or scrapes, though those leave nothing behind.
     Growth alone would begin one after another in a flood of jobs, when all that grows is alive.
     """
-    after_last, not_before = sys.getallocatedblocks(), clock.now()
+    at_first = after_last = sys.getallocatedblocks()
+    not_before = clock.now()
     while True:
         await asyncio.sleep(CHECK_INTERVAL_S)
-        if sys.getallocatedblocks() > GROWTH * after_last and clock.now() >= not_before:
+        allowed = max(LEAST_GROWTH_BLOCKS, GROWTH * (after_last - at_first))
+        if sys.getallocatedblocks() > after_last + allowed and clock.now() >= not_before:
             await precedence.give_way()
             began = clock.now()
             gc.collect()

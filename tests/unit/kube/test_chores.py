@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import math
 import itertools
 import weakref
 
@@ -83,22 +84,33 @@ async def test_a_scrape_in_parts_reads_as_the_library_renders_the_whole():
     assert await exposition.render(Families(*parts), Precedence()) == whole
 
 
-async def test_old_cycles_are_freed_once_memory_has_grown(monkeypatch):
+@pytest.mark.parametrize(
+    ("added", "too_little", "enough"), [(0, 9_000, 11_000), (1_000_000, 190_000, 210_000)]
+)
+async def test_old_cycles_are_freed_once_memory_has_grown(monkeypatch, added, too_little, enough):
     class Cycle:
         def __init__(self):
             self.itself = self
 
-    blocks, checks = 1000, []
+    async def grow(by):
+        nonlocal blocks
+        blocks, seen = blocks + by, len(checks)
+        await until(lambda: len(checks) > seen + 5)
+
+    blocks, checks = 350_000, []
     monkeypatch.setattr(pauses, "CHECK_INTERVAL_S", 0)
+    monkeypatch.setattr(pauses, "MOST_SHARE_OF_TIME", math.inf)
     monkeypatch.setattr("sys.getallocatedblocks", lambda: checks.append(1) or blocks)
     gc.disable()
     collecting = asyncio.create_task(pauses.collect_forever(Precedence()))
     try:
+        await grow(0)
+        await grow(added)
         cycle = weakref.ref(Cycle())
-        await until(lambda: len(checks) > 5)
+        await grow(too_little)
         assert cycle()
-        blocks = 1300
-        await until(lambda: cycle() is None)
+        await grow(enough - too_little)
+        assert cycle() is None
     finally:
         gc.enable()
         await tasks.cancel(collecting)
@@ -115,7 +127,9 @@ async def test_a_long_collection_puts_the_next_off(monkeypatch):
     monkeypatch.setattr(pauses, "CHECK_INTERVAL_S", 0)
     monkeypatch.setattr(clock, "now", lambda: now)
     monkeypatch.setattr(gc, "collect", collect_for_a_second)
-    monkeypatch.setattr("sys.getallocatedblocks", lambda: checks.append(1) or 2 ** len(checks))
+    monkeypatch.setattr(
+        "sys.getallocatedblocks", lambda: checks.append(1) or 10_000 * 2 ** len(checks)
+    )
     collecting = asyncio.create_task(pauses.collect_forever(Precedence()))
     try:
         await until(lambda: began)
