@@ -132,7 +132,7 @@ class Reporter:
     ) -> None:
         """If rank 0 is `alone` in having anything to tell, the others only wait to be let go."""
         if alone and not self.holder:
-            _release()
+            _raise_if(_let_go(alone))
             return
         offer = self._offer(metrics, shard)
         offers = [offer] if alone else _gather(offer, self.holder)
@@ -141,7 +141,7 @@ class Reporter:
         if alone and report:
             upload, is_synchronous = report.upload, report.awaited
             if not is_synchronous:
-                _release()
+                _let_go(alone)
         else:
             upload, is_synchronous = _broadcast(report and (report.upload, report.awaited))
         if not is_synchronous:
@@ -212,10 +212,7 @@ class Reporter:
                 if report.error:
                     raise report.error
             problem = report.upload_problem
-        if alone:
-            _release(problem)
-        else:
-            _broadcast(None, problem)
+        _raise_if(_let_go(alone, problem))
 
 
 def _metrics(offers: list[_Offer]) -> list[dict[str, Any]]:
@@ -232,18 +229,22 @@ def _gather(own: _Offer, holder: Holder | None) -> list[_Offer]:
     return [own, *map(pickle.loads, parts[1:])]
 
 
-def _broadcast(value: object, problem: str | None = None) -> Any:
-    """Rank 0's `value`. Its `problem` is raised instead, on every rank."""
-    [sent] = _collective(Pattern.BROADCAST, pickle.dumps((value, problem)))
+def _broadcast(value: object) -> Any:
+    """Rank 0's `value`, unless it lets the others go with a problem instead."""
+    [sent] = _collective(Pattern.BROADCAST, pickle.dumps((value, None)))
     value, problem = pickle.loads(sent)
     _raise_if(problem)
     return value
 
 
-def _release(problem: str | None = None) -> None:
-    """In place of `_broadcast`, when rank 0 alone has files."""
-    if sent := shortcut.release(pickle.dumps(problem) if problem else b""):
-        _raise_if(pickle.loads(sent))
+def _let_go(alone: bool, problem: str | None = None) -> str | None:
+    """Ends the other ranks' wait. Returns rank 0's `problem`, on every rank."""
+    told = pickle.dumps((None, problem))
+    if alone:
+        sent = shortcut.release(told if problem else b"")
+    else:
+        [sent] = _collective(Pattern.BROADCAST, told)
+    return pickle.loads(sent)[1] if sent else None
 
 
 def _raise_if(problem: str | None) -> None:
@@ -272,9 +273,5 @@ def _telling_the_others(alone: bool = False) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        problem = f"rank 0 raised {failures.headline(error)}"
-        if alone:
-            shortcut.release(pickle.dumps(problem))
-        else:
-            _collective(Pattern.BROADCAST, pickle.dumps((None, problem)))
+        _let_go(alone, f"rank 0 raised {failures.headline(error)}")
         raise

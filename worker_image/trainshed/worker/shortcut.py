@@ -106,18 +106,18 @@ class _Member:
 
 
 _end: _Leader | _Member | None = None
-_plain_reports = 0
+_eligible_reports = 0
 
 
 def meet(concerned: bytes) -> list[bytes]:
     """As a collective of `Pattern.MAX`, whose notice may be left out if it gives `NO_RANK`."""
-    global _end, _plain_reports
+    global _end, _eligible_reports
     wish = {NO_RANK: _PASS, RANK_0: _WAIT_FOR_RANK_0}.get(concerned, _ASK_HUB)
     with channel.calling:
         parts = _collective(Pattern.MAX, concerned, wish)
         if parts[0] != ALL_RANKS:
-            _plain_reports += 1
-            if _plain_reports == OPEN_AFTER:
+            _eligible_reports += 1
+            if _eligible_reports == OPEN_AFTER:
                 _end = _open()
     return parts
 
