@@ -67,12 +67,11 @@ def templates(group):
 
 async def blanks(group, count):
     """The forks that wait to become workers, once there are that many."""
-    [template] = await harness.until(lambda: templates(group))
 
     def waiting():
         everyone = filter(None, map(processes.status, processes.visible_pids()))
-        adopted = {p.pid for p in everyone if p.session == template and p.parent == agent}
-        return len(adopted) == count + 1 and adopted - {template}
+        idle = {p.pid for p in everyone if p.name == "trainshed-idle" and p.parent == agent}
+        return len(idle) == count and idle
 
     agent = group[0].process.pid
     return await harness.until(waiting)
@@ -202,11 +201,13 @@ async def test_a_template_that_dies_harms_no_worker_and_is_replaced(start):
     assert (await run(group, attempt=2))["forked"]
 
 
-async def test_a_frozen_template_gives_way_to_a_fresh_worker(start):
+@pytest.mark.parametrize("to_the_fork", [signal.SIGKILL, signal.SIGSTOP])
+async def test_a_frozen_template_gives_way_to_a_fresh_worker(start, to_the_fork):
     group = await start(python=with_setting("FORK_TIMEOUT_S", 2))
-    await run(group)
-    os.killpg(templates(group)[0], signal.SIGSTOP)
-    assert not (await run(group, attempt=2))["forked"]
+    [blank] = await blanks(group, 1)
+    os.kill(templates(group)[0], signal.SIGSTOP)
+    os.kill(blank, to_the_fork)
+    assert not (await run(group))["forked"]
     assert "the template did not fork" in group[0].log()
 
 
@@ -218,6 +219,7 @@ async def test_every_attempts_workers_are_forked_before_it_is_ordered(start):
         workers = waiting
         group.order_run(attempt)
         assert {await group.get(str(pid)) for pid in workers} == workers
+        assert len({processes.status(pid).name for pid in (*workers, *templates(group))}) == 1
         waiting = await blanks(group, 3)  # which the end of this attempt must leave alone
         for pid in workers:
             group.put(f"go-{pid}")
@@ -229,6 +231,13 @@ async def test_a_fork_that_is_killed_while_it_waits_is_made_again(start):
     [blank] = await blanks(group, 1)
     os.kill(blank, signal.SIGKILL)
     await harness.until(lambda: not harness.is_alive(blank))
+    assert (await run(group))["forked"]
+    assert len(templates(group)) == 1
+
+
+async def test_a_template_outlives_a_fork_that_is_refused(start):
+    refusing_once = "def refuse(fork=os.fork): os.fork = fork; raise OSError\nos.fork = refuse"
+    group = await start(env={"FAULT": refusing_once})
     assert (await run(group))["forked"]
     assert len(templates(group)) == 1
 

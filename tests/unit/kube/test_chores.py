@@ -2,8 +2,8 @@
 
 import asyncio
 import gc
-import math
 import itertools
+import math
 import weakref
 
 import prometheus_client

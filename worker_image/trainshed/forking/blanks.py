@@ -1,7 +1,7 @@
 """Forks of the template that are made ahead of time, and wait to become workers.
 
 Forking a process that holds torch takes tens of milliseconds, and the template does one at a time.
-A blank stays in the template's session, so it outlives attempts and ends with the template.
+A blank stays in the template's session, so the end of an attempt leaves it alone.
 """
 
 import asyncio

@@ -173,7 +173,7 @@ class _Template:
         )
         descriptors = [worker.stdout, worker.stderr, *worker.sockets.values()]
         if line := self._blanks.take():
-            with contextlib.suppress(ConnectionError):  # someone has killed it while it waited
+            with contextlib.suppress(ConnectionError):  # it was killed, or its fork had failed
                 return await self._wake(line, descriptors, order)
         return await self._wake(self._blanks.make(), descriptors, order)
 

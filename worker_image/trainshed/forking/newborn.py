@@ -4,9 +4,10 @@ import contextlib
 import importlib
 import json
 import os
+import pathlib
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NoReturn
 
 from trainshed.forking import guard, messages
@@ -50,14 +51,28 @@ def become_worker(
 
 
 def _wait_to_be_needed(line: socket.socket) -> tuple[messages.Order, list[int]]:
+    line.settimeout(None)  # whatever a library has made the default
     try:
-        _, descriptors, _, _ = socket.recv_fds(line, 1, _MAX_DESCRIPTORS)
+        with _named(b"trainshed-idle"):
+            _, descriptors, _, _ = socket.recv_fds(line, 1, _MAX_DESCRIPTORS)
         os.setsid()  # only now does the agent count it among an attempt's processes
         line.sendall(b"%d\n" % os.getpid())
         with line.makefile("rb") as reader:
             return messages.Order(**json.loads(reader.readline())), descriptors
-    except (OSError, ValueError):
-        os._exit(1)  # the agent has closed the line
+    except (OSError, ValueError, KeyboardInterrupt):
+        os._exit(1)  # as when the agent has closed the line
+
+
+@contextlib.contextmanager
+def _named(name: bytes) -> Iterator[None]:
+    """In `ps`, where it would look like a worker."""
+    file, before = pathlib.Path("/proc/self/comm"), b""
+    with contextlib.suppress(OSError):
+        before = file.read_bytes().rstrip(b"\n")
+        file.write_bytes(name)
+    yield
+    with contextlib.suppress(OSError):
+        file.write_bytes(before)
 
 
 def _renew_secrets() -> None:

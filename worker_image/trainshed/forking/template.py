@@ -114,7 +114,11 @@ def _cuda_survives_a_fork() -> bool:
 
 def _fork_orphan() -> bool:
     """Fork twice, so that the agent adopts the new process. Return whether this is it."""
-    if middle := os.fork():
+    try:
+        middle = os.fork()
+    except OSError:  # the workers may be using up the pod's processes; the agent will ask again
+        return False
+    if middle:
         os.waitpid(middle, 0)
         return False
     is_worker = False
