@@ -63,6 +63,10 @@ class Jobs:
             logger.exception("cannot read pod %s/%s", metadata["namespace"], metadata["name"])
             if not gone:
                 self._unreadable_pods[metadata["uid"]] = int(metadata["resourceVersion"])
+        # Not left for `tidy`: short jobs' tombstones would be strewn over the allocator's pools.
+        job_uid = metadata.get("labels", {}).get(names.JOB_UID_LABEL)
+        if gone and job_uid in self._deleted:
+            self.pods.drop_tombstones(metadata["namespace"], job_uid, keep=())
 
     def stale_pods(self, listed: Iterable[Body]) -> dict[tuple[str, str], set[str]]:
         """As `PodCache.find_stale`, but for those that we have seen and could not read."""

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import ctypes
 import datetime
 import functools
 import logging
@@ -44,6 +45,8 @@ from trainshed_operator.workers.settings import DEFAULT_ACCELERATORS, PodSetting
 
 logger = logging.getLogger(__name__)
 
+_M_MMAP_THRESHOLD = -3
+
 
 class StartError(Exception):
     pass
@@ -55,6 +58,7 @@ def main() -> None:
     options = flags.parse()
     logs.set_up(options.log_level, options.log_format)
     _raise_descriptor_limit()
+    _keep_buffers_off_the_heap()
     pauses.keep_short()
     try:
         uvloop.run(_run_until_signalled(options))
@@ -73,6 +77,12 @@ def _raise_descriptor_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard != resource.RLIM_INFINITY and soft < hard:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def _keep_buffers_off_the_heap() -> None:
+    """glibc would soon raise this threshold, and TLS's buffers then leave holes in the heap."""
+    with contextlib.suppress(AttributeError):  # not glibc
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 128 << 10)
 
 
 async def _run_until_signalled(options: argparse.Namespace) -> None:

@@ -1,4 +1,6 @@
-"""An object that cannot be read harms no other."""
+"""An object that cannot be read harms no other, and a deleted job leaves nothing."""
+
+import pytest
 
 from tests.unit.kube.test_pod_cache import pod
 from trainshed_operator.api.job import TrainJob
@@ -29,3 +31,13 @@ def test_and_so_is_a_job(monkeypatch, caplog):
     assert "team/job is left alone" in caplog.text
     assert not jobs.is_unseen(metadata)
     assert jobs.is_unseen(metadata | {"resourceVersion": "11"})
+
+
+@pytest.mark.parametrize("job_is_deleted", [False, True])
+def test_a_deleted_pod_is_kept_only_while_its_job_is(job_is_deleted):
+    jobs = Jobs([None])
+    jobs.on_pod(pod(10))
+    if job_is_deleted:
+        jobs.on_job({"metadata": {"uid": "job"}}, gone=True)
+    jobs.on_pod(pod(11), gone=True)
+    assert list(jobs.pods.of_job("team", "job")) == ([] if job_is_deleted else ["p"])

@@ -114,9 +114,10 @@ async def test_both_watches_fill_the_caches_and_follow_changes(cluster):
     assert cluster.pod.stage is Stage.UNSCHEDULED
     line = event("MODIFIED", pod(11, "node") | {"padding": "x" * 2**20})
     cluster.send(line[:50], line[50:] + event("DELETED", pod(12, "node")))
-    cluster.send(event("DELETED", JOB), resource=names.PLURAL)
-    await until(lambda: cluster.pod.loss and not len(cluster.jobs))
+    await until(lambda: cluster.pod.loss)
     assert (cluster.pod.node, cluster.pod.loss.reason) == ("node", "PodDeleted")
+    cluster.send(event("DELETED", JOB), resource=names.PLURAL)
+    await until(lambda: not len(cluster.jobs))
     assert cluster.pod_calls == ["list", "10"]
 
 
