@@ -45,6 +45,11 @@ async def ask(agent):
     return json.loads(await asyncio.to_thread(subprocess.check_output, command, env=variables))
 
 
+async def stop(pid):
+    os.kill(pid, signal.SIGSTOP)
+    await harness.until(lambda: processes.status(pid).state == "T")
+
+
 @pytest.mark.parametrize(
     "command", [["python", "train.py"], ["sh", "-c", "python train.py || exit"]]
 )
@@ -55,8 +60,7 @@ async def test_healthy_stuck_and_stopped_ranks_answer_and_go_on(pods, command):
     group.order_run()
     pids = [await group.get(f"pid-{rank}") for rank in range(3)]
     await harness.until(lambda: processes.status(pids[1]).state == "S")
-    os.kill(pids[2], signal.SIGSTOP)
-    await harness.until(lambda: processes.status(pids[2]).state == "T")
+    await stop(pids[2])
 
     healthy, stuck, stopped = sorted(await ask(group[0]), key=lambda stack: stack["rank"])
     assert [stack["pid"] for stack in (healthy, stuck, stopped)] == pids
@@ -77,6 +81,44 @@ async def test_healthy_stuck_and_stopped_ranks_answer_and_go_on(pods, command):
     (group.shared / "gate").write_text("x")
     assert (await group.ended())[0].succeeded, group.logs()
     assert "File" not in group[0].log()
+
+
+async def test_a_rank_that_is_stopped_amid_running_threads_survives_being_asked(pods):
+    source = """
+        import os, threading, helpers
+        def descend(depth):
+            return depth and descend(depth - 1)
+        def churn():
+            while not (helpers.SHARED / "go").exists():
+                descend(900)
+        threading.Thread(target=churn, name="prefetch").start()
+        helpers.put("pid", os.getpid())
+        helpers.get("go")
+    """
+    group = await pods.script(source)
+    group.order_run()
+    pid = await group.get("pid")
+    for _ in range(5):
+        await stop(pid)
+        (only,) = await ask(group[0])
+        assert (only["pid"], only["note"]) == (pid, "stopped by a signal"), group.logs()
+        assert "Thread prefetch:" in only["text"]
+        os.kill(pid, signal.SIGCONT)
+    group.put("go")
+    assert (await group.ended())[0].succeeded, group.logs()
+
+
+async def test_a_rank_that_is_stopped_with_the_gil_held_answers_and_stays_stopped(pods):
+    group = await pods.script(SOURCE, workers_per_pod=2)
+    os.mkfifo(group.shared / "gate")
+    group.order_run()
+    pid = await group.get("pid-1")
+    await harness.until(lambda: processes.status(pid).state == "S")
+    await stop(pid)
+    (stack,) = (one for one in await ask(group[0]) if one["pid"] == pid)
+    assert stack["note"] == "stopped by a signal"
+    assert "in in_native_code" in stack["text"]
+    await harness.until(lambda: processes.status(pid).state == "T")
 
 
 async def test_a_rank_without_python_is_named_by_its_place_in_the_world(pods):

@@ -12,7 +12,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from trainshed.agent import processes
@@ -91,15 +91,17 @@ def _examine(python: Python, pod: Pod) -> tuple[str, str] | None:
             state = (found := processes.status(python.pid)) and found.state
             if state == "t":
                 return "", _TRACED
-            if state != "T" and (text := _ask_thread(python, answers)):
-                return text, ""
-            dump = _ask_handler(python, answers, stopped=state == "T")
+            stopped = state == "T"
+            _put_question(python)  # before a stopped process runs, so that it gets no further
+            with _running(python.pid) if stopped else contextlib.nullcontext():
+                answer = _thread_answer(answers) or _ask_handler(python, answers)
     except (FileNotFoundError, ProcessLookupError):
         return None
-    if dump.endswith(stacks.END):  # the thread was only slow
-        return dump.decode(errors="replace").rstrip("\0"), ""
-    note = _STOPPED if state == "T" else _HOLDS_GIL if dump else _SILENT
-    return as_traceback(dump.decode(errors="replace"), str(pod.library)), note
+    text = answer.decode(errors="replace")
+    if answer.endswith(stacks.END):  # the thread's, even if it came after the signal
+        return text.rstrip("\0"), _STOPPED if stopped else ""
+    note = _STOPPED if stopped else _HOLDS_GIL if answer else _SILENT
+    return as_traceback(text, str(pod.library)), note
 
 
 def _lock(answers: BinaryIO) -> None:
@@ -107,19 +109,32 @@ def _lock(answers: BinaryIO) -> None:
     os.lockf(answers.fileno(), os.F_LOCK, 0)
 
 
-def _ask_thread(python: Python, answers: BinaryIO) -> str:
+@contextlib.contextmanager
+def _running(pid: int) -> Iterator[None]:
+    """A stopped process has to run for the moment that it takes to answer."""
+    try:
+        os.kill(pid, signal.SIGCONT)
+        yield
+    finally:
+        os.kill(pid, signal.SIGSTOP)
+
+
+def _put_question(python: Python) -> None:
     pipe = os.open(python.questions, os.O_WRONLY | os.O_NONBLOCK)
     try:
         os.write(pipe, b"?")
     finally:
         os.close(pipe)
+
+
+def _thread_answer(answers: BinaryIO) -> bytes:
     _wait(lambda: stacks.END in _content(answers), _THREAD_WAIT_S)
     text, end, _ = _content(answers).partition(stacks.END)
-    return text.decode(errors="replace") if end else ""
+    return text + end if end else b""
 
 
-def _ask_handler(python: Python, answers: BinaryIO, *, stopped: bool) -> bytes:
-    """A stopped process has to run for the moment that it takes to answer."""
+def _ask_handler(python: Python, answers: BinaryIO) -> bytes:
+    """The last resort: it reads frames without the GIL, and crashes if one changes meanwhile."""
     if not processes.catches(python.pid, stacks.SIGNAL):
         return b""  # the signal would end it
     last = b""
@@ -130,13 +145,7 @@ def _ask_handler(python: Python, answers: BinaryIO, *, stopped: bool) -> bytes:
         return last == before and last.endswith((b"\n", stacks.END))
 
     os.kill(python.pid, stacks.SIGNAL)
-    try:
-        if stopped:
-            os.kill(python.pid, signal.SIGCONT)
-        _wait(has_settled, _SIGNAL_WAIT_S)
-    finally:
-        if stopped:
-            os.kill(python.pid, signal.SIGSTOP)
+    _wait(has_settled, _SIGNAL_WAIT_S)
     return last
 
 

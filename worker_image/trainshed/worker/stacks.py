@@ -2,9 +2,9 @@
 
 The question comes through a pipe, to a thread that takes the GIL like any other. So a healthy
 program gets no signal, and no frame is read while it changes. A process that never lets go of the
-GIL, or is stopped, gets `SIGNAL`, whose handler is in C. Either way the answer goes to a file, and
-not to the log. The pipe and the file are unlinked, so they end with the process, and are found by
-their names in /proc.
+GIL gets `SIGNAL`, whose handler is in C. Either way the answer goes to a file, and not to the log.
+The pipe and the file are unlinked, so they end with the process, and are found by their names in
+/proc.
 """
 
 import contextlib
