@@ -60,6 +60,11 @@ def start(pods, tmp_path):
     return start
 
 
+def has_ended(pid):
+    """An orphan stays a zombie where nothing reaps it."""
+    return not (found := processes.status(pid)) or found.state == "Z"
+
+
 def templates(group):
     record = group.shared / "templates"
     return [int(pid) for pid in record.read_text().split()] if record.exists() else []
@@ -248,7 +253,7 @@ async def test_a_waiting_fork_ends_with_its_agent(start, number):
     [blank] = await blanks(group, 1)
     group[0].process.send_signal(number)
     await group[0].exit_code()
-    await harness.until(lambda: not (found := processes.status(blank)) or found.state == "Z")
+    await harness.until(lambda: has_ended(blank))
 
 
 async def test_an_attempt_can_be_stopped_while_the_template_warms(start):
@@ -269,4 +274,4 @@ async def test_a_warming_template_ends_with_its_agent(start, number):
     [template] = await harness.until(lambda: templates(group))
     group[0].process.send_signal(number)
     await group[0].exit_code()
-    await harness.until(lambda: not (found := processes.status(template)) or found.state == "Z")
+    await harness.until(lambda: has_ended(template))

@@ -10,7 +10,7 @@ from trainshed_operator.api.job import NewerFormatError, TrainJob
 from trainshed_operator.controller import pod_set
 from trainshed_operator.kube import clock, logs, tasks
 from trainshed_operator.kube.client import NotLeaderError
-from trainshed_operator.kube.pod_cache import PodCache
+from trainshed_operator.kube.pod_cache import PodCache, job_uid_of
 from trainshed_operator.kube.reconciler import Reconciler
 from trainshed_operator.kube.routes import NODES, Route
 from trainshed_operator.kube.services import Services
@@ -64,8 +64,7 @@ class Jobs:
             if not gone:
                 self._unreadable_pods[metadata["uid"]] = int(metadata["resourceVersion"])
         # Not left for `tidy`: short jobs' tombstones would be strewn over the allocator's pools.
-        job_uid = metadata.get("labels", {}).get(names.JOB_UID_LABEL)
-        if gone and job_uid in self._deleted:
+        if gone and (job_uid := job_uid_of(metadata, gone=True)) and job_uid in self._deleted:
             self.pods.drop_tombstones(metadata["namespace"], job_uid, keep=())
 
     def stale_pods(self, listed: Iterable[Body]) -> dict[tuple[str, str], set[str]]:

@@ -38,7 +38,7 @@ class PodCache:
     def note(self, body: Body, *, gone: bool = False) -> str | None:
         """Take in a pod. Returns its job's UID if that job should look again."""
         metadata = body["metadata"]
-        if (job_uid := _job_uid(metadata, gone=gone)) is None:
+        if (job_uid := job_uid_of(metadata, gone=gone)) is None:
             return None
         entries = self._jobs.setdefault((metadata["namespace"], job_uid), {})
         known, version = entries.get(metadata["name"]), int(metadata["resourceVersion"])
@@ -54,7 +54,7 @@ class PodCache:
         """The names of the pods that are newer than we know, by namespace and job UID."""
         stale: dict[tuple[str, str], set[str]] = {}
         for metadata in (item["metadata"] for item in listed):
-            if job_uid := _job_uid(metadata):
+            if job_uid := job_uid_of(metadata):
                 key = metadata["namespace"], job_uid
                 known = self._jobs.get(key, {}).get(metadata["name"])
                 if not known or not (
@@ -92,7 +92,7 @@ class PodCache:
                 self.drop_tombstones(namespace, job_uid, keep=())
 
 
-def _job_uid(metadata: Body, *, gone: bool = False) -> str | None:
+def job_uid_of(metadata: Body, *, gone: bool = False) -> str | None:
     """None for a pod that only has the label, such as a copy made for debugging."""
     job_uid: str | None = metadata.get("labels", {}).get(names.JOB_UID_LABEL)
     owners = [owner["uid"] for owner in metadata.get("ownerReferences", [])]
