@@ -34,7 +34,7 @@ SOURCE = """
 """
 
 
-async def ask(agent):
+def start_asking(agent):
     variables = {
         pod.ROOT_VARIABLE: str(agent.root),
         layout.POD_NAME_VARIABLE: agent.name,
@@ -42,7 +42,17 @@ async def ask(agent):
         layout.PORT_VARIABLE: str(agent.port),
     }
     command = [sys.executable, *stacks.COMMAND[1:-1], agent.root / "job" / layout.AGENT_FILE]
-    return json.loads(await asyncio.to_thread(subprocess.check_output, command, env=variables))
+    return subprocess.Popen(command, env=variables, stdout=subprocess.PIPE)
+
+
+async def answer_of(asker):
+    output, _ = await asyncio.to_thread(asker.communicate)
+    assert asker.returncode == 0
+    return json.loads(output)
+
+
+async def ask(agent):
+    return await answer_of(start_asking(agent))
 
 
 async def stop(pid):
@@ -83,7 +93,7 @@ async def test_healthy_stuck_and_stopped_ranks_answer_and_go_on(pods, command):
     assert "File" not in group[0].log()
 
 
-async def test_a_rank_that_is_stopped_amid_running_threads_survives_being_asked(pods):
+async def test_a_rank_that_is_stopped_amid_running_threads_survives_many_askers(pods):
     source = """
         import os, threading, helpers
         def descend(depth):
@@ -100,25 +110,28 @@ async def test_a_rank_that_is_stopped_amid_running_threads_survives_being_asked(
     pid = await group.get("pid")
     for _ in range(5):
         await stop(pid)
-        (only,) = await ask(group[0])
-        assert (only["pid"], only["note"]) == (pid, "stopped by a signal"), group.logs()
-        assert "Thread prefetch:" in only["text"]
+        for (only,) in await asyncio.gather(*(ask(group[0]) for _ in range(3))):
+            assert (only["pid"], only["note"]) == (pid, "stopped by a signal"), group.logs()
+            assert "Thread prefetch:" in only["text"]
         os.kill(pid, signal.SIGCONT)
     group.put("go")
     assert (await group.ended())[0].succeeded, group.logs()
 
 
-async def test_a_rank_that_is_stopped_with_the_gil_held_answers_and_stays_stopped(pods):
+async def test_a_rank_that_is_stopped_with_the_gil_held_stays_so_if_the_asker_is_terminated(pods):
     group = await pods.script(SOURCE, workers_per_pod=2)
     os.mkfifo(group.shared / "gate")
     group.order_run()
     pid = await group.get("pid-1")
     await harness.until(lambda: processes.status(pid).state == "S")
     await stop(pid)
-    (stack,) = (one for one in await ask(group[0]) if one["pid"] == pid)
+    asker = start_asking(group[0])
+    await harness.until(lambda: processes.status(pid).state != "T" or asker.poll() is not None)
+    asker.terminate()
+    (stack,) = (one for one in await answer_of(asker) if one["pid"] == pid)
     assert stack["note"] == "stopped by a signal"
     assert "in in_native_code" in stack["text"]
-    await harness.until(lambda: processes.status(pid).state == "T")
+    assert processes.status(pid).state == "T"
 
 
 async def test_a_rank_without_python_is_named_by_its_place_in_the_world(pods):

@@ -41,6 +41,8 @@ class Python:
 
 
 def main() -> None:
+    # Every wait here is short, and ending amid one would leave a stopped worker running.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP})
     print(json.dumps(of_pod(Pod.from_environment())))
 
 
@@ -88,11 +90,11 @@ def _examine(python: Python, pod: Pod) -> tuple[str, str] | None:
         with open(python.answers, "r+b", buffering=0) as answers:
             _lock(answers)
             answers.truncate(0)
-            state = (found := processes.status(python.pid)) and found.state
+            state = _state(python.pid)
             if state == "t":
                 return "", _TRACED
             stopped = state == "T"
-            _put_question(python)  # before a stopped process runs, so that it gets no further
+            _put_question(python)  # first, so that a stopped process runs as little as it can
             with _running(python.pid) if stopped else contextlib.nullcontext():
                 answer = _thread_answer(answers) or _ask_handler(python, answers)
     except (FileNotFoundError, ProcessLookupError):
@@ -100,6 +102,7 @@ def _examine(python: Python, pod: Pod) -> tuple[str, str] | None:
     text = answer.decode(errors="replace")
     if answer.endswith(stacks.END):  # the thread's, even if it came after the signal
         return text.rstrip("\0"), _STOPPED if stopped else ""
+    stopped = stopped or _state(python.pid) == "T"
     note = _STOPPED if stopped else _HOLDS_GIL if answer else _SILENT
     return as_traceback(text, str(pod.library)), note
 
@@ -117,6 +120,13 @@ def _running(pid: int) -> Iterator[None]:
         yield
     finally:
         os.kill(pid, signal.SIGSTOP)
+        # Or whoever asks next would take it for running.
+        _wait(lambda: _state(pid) in ("T", "Z", None), _SIGNAL_WAIT_S)
+
+
+def _state(pid: int) -> str | None:
+    found = processes.status(pid)
+    return found.state if found else None
 
 
 def _put_question(python: Python) -> None:
@@ -137,6 +147,8 @@ def _ask_handler(python: Python, answers: BinaryIO) -> bytes:
     """The last resort: it reads frames without the GIL, and crashes if one changes meanwhile."""
     if not processes.catches(python.pid, stacks.SIGNAL):
         return b""  # the signal would end it
+    if _state(python.pid) == "T":
+        return b""  # the signal would wait, and come just as its threads wake
     last = b""
 
     def has_settled() -> bool:
