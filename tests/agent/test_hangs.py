@@ -58,6 +58,8 @@ async def test_torch_collectives_are_progress_and_the_rank_with_fewest_is_stuck(
         import time, helpers, torch, torch.distributed as dist
         dist.init_process_group("gloo")
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+        for _ in range(2):  # DDP's second forward has a collective of its own
+            model(torch.ones(2)).backward()
         while not (dist.get_rank() == 1 and (helpers.SHARED / "stall").exists()):
             model(torch.ones(2)).backward()
             time.sleep(0.05)
@@ -72,7 +74,7 @@ async def test_torch_collectives_are_progress_and_the_rank_with_fewest_is_stuck(
     await group.get("stalled")
     await fall_quiet(group)
     failure = await culprit(group)
-    assert (failure.rank, failure.summary) == (1, "hung at train.py:9 in <module>")
+    assert (failure.rank, failure.summary) == (1, "hung at train.py:11 in <module>")
     assert " in backward" in group[0].log()
 
 

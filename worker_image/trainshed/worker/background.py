@@ -1,6 +1,7 @@
 """Threads that work beside the user's program."""
 
 import _thread
+import signal
 import threading
 from collections.abc import Callable
 
@@ -15,6 +16,15 @@ def start(work: Callable[[], object]) -> None:
         work()
 
     _thread.start_new_thread(run, ())
+
+
+def start_deaf(work: Callable[[], object]) -> None:
+    """A thread that takes no signal, from its first instant: they must wake the main thread."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        start(work)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def is_current() -> bool:

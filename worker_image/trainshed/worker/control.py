@@ -10,7 +10,6 @@ import contextlib
 import dataclasses
 import linecache
 import os
-import signal
 import sys
 import threading
 import time
@@ -35,7 +34,7 @@ class Control:
         self._reported = False
         self._sending = threading.RLock()
         self._channel = channel.inherited(channel.CONTROL_VARIABLE)
-        background.start(self._answer)
+        background.start_deaf(self._answer)
 
     def report(self, failure: Failure) -> None:
         """Tell the agent of this worker's first failure."""
@@ -50,8 +49,6 @@ class Control:
                 self._channel.send(packet)
 
     def _answer(self) -> None:
-        # Signals must wake the main thread, where Python runs their handlers.
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         if not self._channel:
             return
         try:

@@ -41,7 +41,7 @@ def answer_questions() -> None:
         answers = _open_unlinked(stem + ANSWERS, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         faulthandler.register(SIGNAL, file=answers, all_threads=True)
         main = threading.get_ident()
-        background.start(lambda: _serve(questions, answers, main))
+        background.start_deaf(lambda: _serve(questions, answers, main))
 
 
 def _open_unlinked(path: str, flags: int) -> int:
@@ -52,8 +52,6 @@ def _open_unlinked(path: str, flags: int) -> int:
 
 
 def _serve(questions: int, answers: int, main: int) -> None:
-    # Signals must wake the main thread, where Python runs their handlers.
-    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     with contextlib.suppress(OSError):
         while os.read(questions, 4096):
             os.write(answers, _stacks(main).encode(errors="replace") + END)
