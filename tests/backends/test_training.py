@@ -72,13 +72,15 @@ from ray.train.tensorflow.keras import ReportCheckpointCallback
 
 def main():
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    # Each rank draws its own first weights, so they agree only if rank 0's reach the other.
+    tf.keras.utils.set_random_seed(ray.train.get_context().get_world_rank())
     with strategy.scope():
         model = tf.keras.Sequential([tf.keras.layers.Dense(1, input_shape=(3,))])
         model.compile(tf.keras.optimizers.SGD(0.3), "mse")
     x, y = problem.own_half()
     rows = tf.data.Dataset.from_tensor_slices((problem.features(x), y)).batch(64)
     shard = ray.train.tensorflow.prepare_dataset_shard(rows)
-    model.fit(shard, epochs=4, verbose=0, callbacks=[ReportCheckpointCallback()])
+    model.fit(shard, epochs=8, verbose=0, callbacks=[ReportCheckpointCallback()])
     problem.judge(lambda x: model(problem.features(x)))
 """
 
