@@ -350,9 +350,20 @@ spec:
                     maxLength: 1024
                     minLength: 1
                     type: string
-                    description: 'Where checkpoints are kept, shared by all pods: pvc://claim/dir, an
-                      absolute path on a mounted volume, or a URI that pyarrow opens (s3://, gs://). Reporting
-                      a checkpoint needs it.'
+                    description: 'Where the working directory and the checkpoints are kept: pvc://claim/dir,
+                      an absolute path on a mounted volume, or a URI that pyarrow opens (s3://, gs://).
+                      If unset, the cluster''s default storage, if there is one. The word default insists
+                      on that, and none keeps nothing.'
+                  keepPaths:
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                    description: The parts of the working directory to keep, as relative paths or patterns
+                      such as out and *.json. One that starts with ! is left out. If unset, all that the
+                      program writes there.
                   checkpointConfig:
                     properties:
                       numToKeep:
@@ -421,10 +432,13 @@ spec:
                 - rule: '!has(self.name) || !(self.name.contains(''/'') || self.name in [''.'', ''..''])'
                   message: 'the name becomes a directory: leave out ''/'', and do not use ''.'' or ''..'''
                   fieldPath: .name
-                - rule: '!has(self.storagePath) || self.storagePath.matches(''^(/|[a-z][a-z0-9+.-]*://.)'')'
-                  message: use pvc://claim/dir, an absolute path on a mounted volume, or a URI such as
-                    s3://b/dir
+                - rule: '!has(self.storagePath) || self.storagePath.matches(''^(/|[a-z][a-z0-9+.-]*://.|(default|none)$)'')'
+                  message: use pvc://claim/dir, an absolute path on a mounted volume, a URI such as s3://b/dir,
+                    or the word default or none
                   fieldPath: .storagePath
+                - rule: '!has(self.keepPaths) || self.keepPaths.all(p, !p.matches(''^!?(/|$)|(^!?|/)[.][.](/|$)''))'
+                  message: write each relative to the working directory, with no '..'
+                  fieldPath: .keepPaths
                 - rule: '!has(self.storagePath) || !self.storagePath.startsWith(''pvc://'') || (self.storagePath.matches(''^pvc://[a-z0-9][a-z0-9.-]*(/|$)'')
                     && !(self.storagePath + ''/'').contains(''/../''))'
                   message: write it as pvc://claim/dir, with the claim's name in lower case and no '..'
@@ -640,6 +654,10 @@ spec:
                       description: When its workers were started.
                       format: date-time
                       type: string
+                    resumedFrom:
+                      type: string
+                      description: The checkpoint or the files that it found to resume from. Unset if
+                        it started afresh.
                     endTime:
                       format: date-time
                       type: string
@@ -761,6 +779,37 @@ spec:
                 - path
                 type: object
                 description: The best by checkpointConfig's score.
+              unsavedFiles:
+                properties:
+                  count:
+                    description: How many files there are.
+                    type: integer
+                  size:
+                    description: Their bytes.
+                    type: integer
+                  paths:
+                    description: The largest few, relative to the working directory.
+                    items:
+                      type: string
+                    type: array
+                type: object
+                description: What the program has written that is only in its pods, and will be lost with
+                  them.
+              lostFiles:
+                properties:
+                  count:
+                    description: How many files there are.
+                    type: integer
+                  size:
+                    description: Their bytes.
+                    type: integer
+                  paths:
+                    description: The largest few, relative to the working directory.
+                    items:
+                      type: string
+                    type: array
+                type: object
+                description: What it wrote that has been lost so.
               returnValue:
                 description: What rank 0's function returned, if it is small.
                 x-kubernetes-preserve-unknown-fields: true
@@ -886,6 +935,10 @@ spec:
                           have not started.
                     type: object
                     description: The administrator's defaults that are fixed at the first start.
+                  defaultStorage:
+                    type: string
+                    description: The cluster's default storage, if the job took it. It is fixed at the
+                      first start.
                   replicas:
                     properties:
                       podsPerGroup:
@@ -1272,6 +1325,13 @@ spec:
             : !(has(oldSelf.spec.runConfig) && has(oldSelf.spec.runConfig.storagePath)))'
           message: 'can never be changed: delete the job and apply it anew'
           fieldPath: .spec.runConfig.storagePath
+        - rule: '(oldSelf.?status.?attempt.orValue(0) == 0 && !oldSelf.?status.?completionTime.hasValue())
+            || oldSelf.?status.?state.orValue('''') == ''Suspended'' || (has(self.spec.runConfig) && has(self.spec.runConfig.keepPaths)
+            ? has(oldSelf.spec.runConfig) && has(oldSelf.spec.runConfig.keepPaths) && self.spec.runConfig.keepPaths
+            == oldSelf.spec.runConfig.keepPaths : !(has(oldSelf.spec.runConfig) && has(oldSelf.spec.runConfig.keepPaths)))'
+          message: 'cannot be changed once the job has started or ended: delete the job and apply it anew
+            or, if it has not ended, set suspend and wait until it is Suspended'
+          fieldPath: .spec.runConfig.keepPaths
         - rule: '(oldSelf.?status.?attempt.orValue(0) == 0 && !oldSelf.?status.?completionTime.hasValue())
             || oldSelf.?status.?state.orValue('''') == ''Suspended'' || (has(self.spec.runConfig) && has(self.spec.runConfig.checkpointConfig)
             ? has(oldSelf.spec.runConfig) && has(oldSelf.spec.runConfig.checkpointConfig) && self.spec.runConfig.checkpointConfig

@@ -6,7 +6,7 @@ from typing import Any
 
 import pydantic
 
-from trainshed_operator.api.spec import Spec
+from trainshed_operator.api.spec import DEFAULT_STORAGE, NO_STORAGE, Spec
 from trainshed_operator.api.status import FORMAT_VERSION, State, Status
 
 _APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # a second copy of the whole job
@@ -40,6 +40,18 @@ class TrainJob:
         """How the names of its objects start: short enough that a pod's name is a hostname."""
         stem = self.name.replace(".", "-")[:42].rstrip("-")
         return f"{stem}-{self.short_uid}"
+
+    @property
+    def takes_default_storage(self) -> bool:
+        return self.spec.run_config.storage_path in (None, DEFAULT_STORAGE)
+
+    @property
+    def storage_path(self) -> str | None:
+        """The spec's own, or the default that the job was given when its pods were chosen."""
+        if self.takes_default_storage:
+            return self.status.controller.default_storage
+        written = self.spec.run_config.storage_path
+        return None if written == NO_STORAGE else written
 
     @classmethod
     def parse(cls, body: Mapping[str, Any]) -> "TrainJob":

@@ -3,6 +3,8 @@
 import datetime
 import enum
 
+from pydantic import Field
+
 from trainshed_operator.api.model import Model
 
 
@@ -30,6 +32,8 @@ class Attempt(Model):
     """Its world size."""
     start_time: datetime.datetime
     """When its workers were started."""
+    resumed_from: str | None = None
+    """The checkpoint or the files that it found to resume from. Unset if it started afresh."""
     end_time: datetime.datetime | None = None
     """When it ended. Unset while it runs."""
     reason: str | None = None
@@ -39,6 +43,15 @@ class Attempt(Model):
     """The same, in one short line."""
     rank: int | None = None
     """The rank that failed first."""
+
+
+class Files(Model):
+    count: int = 0
+    """How many files there are."""
+    size: int = 0
+    """Their bytes."""
+    paths: list[str] = Field(default_factory=list)
+    """The largest few, relative to the working directory."""
 
 
 class Goodput(Model):

@@ -222,9 +222,17 @@ RULES: dict[type[Model], list[Rule]] = {
             ".name",
         ),
         Rule(
-            "!has(self.storagePath) || self.storagePath.matches('^(/|[a-z][a-z0-9+.-]*://.)')",
-            "use pvc://claim/dir, an absolute path on a mounted volume, or a URI such as s3://b/dir",
+            "!has(self.storagePath)"
+            " || self.storagePath.matches('^(/|[a-z][a-z0-9+.-]*://.|(default|none)$)')",
+            "use pvc://claim/dir, an absolute path on a mounted volume, a URI such as s3://b/dir,"
+            " or the word default or none",
             ".storagePath",
+        ),
+        Rule(
+            "!has(self.keepPaths)"
+            " || self.keepPaths.all(p, !p.matches('^!?(/|$)|(^!?|/)[.][.](/|$)'))",
+            "write each relative to the working directory, with no '..'",
+            ".keepPaths",
         ),
         Rule(
             "!has(self.storagePath) || !self.storagePath.startsWith('pvc://')"

@@ -16,6 +16,7 @@ from trainshed_operator.api.model import JsonObject, Model, Quantity
 
 UNLIMITED = -1
 DEFAULT_DRAIN_TIMEOUT_S = 120
+DEFAULT_STORAGE, NO_STORAGE = "default", "none"  # in place of a storage path
 _LONGEST_S = 2**31 - 1
 FRAMEWORKS = ("torch", "torchft", "none", "jax", "tensorflow", "xgboost", "lightgbm")
 
@@ -73,6 +74,10 @@ class ScalingConfig(Model):
     all workers, and STRICT_SPREAD one node for each."""
     label_selector: dict[str, str] = Field(default_factory=dict, max_length=64)
     """Node labels that the pods require. A value may also be !value, in(a,b) or !in(a,b)."""
+
+    @property
+    def has_size(self) -> bool:
+        return bool(self.num_workers or self.max_workers)
 
 
 class LighthouseKwargs(Model):
@@ -145,8 +150,12 @@ class RunConfig(Model):
     """The experiment's name. If unset, the job's name and part of its UID. A job with the same
     name and storagePath as an earlier one resumes from that one's latest checkpoint."""
     storage_path: str | None = Field(None, min_length=1, max_length=1024)
-    """Where checkpoints are kept, shared by all pods: pvc://claim/dir, an absolute path on a
-    mounted volume, or a URI that pyarrow opens (s3://, gs://). Reporting a checkpoint needs it."""
+    """Where the working directory and the checkpoints are kept: pvc://claim/dir, an absolute path
+    on a mounted volume, or a URI that pyarrow opens (s3://, gs://). If unset, the cluster's default
+    storage, if there is one. The word default insists on that, and none keeps nothing."""
+    keep_paths: list[ShortText] | None = Field(None, max_length=64)
+    """The parts of the working directory to keep, as relative paths or patterns such as out and
+    *.json. One that starts with ! is left out. If unset, all that the program writes there."""
     checkpoint_config: CheckpointConfig = Field(default_factory=CheckpointConfig)
     """Which checkpoints are kept."""
     callbacks: list[ShortText] = Field(default_factory=list, max_length=64)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from trainshed_operator.api.model import JsonValue, Model
 from trainshed_operator.api.pinned_defaults import PinnedDefaults
-from trainshed_operator.api.record import Attempt, Goodput, Recovery
+from trainshed_operator.api.record import Attempt, Files, Goodput, Recovery
 from trainshed_operator.api.replicas import Replicas
 
 FORMAT_VERSION = 1
@@ -186,6 +186,8 @@ class Controller(Model):
     """The pods that should exist."""
     pod_defaults: PinnedDefaults | None = None
     """The administrator's defaults that are fixed at the first start."""
+    default_storage: str | None = None
+    """The cluster's default storage, if the job took it. It is fixed at the first start."""
     replicas: Replicas | None = None
     """The replica groups of the latest attempt, if it had any."""
     hooks: Hooks = Field(default_factory=Hooks)
@@ -283,6 +285,10 @@ class Status(Model):
     """The latest committed checkpoint: the one that a restart resumes from."""
     best_checkpoint: Checkpoint | None = None
     """The best by checkpointConfig's score."""
+    unsaved_files: Files | None = None
+    """What the program has written that is only in its pods, and will be lost with them."""
+    lost_files: Files | None = None
+    """What it wrote that has been lost so."""
     return_value: JsonValue = None
     """What rank 0's function returned, if it is small."""
     start_time: datetime.datetime | None = None

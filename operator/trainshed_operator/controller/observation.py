@@ -92,6 +92,7 @@ class Blueprint:
     image: str
     workers_per_pod: int
     pod_defaults: PinnedDefaults | None = None
+    default_storage: str | None = None
     held: bool = False  # a queue or a gang scheduler places the group, all or nothing
     exact_count: bool = False  # and deletes any pod beyond the group's size
     conflict: str | None = None  # what the spec asks for that it cannot serve

@@ -97,7 +97,7 @@ def _notice(draft: Draft) -> Notice:
 def _is_saved(draft: Draft) -> bool:
     """The drain's checkpoint is committed. Groups that report none would wait out the deadline."""
     holder = replicas.holder(draft.members)
-    return bool(draft.spec.run_config.storage_path and holder and holder.drained)
+    return bool(draft.job.storage_path and holder and holder.drained)
 
 
 def _lighthouse(draft: Draft) -> Lighthouse | None:

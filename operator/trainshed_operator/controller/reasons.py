@@ -26,6 +26,7 @@ class Reason(enum.StrEnum):
     ABORTING = "Aborting"
 
     INVALID_SPEC = "InvalidSpec"
+    STORAGE_NOT_CONFIGURED = "StorageNotConfigured"
     CALLBACK_FAILED = "CallbackFailed"
     START_TIMEOUT = "StartTimeout"
     POD_DELETED = "PodDeleted"

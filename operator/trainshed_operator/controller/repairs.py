@@ -118,7 +118,7 @@ def _meet_the_end(draft: Draft, found: Groups) -> bool:
 def _result_is_safe(draft: Draft, found: Groups) -> bool:
     """Whether those that save the result have finished: rank 0, and the holder of the run."""
     holder = replicas.holder(draft.members)
-    committed = not draft.spec.run_config.storage_path or bool(holder and holder.succeeded)
+    committed = not draft.job.storage_path or bool(holder and holder.succeeded)
     return _succeeded(found[0]) and committed
 
 

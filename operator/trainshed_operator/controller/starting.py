@@ -1,5 +1,6 @@
 """From a size to running workers: Scheduling, and the states that lead into it."""
 
+from trainshed_operator.api.spec import DEFAULT_STORAGE
 from trainshed_operator.api.status import Budget, Phase, State
 from trainshed_operator.controller import (
     avoidance,
@@ -22,9 +23,20 @@ from trainshed_operator.controller.root_cause import Cause
 
 REFUSALS_BEFORE_RELEASE = 3
 
+_NO_DEFAULT_STORAGE = Cause(
+    None,
+    Reason.STORAGE_NOT_CONFIGURED,
+    "this cluster has no default storage, so what the job writes would be lost: set"
+    " runConfig.storagePath to pvc://CLAIM or s3://BUCKET, or to none to keep nothing",
+)
+
 
 def schedule(draft: Draft) -> None:
     """Leave Initializing, Rescheduling, Restarting, Resizing or Suspended."""
+    wants_default = draft.spec.run_config.storage_path == DEFAULT_STORAGE
+    if wants_default and not draft.observation.blueprint.default_storage:
+        ending.fail(draft, _NO_DEFAULT_STORAGE)
+        return
     if not draft.reached(draft.memory.not_before) or sharing.stays_aside(draft):
         return
     size = seating.possible_size(draft)
@@ -53,6 +65,7 @@ def choose_pods(draft: Draft) -> None:
     draft.status.workers_per_pod = blueprint.workers_per_pod
     draft.status.image = blueprint.image
     draft.memory.pod_defaults = blueprint.pod_defaults
+    draft.memory.default_storage = blueprint.default_storage
 
     pods = draft.memory.pods
     if (pods.revision, pods.label_selector) == (blueprint.revision, selector):

@@ -6,6 +6,7 @@ import json
 import re
 from typing import Any
 
+from trainshed.protocol import redaction
 from trainshed_operator.callbacks import plugins
 from trainshed_operator.kube import http
 from trainshed_operator.workers.settings import PodSettings
@@ -58,6 +59,13 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
         metavar="JSON",
         help="a pod template that lies under every job's, as in"
         ' {"spec": {"priorityClassName": "training"}}',
+    )
+    parser.add_argument(
+        "--default-storage",
+        type=_storage_path,
+        metavar="PATH",
+        help="where jobs that name no storagePath keep their runs: pvc://claim/dir, a path that"
+        " --pod-defaults mounts, or a URI such as s3://bucket/dir",
     )
     parser.add_argument(
         "--gang-schedulers",
@@ -129,6 +137,19 @@ def _pod_template(text: str) -> dict[str, Any]:
         if parsed.keys() <= {"metadata", "spec"}:
             return parsed
     raise argparse.ArgumentTypeError('must be JSON like {"metadata": {...}, "spec": {...}}')
+
+
+def _storage_path(text: str) -> str:
+    is_path = re.match(r"/|pvc://[a-z0-9][a-z0-9.-]*(/|$)|(?!pvc:)[a-z][a-z0-9+.-]*://.", text)
+    if not is_path or "/../" in f"{text}/":
+        raise argparse.ArgumentTypeError("must be pvc://claim/dir, an absolute path or a URI")
+    place = text.partition("?")[0]
+    if redaction.without_credentials(place) != place:
+        raise argparse.ArgumentTypeError(
+            "must hold no credentials, since every job's status shows it: give them to the pods"
+            " through --pod-defaults"
+        )
+    return text
 
 
 def _seconds(text: str) -> float:

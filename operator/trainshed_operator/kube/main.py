@@ -171,6 +171,7 @@ def _pod_settings(options: argparse.Namespace) -> PodSettings:
         accelerators={**DEFAULT_ACCELERATORS, **options.accelerators},
         scheduler_name=options.scheduler_name,
         pod_defaults=options.pod_defaults,
+        default_storage=options.default_storage,
     )
 
 

@@ -84,6 +84,8 @@ def _progress(progress: Progress, show_path: ShowPath) -> Progress:
         run_path=progress.run_path and path(progress.run_path),
         checkpoint=checkpoint(progress.checkpoint),
         best_checkpoint=checkpoint(progress.best_checkpoint),
+        resumed_from=progress.resumed_from and path(progress.resumed_from),
+        resumed_reports=_count(progress.resumed_reports),
         return_value=progress.return_value and _return_value(progress.return_value),
         failure_limits={
             name: value

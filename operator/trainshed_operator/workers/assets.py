@@ -1,6 +1,7 @@
 """The ConfigMap and the Secret that bring the agent, its job and its key into the pods."""
 
 import base64
+import dataclasses
 import functools
 import hashlib
 import itertools
@@ -25,7 +26,9 @@ agent_archive = functools.cache(bundle.build)
 def config_map(job: TrainJob, settings: PodSettings, pod: Manifest) -> Manifest:
     if excess := limits.find_excess(job.spec.model_dump(mode="json", exclude_defaults=True)):
         raise InvalidJobError(excess)
-    encoded = document(job, settings, template.trainer(pod)).encode()
+    described = document(job, settings, template.trainer(pod))
+    local_mounts = storage.pod_local_mounts(pod)
+    encoded = dataclasses.replace(described, pod_local_mounts=local_mounts).encode()
     if len(encoded) > limits.MAX_COMPRESSED_BYTES:
         raise InvalidJobError(
             f"spec.files and spec.trainLoopConfig take {len(encoded)} bytes compressed, and the"
@@ -91,6 +94,7 @@ def document(job: TrainJob, settings: PodSettings, trainer: Manifest) -> pod_lay
         train_loop_config=spec.train_loop_config,
         command=spec.command,
         launch=spec.launch,
+        has_size=spec.scaling_config.has_size,
         files=spec.files,
         workers_per_pod=workers,
         gpus_per_worker=resources.gpus(trainer, settings.gpu_resource) // workers,
@@ -103,6 +107,8 @@ def document(job: TrainJob, settings: PodSettings, trainer: Manifest) -> pod_lay
         run_name=spec.run_config.name,
         default_run_name=f"{job.name}-{job.short_uid}",
         storage_path=storage.path_in_pod(job),
+        storage_is_default=bool(job.status.controller.default_storage),
+        keep_paths=spec.run_config.keep_paths,
         num_to_keep=checkpoints.num_to_keep,
         checkpoint_score_attribute=checkpoints.checkpoint_score_attribute,
         checkpoint_score_order=checkpoints.checkpoint_score_order,

@@ -10,7 +10,7 @@ from trainshed_operator.api import rules
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import Status
 from trainshed_operator.controller.observation import Blueprint
-from trainshed_operator.workers import pod_defaults, template
+from trainshed_operator.workers import pod_defaults, storage, template
 from trainshed_operator.workers.keys import Keys
 from trainshed_operator.workers.settings import PodSettings
 
@@ -22,6 +22,7 @@ def of(job: TrainJob, settings: PodSettings, keys: Keys) -> Blueprint:
     default_image = _trainer_image(settings.pod_defaults) or settings.worker_image
     image = own_image(job) or pinned.image or default_image
     defaults = pod_defaults.pinned(job, settings)
+    default_storage = storage.default_for(job, settings)
     workers_per_pod = config.workers_per_pod or 1
 
     # Only what the user wrote or the status pins is hashed, so a new operator replaces no pod.
@@ -29,12 +30,14 @@ def of(job: TrainJob, settings: PodSettings, keys: Keys) -> Blueprint:
     for path in rules.ALWAYS_EDITABLE:
         _remove(written, path.split("."))
     parts = [written, image, keys.fingerprint, *([defaults.to_json()] if defaults else [])]
+    parts += [default_storage] if default_storage else []
     digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode())
     return Blueprint(
         revision=digest.hexdigest()[:8],
         image=image,
         workers_per_pod=workers_per_pod,
         pod_defaults=defaults,
+        default_storage=default_storage,
     )
 
 

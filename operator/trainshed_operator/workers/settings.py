@@ -28,6 +28,7 @@ class PodSettings:
         default_factory=lambda: DEFAULT_ACCELERATORS
     )
     scheduler_name: str | None = None
+    default_storage: str | None = None
     pod_defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # a PodTemplateSpec
 
     def __post_init__(self) -> None:

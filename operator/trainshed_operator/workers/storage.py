@@ -1,12 +1,35 @@
-"""`pvc://claim/dir` storage paths: to the pods they are a mounted path like any other."""
+"""Where a job's run is kept. To the pods, `pvc://claim/dir` is a mounted path like any other."""
 
 from trainshed.protocol import job as pod_layout
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.workers import template
+from trainshed_operator.workers.settings import PodSettings
 from trainshed_operator.workers.template import Manifest
 
 _SCHEME = "pvc://"
 _VOLUME = "trainshed-storage"
+_POD_LOCAL_SOURCES = {"emptyDir", "ephemeral"}
+
+
+def default_for(job: TrainJob, settings: PodSettings) -> str | None:
+    """A job that has started keeps what it had, even if that is nothing."""
+    if job.status.attempt:
+        return job.status.controller.default_storage
+    if not (job.takes_default_storage and (default := settings.default_storage)):
+        return None
+    if default.startswith(_SCHEME):
+        return default  # a claim is its namespace's own
+    # Or two teams' runs of one name would be one run.
+    path, mark, options = default.partition("?")
+    return f"{path.rstrip('/')}/{job.namespace}{mark}{options}"
+
+
+def pod_local_mounts(pod: Manifest) -> list[str]:
+    """Where the trainer mounts volumes that end with the pod."""
+    volumes = template.items(template.mapping(pod, "spec"), "volumes")
+    names = {volume.get("name") for volume in volumes if volume.keys() & _POD_LOCAL_SOURCES}
+    mounts = template.items(template.trainer(pod), "volumeMounts")
+    return [str(mount.get("mountPath")) for mount in mounts if mount.get("name") in names]
 
 
 def mount(pod_spec: Manifest, trainer: Manifest, job: TrainJob) -> None:
@@ -26,7 +49,7 @@ def mount(pod_spec: Manifest, trainer: Manifest, job: TrainJob) -> None:
 
 
 def path_in_pod(job: TrainJob) -> str | None:
-    path = job.spec.run_config.storage_path
+    path = job.storage_path
     if path is None or (claim := _claim(job)) is None:
         return path
     return pod_layout.STORAGE_DIR + path.removeprefix(_SCHEME + claim)
@@ -45,5 +68,5 @@ def path_for_user(job: TrainJob, path: str) -> str:
 
 
 def _claim(job: TrainJob) -> str | None:
-    path = job.spec.run_config.storage_path or ""
+    path = job.storage_path or ""
     return path.removeprefix(_SCHEME).partition("/")[0] if path.startswith(_SCHEME) else None

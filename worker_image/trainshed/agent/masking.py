@@ -73,6 +73,7 @@ class Mask:
             progress,
             metrics=self._metrics(progress.metrics),
             run_path=progress.run_path and self._path(progress.run_path),
+            resumed_from=progress.resumed_from and self._path(progress.resumed_from),
             checkpoint=self._checkpoint(progress.checkpoint),
             best_checkpoint=self._checkpoint(progress.best_checkpoint),
             return_value=returned

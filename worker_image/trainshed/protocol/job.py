@@ -47,6 +47,7 @@ class Job:
     launch: str = "PerWorker"  # or "PerPod"
     files: dict[str, str] = dataclasses.field(default_factory=dict)
 
+    has_size: bool = True  # false if the job has one worker only because the spec names no number
     workers_per_pod: int = 1
     gpus_per_worker: int = 0
     threads_per_worker: int = 1
@@ -60,6 +61,10 @@ class Job:
     run_name: str | None = None
     default_run_name: str = ""  # for when neither the spec nor the program names the run
     storage_path: str | None = None  # an absolute path or a pyarrow URI, never pvc://
+    storage_is_default: bool = False  # it is the cluster's, so a driver script's own comes first
+    keep_paths: list[str] | None = None
+    # Volumes that end with the pod. None outside a pod, where no file is lost with anything.
+    pod_local_mounts: list[str] | None = None
     num_to_keep: int | None = None
     checkpoint_score_attribute: str | None = None
     checkpoint_score_order: str | None = None

@@ -114,6 +114,8 @@ class Progress:
     run_path: str | None = None
     checkpoint: CheckpointSummary | None = None  # the latest that is committed
     best_checkpoint: CheckpointSummary | None = None
+    resumed_from: str | None = None  # the path of the checkpoint that this attempt found
+    resumed_reports: int = 0  # how many of `reports` came before this attempt
     return_value: str | None = None  # JSON
     # A driver script's own FailureConfig, under Ray's names. It applies where the spec is silent.
     failure_limits: dict[str, int] = dataclasses.field(default_factory=dict)

@@ -25,9 +25,7 @@ def _run_the_images_own() -> None:
 
 # Ray's own processes have no briefing.
 if sys.version_info >= _OLDEST_PYTHON and "TRAINSHED_BRIEFING" in os.environ:
-    from trainshed.worker import exits, patches, pulse
+    from trainshed.worker import under_shell
 
-    patches.install()
-    exits.watch()
-    pulse.log_stacks_on_signal()
+    under_shell.enter()
 _run_the_images_own()
