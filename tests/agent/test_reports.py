@@ -64,14 +64,17 @@ async def test_a_checkpoint_is_committed_once_report_returns_on_any_rank(start, 
     """
     group = await start(source)
     group.order_run()
-    assert (await group[0].operator.ended()).progress.checkpoint.path == str(run / "seven")
+    first = (await group[0].operator.ended()).progress
+    assert first.checkpoint.path == str(run / "seven")
+    assert (first.resumed_from, first.resumed_reports) == (None, 0)
     group.order_run(2)
     assert await group.get("resumed-1") == {"rank-0": "7"}
     state = await group[0].operator.wait_for(
         lambda s: s.attempt == 2 and s.progress and s.progress.checkpoint
     )
     assert (state.progress.reports, state.progress.metrics) == (2, {"step": "7"})
-    assert state.progress.checkpoint.path == str(run / "seven")
+    assert state.progress.checkpoint.path == state.progress.resumed_from == str(run / "seven")
+    assert state.progress.resumed_reports == 2
 
 
 async def test_an_async_checkpoint_is_committed_without_another_report(start, run):

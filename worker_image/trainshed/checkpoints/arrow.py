@@ -4,15 +4,13 @@ import contextlib
 import dataclasses
 import os
 import posixpath
-import random
 import re
-import time
 import urllib.parse
 import uuid
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from trainshed.checkpoints import errors, local
+from trainshed.checkpoints import errors, local, outages
 from trainshed.checkpoints.filesystem import Filesystem, Kind, Reader, chunks
 
 T = TypeVar("T")
@@ -28,11 +26,6 @@ _REFUSED = re.compile(
     r"ACCESS_DENIED|AccessDenied|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|NO_SUCH_BUCKET"
     r"|ExpiredToken|PERMISSION_DENIED|UNAUTHENTICATED|HTTP status 40[13]|Permission denied"
     r"|Read-only file system|Bucket .* not found"
-)
-_TRANSIENT = re.compile(
-    r"SLOW_DOWN|INTERNAL_FAILURE|SERVICE_UNAVAILABLE|NETWORK_CONNECTION|REQUEST_TIMEOUT|THROTTLING"
-    r"|AWS Error UNKNOWN(?! \(HTTP status 4)|HTTP status (429|5\d\d)"
-    r"|UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED"
 )
 
 
@@ -146,8 +139,7 @@ class ArrowFilesystem:
                 explained = _explain(error, verb, self.url(path))
                 if not delays or not isinstance(explained, errors.StorageUnreachableError):
                     raise explained from None
-            # Not the global generator: training code has seeded that, on every rank alike.
-            time.sleep(delays.pop(0) * random.SystemRandom().uniform(0.5, 1.5))
+            outages.pause(delays.pop(0))
 
     def _is_object_store(self) -> bool:
         return getattr(self.arrow, "base_fs", self.arrow).type_name in _OBJECT_STORES
@@ -202,6 +194,6 @@ def _explain(error: Exception, verb: str, url: str) -> errors.StorageError:
         return errors.StorageUnwritableError(
             f"Storage is not writable (check the bucket and the credentials): {cause}"
         )
-    if isinstance(error, ConnectionError | TimeoutError) or _TRANSIENT.search(text):
+    if outages.is_outage(error) or outages.is_outage(OSError(text)):
         return errors.StorageUnreachableError(f"Storage is unreachable: {cause}")
     return errors.StorageError(f"Storage failed: {cause}")

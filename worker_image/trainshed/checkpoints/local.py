@@ -15,12 +15,11 @@ import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from trainshed.checkpoints import errors
+from trainshed.checkpoints import errors, outages
 from trainshed.checkpoints.filesystem import Filesystem, Kind, Reader, chunks
 
 _FULL = {errno.ENOSPC, errno.EDQUOT}
 _REFUSED = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST}
-_GONE = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN}
 # How buckets mounted through FUSE say that they cannot rename a directory.
 _CANNOT_RENAME = {errno.ENOTSUP, errno.ENOSYS, errno.EXDEV, errno.EMFILE}
 
@@ -193,7 +192,7 @@ def _explained(verb: str, path: str) -> Iterator[None]:
         cause = f"cannot {verb} {path}: {error.strerror or error}"
         if error.errno in _FULL:
             raise errors.StorageFullError(f"Storage is full: {cause}") from error
-        if error.errno in _GONE:
+        if outages.is_outage(error):
             raise errors.StorageUnreachableError(f"Storage is unreachable: {cause}") from error
         if error.errno in _REFUSED and verb == "write":
             raise errors.StorageUnwritableError(

@@ -72,7 +72,7 @@ class ReplicaSession(Session):
         if self.storage:
             found = self._look()
             latest = found.latest.directory if found.latest else None
-            self._start = Start("", found.report_count, latest)
+            self._start = self._resumed = Start("", found.report_count, latest)
 
     def _open_run(self) -> checkpoints.Run:
         brief = briefing.current()

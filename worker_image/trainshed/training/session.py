@@ -59,6 +59,7 @@ class Session:
         self.lifecycle = Lifecycle(self._rank, self._hooks, self._news, self._line)
         self._holder: Holder | None = None
         self._start = Start()
+        self._resumed: Start | None = None  # a replica group's `_start` moves with each takeover
         self.storage: checkpoints.Storage | None = None
         if settings.storage_path is not None:
             with storage_faults.while_locating():
@@ -163,6 +164,8 @@ class Session:
         if held:
             latest = held.latest
             self._start = Start(held.epoch, held.report_count, latest.directory if latest else None)
+            resumed = self._resumed = self._resumed or self._start
+            directory = resumed.latest_directory
             warning = storage_faults.ephemeral_warning(held.storage) if self._line else None
             if warning:
                 print(f"trainshed: {warning}", file=sys.stderr, flush=True)
@@ -170,6 +173,8 @@ class Session:
                 run_path=held.storage.url(),
                 reports=held.report_count,
                 metrics=summaries.of_metrics(latest.metrics if latest else {}),
+                resumed_from=directory and held.storage.url(directory),
+                resumed_reports=resumed.report_count,
                 warning=warning,
             )
             self._holder.announce()
