@@ -23,6 +23,11 @@ schedulerName: ""
 # The workers run in the container `trainer`.
 podDefaults: {}
 
+# Where jobs that name no storagePath keep their files and checkpoints: pvc://CLAIM/DIR for a claim
+# that each namespace has, a URI such as s3://BUCKET/DIR, or a path that podDefaults mounts. Give
+# credentials through podDefaults. Without it, what such jobs write ends with their pods.
+defaultStorage: ""
+
 # The resource that `useGpu` requests.
 gpuResource: nvidia.com/gpu
 

@@ -86,6 +86,14 @@ def test_values_reach_the_operator_as_text(namespace):
     assert json.loads(dict(flags)["--pod-defaults"]) == defaults
 
 
+@pytest.mark.parametrize("path", ["pvc://runs", "s3://b/runs?region=x", "/mnt", "/mnt/runs"])
+def test_the_default_storage_reaches_the_operator(path):
+    trainer = {"name": "trainer", "volumeMounts": [{"name": "nfs", "mountPath": "/mnt/"}]}
+    defaults = {"spec": {"containers": [{"name": "sidecar"}, trainer]}}
+    arguments = operator_container({"defaultStorage": path, "podDefaults": defaults})["args"]
+    assert f"--default-storage={path}" in arguments
+
+
 def test_an_image_can_be_pinned_by_digest():
     image = {"repository": "registry.example.com:5000/ml/operator", "tag": "1@sha256:" + "a" * 64}
     assert operator_container({"image": image})["image"] == "{repository}:{tag}".format(**image)
@@ -109,6 +117,8 @@ def test_large_numbers_keep_their_digits():
         ("image.tag=sha256:abc", "tag"),
         ("resources.limit.memory=1Gi", "limit"),
         ("tolerations={gpu}", "tolerations"),
+        ("defaultStorage=runs", "defaultStorage"),
+        ("defaultStorage=/mnt/runs", "defaultStorage /mnt/runs is on no volume"),
         ("podDefaults.tolerations[0].operator=Exists", "tolerations"),
     ],
 )

@@ -25,3 +25,17 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "trainshed.flag" -}}
 {{- printf "--%s=%v" (first .) (last .) | replace "$" "$$" | toJson -}}
 {{- end -}}
+
+{{/* A path on no volume would be on each container's own disk, and end with it. */}}
+{{- define "trainshed.checkDefaultStorage" -}}
+{{- $path := trimPrefix "file://" .defaultStorage -}}
+{{- $mounted := false -}}
+{{- range dig "spec" "containers" list (.podDefaults | default dict) -}}
+{{- range eq .name "trainer" | ternary .volumeMounts list -}}
+{{- $mounted = or $mounted (hasPrefix (print (clean .mountPath) "/") (print $path "/")) -}}
+{{- end -}}
+{{- end -}}
+{{- if and (hasPrefix "/" $path) (not $mounted) -}}
+{{- fail (printf "defaultStorage %s is on no volume: in podDefaults, mount one there in the container trainer" $path) -}}
+{{- end -}}
+{{- end -}}

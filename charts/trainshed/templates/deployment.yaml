@@ -69,6 +69,10 @@ spec:
             {{- with .Values.podDefaults }}
             - {{ include "trainshed.flag" (list "pod-defaults" (toJson .)) }}
             {{- end }}
+            {{- with .Values.defaultStorage }}
+            {{- include "trainshed.checkDefaultStorage" $.Values }}
+            - {{ include "trainshed.flag" (list "default-storage" .) }}
+            {{- end }}
             {{- range .Values.callbacks }}
             - {{ include "trainshed.flag" (list "callback" .) }}
             {{- end }}

@@ -11,6 +11,8 @@ from trainshed_operator.callbacks import plugins
 from trainshed_operator.kube import http
 from trainshed_operator.workers.settings import PodSettings
 
+_SECRET_OPTION = re.compile(r"(^|&)[^=&]*(key|password|secret|sig|signature|token)=|@", re.I)
+
 
 def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     defaults = PodSettings()
@@ -143,8 +145,8 @@ def _storage_path(text: str) -> str:
     is_path = re.match(r"/|pvc://[a-z0-9][a-z0-9.-]*(/|$)|(?!pvc:)[a-z][a-z0-9+.-]*://.", text)
     if not is_path or "/../" in f"{text}/":
         raise argparse.ArgumentTypeError("must be pvc://claim/dir, an absolute path or a URI")
-    place = text.partition("?")[0]
-    if redaction.without_credentials(place) != place:
+    place, _, options = text.partition("?")
+    if redaction.without_credentials(place) != place or _SECRET_OPTION.search(options):
         raise argparse.ArgumentTypeError(
             "must hold no credentials, since every job's status shows it: give them to the pods"
             " through --pod-defaults"

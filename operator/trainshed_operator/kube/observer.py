@@ -12,7 +12,7 @@ from trainshed_operator.controller.observation import Blueprint, Observation, Po
 from trainshed_operator.kube import client, node_leases
 from trainshed_operator.kube.client import ApiError, Body
 from trainshed_operator.kube.services import Services
-from trainshed_operator.workers import blueprint, link, pod_loss, pod_status
+from trainshed_operator.workers import blueprint, link, pod_loss, pod_status, storage
 
 # How often the Events of a pod that is slow to start are read.
 EVENT_INTERVAL = datetime.timedelta(seconds=5)
@@ -67,6 +67,9 @@ class Observer:
                 blueprint.of(job, services.pod_settings, services.keys),
             )
         pods = services.pods.of_job(job.namespace, job.uid)
+        if job.status.controller.default_storage:
+            self.links.show_paths_of(job)
+            pods = {name: _with_storage_explained(job, pod) for name, pod in pods.items()}
         return Observation(
             blueprint=self._blueprint[1],
             start_timeout=services.start_timeout,
@@ -133,3 +136,9 @@ class Observer:
         if events:
             latest = max(events, key=lambda event: int(event["metadata"]["resourceVersion"]))
             self._latest_event = pod.uid, latest
+
+
+def _with_storage_explained(job: TrainJob, pod: Pod) -> Pod:
+    if not pod.obstacle:
+        return pod
+    return dataclasses.replace(pod, obstacle=storage.explain(job, pod.obstacle))

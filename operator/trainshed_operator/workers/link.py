@@ -184,9 +184,13 @@ class Links:
         self._on_news = on_news or on_change
         self._may_act = may_act
         self._key = key
-        self._show_path = functools.partial(storage.path_for_user, job)
         self._on_change = on_change
         self._links: dict[str, Link] = {}
+        self.show_paths_of(job)
+
+    def show_paths_of(self, job: TrainJob) -> None:
+        """For the links to come: a new job gets its default storage only with its pods."""
+        self._show_path = functools.partial(storage.path_for_user, job)
 
     def follow(self, pods: Mapping[str, Pod]) -> dict[str, Agent]:
         for name in self._links.keys() - pods.keys():

@@ -24,6 +24,18 @@ def default_for(job: TrainJob, settings: PodSettings) -> str | None:
     return f"{path.rstrip('/')}/{job.namespace}{mark}{options}"
 
 
+def explain(job: TrainJob, obstacle: str) -> str:
+    """The scheduler names a missing claim, which means nothing to a user who asked for none."""
+    claim = _claim(job)
+    if not job.takes_default_storage or f'claim "{claim}" not found' not in obstacle:
+        return obstacle
+    return (
+        f"the cluster's default storage is {job.storage_path}, and namespace {job.namespace} has"
+        f" no claim {claim}: create it as ReadWriteMany, or submit the job anew with a"
+        " runConfig.storagePath of its own"
+    )
+
+
 def pod_local_mounts(pod: Manifest) -> list[str]:
     """Where the trainer mounts volumes that end with the pod."""
     volumes = template.items(template.mapping(pod, "spec"), "volumes")
