@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainshed import errors
-from trainshed.agent import commands, torchrun
+from trainshed.agent import commands
+from trainshed.launchers import command_line
 from trainshed.protocol.job import Job
 from trainshed.worker import python_command
 
@@ -89,6 +90,6 @@ def test_torchruns_flags_are_read_as_torchrun_reads_them(real_parser, data):
         forms = [[flag]] if action.nargs == 0 else [[flag, value], [f"{flag}={value}"]]
         arguments += data.draw(st.sampled_from(forms))
     arguments += ["a.py", *data.draw(st.lists(st.sampled_from(["-m", "--nnodes", "x"])))]
-    real, ours = real_parser.parse_args(arguments), torchrun.parse(arguments)
+    real, ours = real_parser.parse_args(arguments), command_line.parse(arguments)
     assert (ours.target, list(ours.args)) == (real.training_script, real.training_script_args)
     assert (ours.module, ours.no_python) == (real.module, real.no_python)

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 
 from trainshed import errors
-from trainshed.agent import torchrun
+from trainshed.launchers import command_line
 from trainshed.worker import python_command
 from trainshed_client import variables
 from trainshed_client.convert import job
@@ -101,7 +101,7 @@ def _torchrun_flags_start(words: list[str]) -> int | None:
 
 def _of_torchrun(words: list[str], start: int, pod: Pod, origin: Origin) -> Launch:
     try:
-        parsed = torchrun.parse(words[start:])
+        parsed = command_line.parse(words[start:])
     except errors.PermanentError:
         origin.source.refuse(origin.path, "names no script after torchrun's flags")
     switches = {
@@ -152,7 +152,7 @@ def _expanded(
     words: list[str],
     pod: Pod,
     origin: Origin,
-    launcher: torchrun.Launch | None = None,
+    launcher: command_line.Launch | None = None,
     per_pod: bool = False,
 ) -> list[str]:
     """Kubernetes fills in $(NAME) in a container's command, and nothing does in ours."""

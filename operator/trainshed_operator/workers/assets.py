@@ -6,8 +6,10 @@ import functools
 import hashlib
 import itertools
 import pathlib
+import posixpath
 from collections.abc import Iterable, Sequence
 
+from trainshed import launchers
 from trainshed.protocol import bundle
 from trainshed.protocol import job as pod_layout
 from trainshed_operator.api import limits
@@ -27,6 +29,7 @@ def config_map(job: TrainJob, settings: PodSettings, pod: Manifest) -> Manifest:
     if excess := limits.find_excess(job.spec.model_dump(mode="json", exclude_defaults=True)):
         raise InvalidJobError(excess)
     described = document(job, settings, template.trainer(pod))
+    _check_size(job, described.gpus_per_worker)
     local_mounts = storage.pod_local_mounts(pod)
     encoded = dataclasses.replace(described, pod_local_mounts=local_mounts).encode()
     if len(encoded) > limits.MAX_COMPRESSED_BYTES:
@@ -117,6 +120,17 @@ def document(job: TrainJob, settings: PodSettings, trainer: Manifest) -> pod_lay
         datasets_to_split=spec.dataset_config.datasets_to_split if spec.dataset_config else None,
         start_ray=bool(spec.start_ray or spec.datasets),
     )
+
+
+def _check_size(job: TrainJob, gpus: int) -> None:
+    """What only a run would show is left to the pod, and a job that has started goes on."""
+    spec = job.spec
+    if not spec.command or spec.scaling_config.has_size or job.status.attempt:
+        return
+    files = {posixpath.normpath(name): text for name, text in spec.files.items()}
+    size = launchers.requested_size(spec.command, lambda path: files.get(posixpath.normpath(path)))
+    if size and size.is_certain and size.processes(gpus) > 1:
+        raise InvalidJobError(f"the job has {size.without_size(gpus)}")
 
 
 def _check_file_names(files: dict[str, str]) -> None:

@@ -244,3 +244,36 @@ def test_a_pod_built_from_another_is_as_if_built_alone(host_network, first, seco
     for kind in ("labels", "annotations"):  # as a queue does
         pod["metadata"][kind]["queue"] = "a"
     assert model == pod_manifest.build(job, settings, first, "job-0-0")
+
+
+RUN_SH = {"run.sh": "#!/bin/bash\nset -e\ntorchrun --nnodes=1 --nproc_per_node=2 world.py\n"}
+
+
+def command_job(command, **spec):
+    return {"trainLoopPerWorker": None, "command": command, "files": RUN_SH, **spec}
+
+
+@pytest.mark.parametrize(
+    ("command", "scaling"),
+    [
+        (["./run.sh"], {}),
+        (["accelerate", "launch", "--num_processes=2", "a.py"], {}),
+        (["deepspeed", "a.py"], {"useGpu": True, "resourcesPerWorker": {"GPU": 2}}),
+    ],
+)
+def test_a_job_with_no_size_whose_launcher_asks_for_several_is_refused(command, scaling):
+    with pytest.raises(InvalidJobError, match=r"set scalingConfig\.numWorkers to 2,"):
+        document(**command_job(command, scalingConfig=scaling))
+    assert document(**command_job(command, scalingConfig=scaling | {"numWorkers": 1})).has_size
+
+
+@pytest.mark.parametrize("script", ["deepspeed a.py", "torchrun --nproc_per_node ${N:-2} a.py"])
+def test_a_launcher_that_may_ask_for_one_needs_no_size(script):
+    assert not document(**command_job(["sh", "-c", script], scalingConfig={})).has_size
+
+
+def test_a_job_that_has_started_with_no_size_goes_on():
+    job = job_with(**command_job(["./run.sh"], scalingConfig={}))
+    job.status.attempt = 1
+    pod = pod_manifest.build(job, PodSettings(), 0, "job-0-0")
+    assert pod_layout.JOB_FILE in assets.config_map(job, PodSettings(), pod)["binaryData"]

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from trainshed import errors
-from trainshed.agent import torchrun
+from trainshed.launchers import command_line
 from trainshed.protocol.job import Job
 from trainshed.worker import python_command
 from trainshed.worker.python_command import PythonCommand
@@ -61,7 +61,7 @@ def _with_torchrun_located(command: Sequence[str], work_dir: pathlib.Path) -> Se
 
 
 def _unwrap(launcher: PythonCommand) -> Program:
-    launch = torchrun.parse(launcher.args)
+    launch = command_line.parse(launcher.args)
     command: PythonCommand | tuple[str, ...]
     if launch.no_python:
         words = (launch.target, *launch.args)
