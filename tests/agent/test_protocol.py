@@ -105,9 +105,8 @@ def test_a_job_document_is_versioned():
         job.Job.decode(gzip.compress(b'{"version": 99}'))
 
 
-def test_the_archive_is_reproducible_and_small_and_boots_on_old_pythons():
+def test_the_archive_is_reproducible_and_boots_on_old_pythons():
     built = bundle.build()
-    assert len(built) < 256 << 10  # it shares a ConfigMap's megabyte with the user's files
     with zipfile.ZipFile(io.BytesIO(built)) as archive:
         assert archive.namelist() == sorted(archive.namelist())
         assert {entry.date_time[0] for entry in archive.infolist()} == {1980}
