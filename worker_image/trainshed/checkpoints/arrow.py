@@ -17,7 +17,10 @@ T = TypeVar("T")
 
 RETRY_DELAYS_S = (0.5, 2.0, 6.0)  # on top of the retries of the store's own client
 
-# Where an object appears whole and directories are only prefixes: pyarrow's name, URI scheme.
+# pyarrow sends in the background, and queues all that it is given. This is eight of its parts.
+_CHUNKS_IN_FLIGHT = 5
+
+# Where directories are only prefixes: pyarrow's name, URI scheme.
 _OBJECT_STORES = {"s3": "s3", "gcs": "gs", "abfs": "abfs"}
 _URI = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
 # pyarrow raises a bare OSError for nearly everything, so the text is all there is to go by.
@@ -100,20 +103,19 @@ class ArrowFilesystem:
         return _RetryingReader(self, path)
 
     def write(self, path: str, data: bytes, *, durable: bool = True) -> None:
-        def write_and_move() -> None:
-            temporary = f"{self.scratch or posixpath.dirname(path)}/.tmp-{uuid.uuid4().hex}"
-            self._stream(temporary, [data])
-            self.arrow.create_dir(posixpath.dirname(path))
-            self.arrow.move(temporary, path)
-
-        if self._is_object_store():
-            self.retried("write", path, lambda: self._stream(path, [data]))
-        else:
-            self.retried("write", path, write_and_move)
+        appears_whole = self._type in ("s3", "gcs") or (self._type == "abfs" and not data)
+        put = self._stream if appears_whole else self._stage
+        self.retried("write", path, lambda: put(path, [data]))
 
     def copy_in(self, source: Filesystem, source_path: str, path: str) -> None:
-        with contextlib.closing(source.open(source_path)) as reader:
-            self.retried("write", path, lambda: self._stream(path, chunks(reader)))
+        put = self._stage if self._type == "abfs" else self._stream
+
+        def copy() -> None:
+            # Opened for each try: a handle does not outlive an outage of the source's mount.
+            with contextlib.closing(source.open(source_path)) as reader:
+                put(path, chunks(reader))
+
+        self.retried("write", path, copy)
 
     def make_directory(self, path: str) -> None:
         self.retried("write", path, lambda: self.arrow.create_dir(path))
@@ -141,16 +143,36 @@ class ArrowFilesystem:
                     raise explained from None
             outages.pause(delays.pop(0))
 
-    def _is_object_store(self) -> bool:
-        return getattr(self.arrow, "base_fs", self.arrow).type_name in _OBJECT_STORES
+    @property
+    def _type(self) -> str:
+        return str(getattr(self.arrow, "base_fs", self.arrow).type_name)
+
+    def _stage(self, path: str, parts: Iterable[bytes]) -> None:
+        """For where opening a stream empties the file at once, as it does on Azure."""
+        temporary = f"{self.scratch or posixpath.dirname(path)}/.tmp-{uuid.uuid4().hex}"
+        try:
+            self._stream(temporary, parts)
+            if self._type != "abfs":
+                self.arrow.create_dir(posixpath.dirname(path))
+                self.arrow.move(temporary, path)
+                return
+            self.arrow.copy_file(temporary, path)  # only some accounts can move a blob
+        except Exception:
+            with contextlib.suppress(Exception):
+                self.arrow.delete_file(temporary)
+            raise
+        with contextlib.suppress(FileNotFoundError):  # a successor has swept it
+            self.arrow.delete_file(temporary)
 
     def _stream(self, path: str, parts: Iterable[bytes]) -> None:
-        if not self._is_object_store():
+        if self._type not in _OBJECT_STORES:
             self.arrow.create_dir(posixpath.dirname(path))
         # By default pyarrow would compress a file named *.gz a second time.
         with self.arrow.open_output_stream(path, compression=None) as stream:
-            for part in parts:
+            for count, part in enumerate(parts, 1):
                 stream.write(part)
+                if count % _CHUNKS_IN_FLIGHT == 0:
+                    stream.flush()
 
 
 class _RetryingReader:

@@ -30,6 +30,20 @@ def list_records(fence: epochs.Fence) -> list[str]:
     return sorted(name for name in fence.files.list(fence.path(layout.RECORDS)) if _id(name))
 
 
+def finished(fence: epochs.Fence, names: list[str]) -> list[str]:
+    """`names` without the empty records at their end, whose writers have not been acknowledged.
+
+    On Azure a blob is empty until its write or copy completes. If one of these still does, its
+    writer then sees the successor's claim, and the successor's seal has left it off the chain.
+    """
+    names = names.copy()
+    while names and not fence.files.fences and names[-1].endswith(".json"):
+        if fence.files.read(fence.path(f"{layout.RECORDS}/{names[-1]}")):
+            break
+        names.pop()
+    return names
+
+
 def read_changes(fence: epochs.Fence, names: list[str]) -> list[Change]:
     """The changes on the chain that ends in the last of `names`, oldest first."""
     by_id = {_id(name): name for name in names}
@@ -58,12 +72,11 @@ class Journal:
         self._changes_since_base = 0
         self._obsolete: collections.deque[str] = collections.deque()
 
-    def seal(self) -> None:
+    def seal(self, last: str) -> None:
         """Fixes which inherited record was the last. Empty, so it fits on a full volume."""
-        if self._anchored:
-            name = f"{self._next_id()}.after.{_id(self._anchored[-1])}.seal"
-            self._write(name, b"")
-            self._anchored.append(name)
+        name = f"{self._next_id()}.after.{_id(last)}.seal"
+        self._write(name, b"")
+        self._anchored.append(name)
 
     def append(self, change: Change, before: Ledger) -> None:
         self._changes_since_base += 1

@@ -10,6 +10,7 @@ CLAIMS = f"{PRIVATE}/claims"
 RECORDS = f"{PRIVATE}/records"
 SCRATCH = f"{PRIVATE}/scratch"
 PROBES = f"{PRIVATE}/probes"
+WORKDIR = "workdir"  # the kept working directory; names that begin so are reserved with it
 
 _RESERVED = {MARKER, SNAPSHOT, PRIVATE, "ray_data_checkpoints"}
 _ASIDE = re.compile(r"again-\d+-[0-9a-f]+-\d+")
@@ -36,6 +37,22 @@ def checked(name: object, what: str = "checkpoint_dir_name") -> str:
     else:
         return "/".join(parts)
     raise ValueError(f"{what} {name!r} {problem}")
+
+
+def checked_new(name: object, what: str = "checkpoint_dir_name") -> str:
+    """As `checked`, for a new checkpoint. Stored ones may lie where the working directory does."""
+    directory = checked(name, what)
+    if is_workdir(directory):
+        raise ValueError(
+            f"{what} {name!r} begins with {WORKDIR!r}, which is reserved for the job's "
+            "working directory: choose another name"
+        )
+    return directory
+
+
+def is_workdir(directory: str) -> bool:
+    """Whether `directory` holds the program's own files, which the run never moves or removes."""
+    return directory.startswith(WORKDIR)
 
 
 def aside(name: str, epoch: str, number: int) -> str:

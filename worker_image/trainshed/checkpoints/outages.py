@@ -31,6 +31,7 @@ _NUMBERS = {
 _TEXT = re.compile(
     # S3
     r"SLOW_DOWN|INTERNAL_FAILURE|SERVICE_UNAVAILABLE|NETWORK_CONNECTION|REQUEST_TIMEOUT|THROTTLING"
+    r"|NO_SUCH_UPLOAD"  # a restarted server has forgotten the parts so far
     r"|AWS Error UNKNOWN(?! \(HTTP status 4)|HTTP status (408|429|5(?!01|07)\d\d)"
     # Google Cloud Storage
     r"|UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|Status\(INTERNAL"

@@ -91,7 +91,7 @@ class Run:
     def begin(self, name: str | None = None) -> Upload:
         """Reserves an unused directory: `name` if that is free, else `again-<id>/<name>`."""
         name = layout.default_name(datetime.datetime.now()) if name is None else name
-        name = layout.checked(name)
+        name = layout.checked_new(name)
         with self._lock:
             if self._is_free(name):
                 return self._reserve(name, name)
@@ -125,7 +125,7 @@ class Run:
             if upload is None:
                 raise ValueError("A commit needs an upload or a directory")
             directory = upload.directory
-        directory = layout.checked(directory, "The checkpoint directory")
+        directory = layout.checked_new(directory, "The checkpoint directory")
         plain_metrics = _plain(metrics)
         with self._committing:
             if self._fence.files.kind(self._fence.path(directory)) != "directory":
@@ -284,7 +284,7 @@ class Run:
     def _restore_names(self) -> None:
         newest = {entry.name: entry for entry in self._ledger.entries.values()}
         for name, entry in newest.items():
-            if entry.directory == name:
+            if entry.directory == name or layout.is_workdir(name):
                 continue
             if older := self._ledger.by_directory.get(name):
                 self._move(older, self._aside(name))

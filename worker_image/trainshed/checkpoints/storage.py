@@ -79,7 +79,7 @@ class Storage:
         source = files_of(checkpoint)
         if source.kind(checkpoint.path) != "directory":
             raise FileNotFoundError(f"Cannot upload {checkpoint}: it is not a directory")
-        if (path := self._path_of(checkpoint)) and layout.contains(path, self._resolved()):
+        if self.lies_in(checkpoint):
             raise ValueError(f"Cannot upload {checkpoint}: it contains the run directory")
         fence = epochs.Fence.of(self.files, self.path, upload.epoch)
         fence.check()
@@ -89,13 +89,13 @@ class Storage:
 
     def adopt(self, checkpoint: Checkpoint) -> str:
         """Makes durable a checkpoint that user code wrote into the run; returns its directory."""
-        path, root = self._path_of(checkpoint), self._resolved()
-        if path is None or path == root or not layout.contains(root, path):
+        if not (directory := self.directory_of(checkpoint)):
             raise ValueError(
-                f"{checkpoint} must be a subdirectory of the run directory {self.url()}, "
-                "since it is not uploaded for you"
+                f"{checkpoint} must be a subdirectory of the run directory {self.url()}, and "
+                f"not in its {layout.WORKDIR}, since it is not uploaded for you"
             )
-        directory = layout.checked(path[len(root) + 1 :], "The checkpoint directory")
+        directory = layout.checked_new(directory, "The checkpoint directory")
+        path = f"{self._resolved()}/{directory}"
         if self.files.kind(path) != "directory":
             raise FileNotFoundError(f"{checkpoint} is not a directory")
         self.files.flush(path)
@@ -103,10 +103,23 @@ class Storage:
 
     def delete_source(self, checkpoint: Checkpoint) -> None:
         """Deletes what was uploaded, unless that could take any of the run with it."""
-        if (path := self._path_of(checkpoint)) and layout.overlap(path, self._resolved()):
+        if self.directory_of(checkpoint) or self.lies_in(checkpoint):
             logger.warning("Not deleting %s: it overlaps the run directory", checkpoint)
         else:
             files_of(checkpoint).remove(checkpoint.path)
+
+    def lies_in(self, checkpoint: Checkpoint) -> bool:
+        """Whether the checkpoint's directory is the run's, or contains it."""
+        path = self._path_of(checkpoint)
+        return path is not None and layout.contains(path, self._resolved())
+
+    def directory_of(self, checkpoint: Checkpoint) -> str | None:
+        """Where in the run it is. What lies in the working directory is the program's instead."""
+        path, root = self._path_of(checkpoint), self._resolved()
+        if path is None or not layout.contains(root, path):
+            return None
+        directory = path[len(root) + 1 :]
+        return None if layout.is_workdir(directory) and "/" in directory else directory or None
 
     def _resolved(self) -> str:
         return self.files.resolve(self.path)

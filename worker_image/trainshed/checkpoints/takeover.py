@@ -18,11 +18,13 @@ MAX_ABANDONED = 100
 def take_over(fence: Fence, retention: Retention) -> tuple[Ledger, journal.Journal]:
     """Loads the state. What it changes in that state is stored by the journal's first append."""
     names = journal.list_records(fence)
-    ledger, found = _load(fence, names, retention)
+    finished = journal.finished(fence, names)
+    ledger, found = _load(fence, finished, retention)
     _disown_unfinished(ledger, fenced=fence.files.fences)
 
     records = journal.Journal(fence, names)
-    records.seal()
+    if finished:
+        records.seal(finished[-1])
     # Before anything that needs space: a half-written checkpoint may be what filled the volume.
     listed = {entry.directory for entry in found.entries} if found else set()
     for directory in ledger.loose:
@@ -38,7 +40,7 @@ def look(storage: Storage, retention: Retention) -> Ledger:
     while True:
         names = journal.list_records(fence)
         try:
-            return _load(fence, names, retention)[0]
+            return _load(fence, journal.finished(fence, names), retention)[0]
         except FileNotFoundError as error:
             if journal.list_records(fence) == names:  # or the holder has pruned meanwhile
                 raise errors.DamagedRunError(f"Cannot read {storage.url()}: {error}") from error
@@ -61,7 +63,7 @@ def _load(
 def remove_loose(fence: Fence, ledger: Ledger, directory: str) -> bool:
     """Returns whether the run is done with `directory`; a failure is left for another day."""
     extent = layout.extent(directory)
-    if ledger.holds_checkpoint(extent):
+    if ledger.holds_checkpoint(extent) or layout.is_workdir(extent):
         return True
     try:
         with fence.blamed():
@@ -126,7 +128,7 @@ def mend_snapshot(fence: Fence, retention: Retention) -> None:
     for _ in range(5):
         names = journal.list_records(fence)
         try:
-            ledger = replay(journal.read_changes(fence, names), retention)
+            ledger = replay(journal.read_changes(fence, journal.finished(fence, names)), retention)
         except (FileNotFoundError, errors.DamagedRunError):
             continue  # the successor pruned meanwhile
         fence.files.write(fence.path(layout.SNAPSHOT), snapshot.encode(ledger, whole=True))

@@ -46,7 +46,7 @@ def report(
         draining.promise_checkpoints()
     if not isinstance(metrics, Mapping):
         raise TypeError(f"metrics must be a dict, not {type(metrics).__name__}")
-    name = layout.checked(checkpoint_dir_name) if checkpoint_dir_name else None
+    name = layout.checked_new(checkpoint_dir_name) if checkpoint_dir_name else None
     if validation and checkpoint is None:
         raise ValueError("A validation needs a checkpoint")
     if validation and not active.settings.validation_fn:
