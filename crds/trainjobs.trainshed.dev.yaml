@@ -416,9 +416,10 @@ spec:
                         maximum: 2147483647
                         minimum: 0
                         type: integer
-                        description: Seconds that the workers have to reach a checkpoint on eviction,
-                          suspend or resize. It is also the grace period of new pods. If unset, the template's
-                          grace period, or 120.
+                        description: Seconds that the workers have to stop on eviction, suspend or resize,
+                          and the grace period of new pods. If unset, suspend and resize wait for the
+                          next checkpoint of a program that reports them, however far off; all else gets
+                          the template's grace period, or 120.
                       hangTimeoutS:
                         maximum: 2147483647
                         minimum: 1
@@ -555,6 +556,35 @@ spec:
               message:
                 description: What is happening and, if the job is stuck, why.
                 type: string
+              drain:
+                properties:
+                  reason:
+                    enum:
+                    - Preemption
+                    - Suspension
+                    - Resize
+                    - Move
+                    type: string
+                    description: Why the workers are asked to stop. Move takes a STRICT_PACK job off a
+                      node that it avoids.
+                  method:
+                    description: 'How: they stop at their next checkpoint, have been sent SIGTERM, or
+                      both, or are only told by get_preemption_info(). Unset until the pods have answered.'
+                    enum:
+                    - Checkpoint
+                    - SignalAndCheckpoint
+                    - Notice
+                    - Signal
+                    type: string
+                  deadline:
+                    format: date-time
+                    type: string
+                    description: When they are stopped regardless. Unset if the job waits for as long
+                      as it takes.
+                required:
+                - reason
+                type: object
+                description: The drain that is under way, if any.
               attempt:
                 description: 'How often the workers have been started: 1 for the first start.'
                 type: integer
@@ -1123,6 +1153,11 @@ spec:
                   announced:
                     description: This attempt was drained, so workers that merely stopped have not failed.
                     type: boolean
+                  pressedSince:
+                    format: date-time
+                    type: string
+                    description: Since when that drain cannot wait for a distant checkpoint, as after
+                      an eviction.
                   overran:
                     description: That drain ran out of time before a checkpoint.
                     type: boolean

@@ -1,10 +1,12 @@
 """An announced interruption ends on a checkpoint, or with SIGTERM on every rank."""
 
+import os
 import signal
 import time
 
 import pytest
 
+from tests.agent import harness
 from tests.agent.programs import kept
 from trainshed.protocol import job
 from trainshed.protocol.messages import Notice
@@ -25,9 +27,9 @@ def main():
 """
 
 
-def order_drain(group):
+def order_drain(group, notice=NOTICE):
     for agent in group.agents:
-        agent.operator.order("drain", 1, notice=NOTICE)
+        agent.operator.order("drain", 1, notice=notice)
 
 
 async def drained(group):
@@ -109,7 +111,7 @@ async def test_a_shell_does_not_go_on_after_a_program_that_was_told(pods):
 async def test_a_program_that_finishes_unaware_of_the_drain_has_succeeded(start):
     source = """
         def main():
-            trainshed.report({})
+            trainshed.report({}, shard(1))
             put("training")
             get("finish")
     """
@@ -176,3 +178,205 @@ async def test_the_leader_says_that_it_has_lost_a_pod(start):
     group[1].kill()
     failure = (await group[0].operator.ended()).failure
     assert (failure.collateral, failure.summary) == (True, "lost its connection to rank 1")
+
+
+async def in_drain(group, kind):
+    """As for a suspension: no pod is leaving."""
+    order_drain(group, Notice(deadline=2e9))
+    for agent in group.agents:
+        await agent.operator.wait_for(lambda state: state.drain == kind)
+
+
+def order_continue(group, generation):
+    for agent in group.agents:
+        agent.operator.order("continue", 1, generation=generation)
+
+
+async def test_a_program_that_reports_only_metrics_gets_sigterm(start):
+    source = """
+        def main():
+            trainshed.report({"loss": 1})
+            put(f"ready-{RANK}")
+            get("never")
+    """
+    group = await start(source)
+    group.order_run()
+    await group.get("ready-0"), await group.get("ready-1")
+    await in_drain(group, "signal")
+    await drained(group)
+
+
+@pytest.mark.parametrize("kind", ["function", "script"])
+async def test_a_handler_gets_sigterm_and_the_checkpoint_that_it_asks_for_ends_the_drain(
+    start, run, kind
+):
+    """It is on rank 0 alone, and comes after the drain has begun."""
+    source = """
+        import signal
+
+        def main():
+            trainshed.get_checkpoint()
+            trainshed.report({}, shard(1), "regular")
+            put(f"ready-{RANK}")
+            get("install")
+            told = []
+            if RANK == 0:
+                signal.signal(signal.SIGTERM, lambda *_: told.append(True))
+            while not trainshed.broadcast_from_rank_zero(told):
+                time.sleep(0.01)
+            get("save")
+            trainshed.report({}, shard(2), "asked-for")
+            put("went-on")
+
+        if __name__ == "__main__":
+            main()
+    """
+    group = await start(source, 2, kind)
+    group.order_run()
+    await group.get("ready-0"), await group.get("ready-1")
+    await in_drain(group, "checkpoint")
+    group.put("install")
+    await group[0].operator.wait_for(lambda state: state.drain == "both")
+    group.put("save")
+    await drained(group)
+    assert kept(run) == ["regular", "asked-for"]
+    assert not (group.shared / "went-on").exists()
+
+
+async def test_a_program_that_read_its_checkpoint_and_exits_on_sigterm_has_not_finished(start):
+    source = """
+        import signal
+
+        def main():
+            trainshed.get_checkpoint()
+            signal.signal(signal.SIGTERM, lambda *_: (put("saved"), sys.exit(0)))
+            put("ready")
+            get("never")
+    """
+    group = await start(source, 1)
+    group.order_run()
+    await group.get("ready")
+    await in_drain(group, "signal")
+    await drained(group)
+    assert await group.get("saved")
+
+
+async def test_a_librarys_handler_does_not_cost_the_first_checkpoint(start, run, tmp_path):
+    source = """
+        def main():
+            sys.path.append(os.environ["LIBRARIES"])
+            import quitter
+            trainshed.get_checkpoint()
+            put("ready")
+            get("save")
+            trainshed.report({}, shard(1), "first")
+    """
+    libraries = tmp_path / "site-packages"
+    libraries.mkdir()
+    # Each look at the handler reads this attribute, so the test can wait for several.
+    (libraries / "quitter.py").write_text(
+        "import helpers, os, signal\n"
+        "class Quit:\n"
+        "    looks = 0\n"
+        "    def __call__(self, *_): os._exit(0)\n"
+        "    @property\n"
+        "    def signal_handlers(self):\n"
+        "        self.looks += (helpers.SHARED / 'draining').exists()\n"
+        "        helpers.put(f'look-{self.looks}')\n"
+        "        return [self]\n"
+        "signal.signal(signal.SIGTERM, Quit())\n"
+    )
+    group = await start(source, 1, env={"LIBRARIES": str(libraries)})
+    group.order_run()
+    await group.get("ready")
+    await in_drain(group, "checkpoint")
+    group.put("draining")
+    await group.get("look-4")
+    group.put("save")
+    await drained(group)
+    assert kept(run) == ["first"]
+
+
+async def test_a_drain_that_is_taken_back_passes_its_checkpoint_and_another_can_follow(start, run):
+    source = """
+        def main():
+            trainshed.get_checkpoint()
+            for name in ("passed", "last", "never"):
+                put(f"before-{name}")
+                while not trainshed.broadcast_from_rank_zero(os.path.exists(f"{SHARED}/{name}")):
+                    trainshed.report({})
+                trainshed.report({}, None if RANK else shard(name), name)
+
+        SHARED = os.environ["SHARED"]
+    """
+    group = await start(source)
+    group.order_run()
+    await group[0].operator.wait_for(lambda state: state.progress and state.progress.reports)
+    await in_drain(group, "checkpoint")
+    order_continue(group, 3)
+    for agent in group.agents:
+        await agent.operator.wait_for(lambda state: (state.drain, state.continued) == (None, 3))
+        agent.operator.states.clear()
+    group.put("passed")
+    await group.get("before-last")
+    await in_drain(group, "checkpoint")
+    group.put("last")
+    await drained(group)
+    assert kept(run) == ["passed", "last"]
+
+
+async def test_a_drain_cannot_be_taken_back_once_its_checkpoint_has_begun(start, run):
+    source = """
+        def upload(*arguments):
+            put("uploading")
+            return held_upload(*arguments)
+
+        def main():
+            trainshed.report({}, shard(1), "regular")
+            put("ready")
+            get("save")
+            trainshed.report({}, shard(2), "last", checkpoint_upload_fn=upload)
+    """
+    group = await start(source, 1)
+    group.order_run()
+    await group.get("ready")
+    await in_drain(group, "checkpoint")
+    group.put("save")
+    await group.get("uploading")
+    order_continue(group, 3)
+    await group[0].connect()  # by its answer, the agent has read the order
+    group.put("upload")
+    await drained(group)
+    assert not any(state.continued for state in group[0].operator.states)
+
+
+async def test_a_program_that_completes_in_a_terminating_pod_has_succeeded(start):
+    group = await start(
+        "def main(): trainshed.report({}, shard(1)); put('ready'); get('finish')", 1
+    )
+    group.order_run()
+    await group.get("ready")
+    group[0].process.terminate()
+    await group[0].operator.wait_for(lambda state: state.drain == "checkpoint")
+    group.put("finish")
+    assert (await group[0].operator.wait_for(lambda state: state.succeeded)).drain
+
+
+@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: sys.exit(0)"])
+async def test_a_host_that_signals_the_worker_first_neither_fails_nor_finishes_it(pods, handler):
+    source = f"""
+        import os, signal, sys, helpers
+        signal.signal(signal.SIGTERM, {handler})
+        helpers.put("pid", os.getpid())
+        helpers.get("never")
+    """
+    group = await pods.script(source)
+    group.order_run()
+    os.kill(worker := await group.get("pid"), signal.SIGTERM)
+    await harness.until(lambda: not harness.is_alive(worker))
+    group[0].process.terminate()
+    await group[0].exit_code()
+    await group[0].operator.listening
+    states = group[0].operator.states
+    assert states[-1].phase == "terminating"
+    assert not any(state.succeeded or state.phase == "ended" for state in states)

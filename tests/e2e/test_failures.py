@@ -122,7 +122,7 @@ def test_a_dead_agent_costs_a_worker_failure_and_its_pod(jobs):
     job.wait(state="Running")
     jobs.note("start-0-1")
     (first,), (agent,) = job.pod_names(), job.agent_pids()
-    os.kill(agent, signal.SIGTERM)  # not by `kubectl exec`, which may die with the container
+    os.kill(agent, signal.SIGKILL)  # not by `kubectl exec`, which may die with the container
     status = job.wait(state="Running", attempt=2)
     assert status["failures"] == NO_FAILURES | {"worker": 1}
     assert job.pod_names() != [first]

@@ -1,9 +1,11 @@
 """Drains, hangs and returning nodes, with a program that logs each step that it takes."""
 
 import collections
+import contextlib
 import os
 import signal
 
+import psutil
 import pytest
 
 from tests.e2e.cluster import cut_off, kubectl, wait_until
@@ -24,7 +26,7 @@ def main(config):
             print(step, file=log)
         if step == config.get("hang_at") and (probe.rank(), attempt) == (1, 1):
             probe.wait("never")
-        due = step % 10 == 0
+        due = step % 10 == 0 and (not config.get("on_request") or (probe.SHARED / "save").exists())
         if config.get("polls") and (due := trainshed.get_preemption_info()):
             probe.note(f"told-{probe.rank()}", [step, due.preempted_node_to_ranks])
         with tempfile.TemporaryDirectory() as directory:
@@ -35,7 +37,7 @@ def main(config):
 ONE_PREEMPTION = {"worker": 0, "controller": 0, "preemption": 1}
 
 
-def stepper(jobs, failure_config=None, strategy="SPREAD", **config):
+def stepper(jobs, failure_config=None, strategy="SPREAD", grace=None, **config):
     run = {"name": "run", "storagePath": "/shared", "failureConfig": failure_config or {}}
     job = jobs.submit(
         code=STEPPER,
@@ -43,6 +45,7 @@ def stepper(jobs, failure_config=None, strategy="SPREAD", **config):
         trainLoopConfig=config,
         runConfig=run,
         scalingConfig={"placementStrategy": strategy},
+        **({"podTemplate": {"spec": {"terminationGracePeriodSeconds": grace}}} if grace else {}),
     )
     job.wait(lambda status: int(status.get("metrics", {}).get("step", 0)) > 10)
     return job
@@ -100,6 +103,32 @@ def test_suspend_frees_every_pod_and_repeats_no_step(jobs):
     job.wait(state="Running", attempt=2)
     status, repeated = finish(jobs, job)
     assert (sum(status["failures"].values()), repeated) == (0, [])
+
+
+def test_a_suspension_outwaits_the_grace_period_and_a_resume_takes_it_back(jobs):
+    job = stepper(jobs, on_request=True, grace=1)
+    job.edit(suspend=True)
+    waiting = {"reason": "Suspension", "method": "Checkpoint"}
+    step = int(job.wait(lambda status: status.get("drain") == waiting)["metrics"]["step"])
+    # A hundred steps take two seconds at least.
+    assert job.wait(lambda status: int(status["metrics"]["step"]) > step + 100)["drain"] == waiting
+    job.edit(suspend=False)
+    job.wait(lambda status: "drain" not in status)
+    jobs.signal("save")
+    job.wait(lambda status: "checkpoint" in status)
+    status, repeated = finish(jobs, job)
+    assert (status["attempt"], repeated) == (1, [])
+
+
+def test_a_host_that_signals_every_process_is_a_preemption(jobs):
+    job = stepper(jobs)
+    agent = job.agent_pids()[1]
+    for process in [*psutil.Process(agent).children(recursive=True), psutil.Process(agent)]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.terminate()
+    job.wait(state="Running", attempt=2)
+    status, _ = finish(jobs, job)
+    assert (status["failures"], status["lastFailure"]["reason"]) == (ONE_PREEMPTION, "Terminated")
 
 
 def test_a_pod_deleted_while_the_operator_is_down_repeats_no_step(jobs, operator):

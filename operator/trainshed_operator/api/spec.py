@@ -122,8 +122,9 @@ class FailureConfig(Model):
     """Restarts allowed after a pod is evicted, deleted or preempted, or its node is lost. -1, no
     limit, if unset."""
     drain_timeout_s: int | None = Field(None, ge=0, le=_LONGEST_S)
-    """Seconds that the workers have to reach a checkpoint on eviction, suspend or resize. It is
-    also the grace period of new pods. If unset, the template's grace period, or 120."""
+    """Seconds that the workers have to stop on eviction, suspend or resize, and the grace period of
+    new pods. If unset, suspend and resize wait for the next checkpoint of a program that reports
+    them, however far off; all else gets the template's grace period, or 120."""
     hang_timeout_s: int | None = Field(None, ge=1, le=_LONGEST_S)
     """Fail the attempt, and log every rank's stack, when no rank has made progress for this many
     seconds. Off if unset."""

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from trainshed_operator.api.drain import Drain
 from trainshed_operator.api.model import JsonValue, Model
 from trainshed_operator.api.pinned_defaults import PinnedDefaults
 from trainshed_operator.api.record import Attempt, Files, Goodput, Recovery
@@ -220,6 +221,8 @@ class Controller(Model):
     """When this attempt began."""
     announced: bool = False
     """This attempt was drained, so workers that merely stopped have not failed."""
+    pressed_since: datetime.datetime | None = None
+    """Since when that drain cannot wait for a distant checkpoint, as after an eviction."""
     overran: bool = False
     """That drain ran out of time before a checkpoint."""
     hung: bool = False
@@ -249,6 +252,8 @@ class Status(Model):
     """What is happening, in one word."""
     message: str = ""
     """What is happening and, if the job is stuck, why."""
+    drain: Drain | None = None
+    """The drain that is under way, if any."""
     attempt: int = 0
     """How often the workers have been started: 1 for the first start."""
     workers: int = 0

@@ -83,6 +83,7 @@ class Draft:
         self.memory.not_before = self.now + failure_policy.backoff(self.memory.setbacks)
 
     def drain_deadline(self) -> datetime.datetime:
+        """The one that the workers are given. A wait for their checkpoint may outlast it."""
         timeout = datetime.timedelta(seconds=self.spec.drain_timeout_s)
         return (self.memory.since or self.now) + timeout
 

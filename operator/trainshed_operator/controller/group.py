@@ -1,5 +1,6 @@
 """The worker group as the controller sees it: each slot with its pod, agent and ranks."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from trainshed_operator.controller.reasons import Reason
 _UNHEARD = Agent()
 BETWEEN_ATTEMPTS = (RepairPhase.STOPPED, RepairPhase.PLACING)
 VANISHED = Loss(Budget.PREEMPTION, Reason.POD_DELETED, "was deleted")
+# A host that shuts down without the kubelet's help ends its containers so, and gives no reason.
+TERMINATED = Loss(Budget.PREEMPTION, Reason.TERMINATED, "was sent SIGTERM by its host")
 
 
 class Member(NamedTuple):
@@ -75,13 +78,25 @@ class Member(NamedTuple):
         return self.state is not None and self.state.phase == "terminating"
 
     @property
+    def taken(self) -> bool:
+        """Whether its pod is being taken away, or has been."""
+        return self.loss.is_preemption if self.loss else self.terminating
+
+    @property
     def leaving(self) -> bool:
         """Whether its pod is being taken away with notice."""
-        taken = self.loss.is_preemption if self.loss else self.terminating
         if self.agent.connected:
-            return taken and (self.working or self.drained)
+            return self.taken and (self.working or self.drained)
         # The kubelet's SIGTERM begins a drain, even if we have not reached the agent.
-        return taken and bool(self.pod and self.pod.deleted_by and self.pod.stage is Stage.RUNNING)
+        deleted = bool(self.pod and self.pod.deleted_by and self.pod.stage is Stage.RUNNING)
+        return self.taken and deleted
+
+    @property
+    def dying(self) -> bool:
+        """Whether its agent has ended, and the kubelet has yet to say why."""
+        if self.pod and self.loss:
+            return self.loss.provisional and not self.pod.has_running_sidecar
+        return self.pod is not None and self.agent.absent
 
     @property
     def drained(self) -> bool:
@@ -94,6 +109,9 @@ class Member(NamedTuple):
         if self.loss and not self.succeeded:
             return not self.loss.provisional
         return ended or self.succeeded or self.benched or self.pod is None
+
+    def describe_taking(self) -> str:
+        return f"pod {self.name} {self.loss.summary if self.loss else 'is terminating'}"
 
 
 def members(job: TrainJob, status: Status, observation: Observation) -> list[Member]:
@@ -116,7 +134,7 @@ def _look_up(
         pod = observation.pods.get(name)
         agent = observation.agents.get(name, _UNHEARD)
         if pod:
-            loss = pod.loss
+            loss = pod.loss and _explained(pod.loss, agent)
         else:
             loss = VANISHED if pod_set.has_existed(status.controller.pods, identifier) else None
         attempt, replica_group, benched = status.attempt, None, False
@@ -130,6 +148,13 @@ def _look_up(
             Member(slot, identifier, name, pod, agent, loss, state, replica_group, benched)
         )
     return found
+
+
+def _explained(loss: Loss, agent: Agent) -> Loss:
+    """SIGKILL follows SIGTERM when a host has waited long enough, and is then no crash."""
+    if loss.reason == Reason.AGENT_EXITED and agent.state and agent.state.phase == "terminating":
+        return dataclasses.replace(TERMINATED, provisional=loss.provisional)
+    return loss
 
 
 def in_rank_order(group: Sequence[Member]) -> list[Member]:

@@ -36,7 +36,7 @@ _RULES: dict[Phase, Callable[[Draft], None]] = {
     Phase.PLACING: starting.place,
     Phase.LAUNCHING: starting.await_launch,
     Phase.TRAINING: running.watch,
-    Phase.DRAINING: stopping.await_drain,
+    Phase.DRAINING: running.watch_drain,
     Phase.STOPPING: stopping.judge,
 }
 
@@ -57,6 +57,8 @@ def step(job: TrainJob, observation: Observation, now: datetime.datetime) -> Ste
     draft = Draft(job, observation, now)
     progress.note_failure_limits(draft)
     _advance(draft)
+    if draft.memory.phase is not Phase.DRAINING:
+        draft.status.drain = draft.memory.pressed_since = None
     draft.memory.hooks = _owed_hooks(draft)
     progress.note(draft)
     history.note(draft)

@@ -73,6 +73,7 @@ class Agent:
     connected: bool = False
     disconnected_at: datetime.datetime | None = None
     problem: str | None = None  # why it is not connected
+    absent: bool = False  # its pod's address answers, but the agent is not there
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 from trainshed.protocol.messages import Assignment, Lighthouse, Notice, Order, Replica
 from trainshed_operator.api.replicas import RepairPhase
 from trainshed_operator.api.status import LIVE_PHASES, Phase, Status
-from trainshed_operator.controller import group, replicas
+from trainshed_operator.controller import draining, group, replicas
 from trainshed_operator.controller.draft import Draft
 from trainshed_operator.controller.group import Member
 
@@ -23,7 +23,7 @@ def due(draft: Draft) -> Orders:
     elif phase is Phase.LAUNCHING:
         yield from _run(draft, group.in_rank_order(members), Order(verb="run", attempt=attempt))
     elif phase is Phase.DRAINING:
-        yield from _to_all(members, Order(verb="drain", attempt=attempt, notice=_notice(draft)))
+        yield from _to_all(members, _drain(draft))
     elif phase is Phase.STOPPING:
         yield from _to_all(members, Order(verb="stop", attempt=attempt, hung=draft.memory.hung))
 
@@ -43,8 +43,8 @@ def _by_replica_group(draft: Draft) -> Orders:
     """A group that trains is told to run again, in case the lighthouse has moved."""
     memory, phase = replicas.of(draft), draft.memory.phase
     lighthouse, found = _lighthouse(draft), replicas.groups(draft)
-    notice = _notice(draft) if phase is Phase.DRAINING else None
-    over = phase is Phase.STOPPING or (notice is not None and _is_saved(draft))
+    drain = _drain(draft) if phase is Phase.DRAINING else None
+    over = phase is Phase.STOPPING or (drain is not None and _is_saved(draft))
     for index, members in found.items():
         repair = memory.repairs.get(str(index))
         if repair and repair.phase in group.BETWEEN_ATTEMPTS:
@@ -53,8 +53,9 @@ def _by_replica_group(draft: Draft) -> Orders:
         if over or (repair and repair.phase is RepairPhase.STOPPING):
             hung = draft.memory.hung or bool(repair and repair.hung)
             yield from _to_all(members, dataclasses.replace(order, verb="stop", hung=hung))
-        elif notice:
-            yield from _to_all(members, dataclasses.replace(order, verb="drain", notice=notice))
+        elif drain:
+            own = dataclasses.replace(drain, attempt=order.attempt, lighthouse=lighthouse)
+            yield from _to_all(members, own)
         elif not any(member.loss for member in members):
             place = Replica(index=index, count=len(found), returning=str(index) in memory.attempts)
             yield from _run(draft, members, order, place)
@@ -81,6 +82,13 @@ def _run(draft: Draft, ranked: list[Member], order: Order, place: Replica | None
             replica=place,
         )
         yield member.name, dataclasses.replace(order, assignment=assignment)
+
+
+def _drain(draft: Draft) -> Order:
+    attempt = draft.status.attempt
+    if draining.is_being_withdrawn(draft):
+        return Order(verb="continue", attempt=attempt, generation=draft.job.generation)
+    return Order(verb="drain", attempt=attempt, notice=_notice(draft))
 
 
 def _notice(draft: Draft) -> Notice:

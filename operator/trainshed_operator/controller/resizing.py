@@ -3,8 +3,8 @@
 import datetime
 import zlib
 
-from trainshed_operator.api.status import Growth, State
-from trainshed_operator.controller import obstacles, progress, seating, sharing, stopping
+from trainshed_operator.api.status import Growth
+from trainshed_operator.controller import obstacles, progress, seating, sharing
 from trainshed_operator.controller.draft import Draft, count
 
 # A job that shows no checkpoint is taken to have made progress once it has run for this long.
@@ -26,14 +26,23 @@ def is_due(draft: Draft) -> bool:
     return seating.has_gathered(draft, possible, [s for s in draft.sound_spares() if not s.warm])
 
 
-def begin(draft: Draft) -> None:
-    size, per_pod = draft.bounds.clamp(_warm_size(draft)), draft.workers_per_pod
-    if size > len(draft.members) and not _was_asked_for(draft):
+def is_still_wanted(draft: Draft) -> bool:
+    """Unlike `is_due`, it does not doubt a spare just because its agent has not been heard."""
+    size, bounds = len(draft.members), draft.bounds
+    if size > bounds.most or (size < bounds.least and draft.observation.blueprint.held):
+        return True
+    return min(_placed_size(draft), bounds.most) >= max(size + 1, bounds.least)
+
+
+def note_start(draft: Draft) -> None:
+    if draft.bounds.clamp(_warm_size(draft)) > len(draft.members) and not _was_asked_for(draft):
         streak = 1 if _has_progressed(draft) else draft.memory.growth.streak + 1
         draft.memory.growth = Growth(checkpoint=_checkpoint(draft), streak=streak)
-    stopping.drain(draft)
-    change = f"going from {draft.status.workers} to {count(size * per_pod, 'worker')}"
-    draft.move(State.RESIZING, f"{change} at the next checkpoint")
+
+
+def describe_change(draft: Draft) -> str:
+    workers = draft.bounds.clamp(_placed_size(draft)) * draft.workers_per_pod
+    return f"going from {draft.status.workers} to {count(workers, 'worker')}"
 
 
 def describe_wait(draft: Draft) -> str | None:
@@ -58,6 +67,10 @@ def describe_wait(draft: Draft) -> str | None:
 
 def _warm_size(draft: Draft) -> int:
     return len(draft.members) + sum(spare.warm for spare in draft.sound_spares())
+
+
+def _placed_size(draft: Draft) -> int:
+    return len(draft.members) + sum(spare.node is not None for spare in draft.sound_spares())
 
 
 def _was_asked_for(draft: Draft) -> bool:

@@ -47,9 +47,9 @@ def find(members: Sequence[Member], workers_per_pod: int, announced: bool) -> Ca
         key=lambda pair: not pair[1].is_preemption,
     )
     own_fault = failures and not failures[0][1].collateral
-    if announced:  # the event that says so of the pod may be late, or lost
-        losses += [(m, _TERMINATED) for m in unfinished if m.terminating and not m.loss]
-    elif not own_fault:
+    # The event that says so of the pod may be late, or lost.
+    losses += [(m, _TERMINATED) for m in unfinished if m.terminating and not m.loss]
+    if not (announced or own_fault):
         losses += [
             (member, _SILENT) for member in unfinished if not (member.settled or member.loss)
         ]

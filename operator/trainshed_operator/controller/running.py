@@ -1,7 +1,9 @@
 """Watching the workers while they train."""
 
+from trainshed_operator.api.drain import DrainReason
 from trainshed_operator.api.status import Phase, State
 from trainshed_operator.controller import (
+    draining,
     ending,
     hangs,
     hearsay,
@@ -28,19 +30,29 @@ def watch(draft: Draft) -> None:
     elif broken:
         _meet(draft, broken)
     elif draft.spec.suspend:
-        stopping.drain(draft)
-        draft.say("suspending at the next checkpoint", Reason.DRAINING)
-    elif any(m.benched for m in draft.members) and draft.must_move_together(draft.members):
-        stopping.drain(draft)
-        draft.say("moving to another node at the next checkpoint", Reason.DRAINING)
+        draining.begin(draft, DrainReason.SUSPENSION)
+    elif draining.must_move(draft):
+        draining.begin(draft, DrainReason.MOVE)
     elif resizing.is_due(draft):
-        resizing.begin(draft)
+        resizing.note_start(draft)
+        draining.begin(draft, DrainReason.RESIZE)
     elif hangs.is_hung(draft, draft.members):
-        draft.memory.hung = True
-        stopping.stop(draft, "no rank has made progress within hangTimeoutS")
+        stopping.stop_hung(draft)
     else:
         sharing.mind_growth(draft)
         spares.tend(draft)
+        _report(draft)
+
+
+def watch_drain(draft: Draft) -> None:
+    if not draining.is_withdrawn(draft):
+        draining.proceed(draft)
+        return
+    draft.memory.announced = False
+    draft.enter(Phase.TRAINING)
+    if draft.status.state is State.RESIZING:
+        draft.move(State.RUNNING, f"{describe(draft)}: the resize is no longer needed")
+    else:
         _report(draft)
 
 
@@ -88,18 +100,14 @@ def _report(draft: Draft) -> None:
 def _meet(draft: Draft, broken: list[Member]) -> None:
     if hearsay.awaits_witness(draft, broken):
         return
-    taken = [m for m in broken if m.leaving or (m.loss and m.loss.is_preemption)]
-    announced = all(m.drained or (m.leaving and _has_grace(draft, m)) for m in broken)
-    if announced:
-        stopping.drain(draft)
-    else:
-        first = next((m for m in broken if not hearsay.is_all_it_has(m)), broken[0])
-        culprit = "a worker in pod" if first.failure and not first.loss else "pod"
-        stopping.stop(draft, f"{culprit} {first.name} has failed")
-    if taken:
-        why = taken[0].loss.summary if taken[0].loss else "is terminating"
-        plan = "; stopping at the next checkpoint" if announced else ""
-        draft.move(State.PREEMPTING, f"pod {taken[0].name} {why}{plan}")
+    if all(m.drained or (m.leaving and _has_grace(draft, m)) for m in broken):
+        draining.begin(draft, DrainReason.PREEMPTION)
+        return
+    first = next((m for m in broken if not hearsay.is_all_it_has(m)), broken[0])
+    culprit = "a worker in pod" if first.failure and not first.loss else "pod"
+    stopping.stop(draft, f"{culprit} {first.name} has failed")
+    if taken := [member for member in broken if member.taken]:
+        draft.move(State.PREEMPTING, taken[0].describe_taking())
 
 
 def _has_grace(draft: Draft, member: Member) -> bool:

@@ -1,10 +1,10 @@
-"""How an attempt ends early: by a drain if there was notice, then a stop, then the judgement."""
+"""How an attempt ends early, after its drain if it had one: a stop, then the judgement."""
 
 import dataclasses
 import datetime
 
 from trainshed_operator.api.status import Budget, Phase, State
-from trainshed_operator.controller import ending, repeats, root_cause, spares
+from trainshed_operator.controller import ending, repeats, root_cause
 from trainshed_operator.controller.draft import Draft
 from trainshed_operator.controller.group import Member
 from trainshed_operator.controller.reasons import Reason
@@ -14,13 +14,9 @@ from trainshed_operator.controller.root_cause import Cause
 # can reach may have a large process to take down, and says so itself if it cannot.
 UNREACHABLE_TIMEOUT = datetime.timedelta(seconds=8)
 REACHABLE_TIMEOUT = datetime.timedelta(seconds=90)
-# It counts a pod's grace period from the deletion, a little before we begin the drain.
-_KUBELETS_HEAD_START = datetime.timedelta(seconds=2)
-
-
-def drain(draft: Draft) -> None:
-    draft.memory.announced = True
-    draft.enter(Phase.DRAINING)
+# An agent that is killed for its pod's memory is gone at once. The kubelet says OOMKilled only when
+# the workers are gone too, and freeing hundreds of gigabytes takes long.
+DYING_TIMEOUT = datetime.timedelta(minutes=5)
 
 
 def stop(draft: Draft, why: str) -> None:
@@ -28,17 +24,9 @@ def stop(draft: Draft, why: str) -> None:
     draft.say(f"stopping the workers: {why}", Reason.STOPPING)
 
 
-def await_drain(draft: Draft) -> None:
-    """A pod that is gone does not end the drain: the others may still be saving their work."""
-    busy = any(member.working for member in draft.members)
-    failed = any(m.failure and not m.failure.collateral for m in draft.members)
-    if busy and not failed and not draft.reached(draft.drain_deadline()):
-        spares.tend(draft)  # so that replacements warm up meanwhile
-        return
-    cut_short = busy or any(member.failure for member in draft.members)
-    is_late = draft.now >= draft.drain_deadline() - _KUBELETS_HEAD_START
-    draft.memory.overran = cut_short and is_late and not failed
-    draft.enter(Phase.STOPPING)
+def stop_hung(draft: Draft) -> None:
+    draft.memory.hung = True
+    stop(draft, "no rank has made progress within hangTimeoutS")
 
 
 def describe_overrun(draft: Draft) -> str:
@@ -56,6 +44,9 @@ def awaits_answers(draft: Draft, members: list[Member], asked: datetime.datetime
     silent = [member for member in members if not member.settled]
     reachable = any(member.agent.connected for member in silent)
     timeout = REACHABLE_TIMEOUT if reachable else UNREACHABLE_TIMEOUT
+    explained = any(m.loss and m.settled and not m.succeeded for m in members)
+    if not explained and any(member.dying for member in silent):
+        timeout = DYING_TIMEOUT
     return bool(silent) and not draft.lasted(asked, timeout)
 
 
@@ -89,8 +80,10 @@ def _cause(draft: Draft) -> Cause | None:
     """None if the workers stopped only because they were asked to."""
     memory = draft.memory
     found = root_cause.find(draft.members, draft.workers_per_pod, memory.announced)
-    if found or memory.announced:
-        return found and dataclasses.replace(found, summary=found.summary + describe_overrun(draft))
+    if found:
+        return dataclasses.replace(found, summary=found.summary + describe_overrun(draft))
     if memory.hung:
         return Cause(Budget.WORKER, Reason.HANG, "no rank made progress within hangTimeoutS")
+    if memory.announced:
+        return None
     return Cause(Budget.PREEMPTION, Reason.INTERRUPTED, "the workers were interrupted")

@@ -17,6 +17,8 @@ MAIN_TRANSITIONS: dict[tuple[State, State], str] = {
     (State.PREEMPTING, State.RESTARTING): "within budget",
     (State.RESTARTING, State.SCHEDULING): "a size is chosen",
     (State.RESIZING, State.SCHEDULING): "drained",
+    (State.RESIZING, State.RUNNING): "taken back",
+    (State.RESIZING, State.PREEMPTING): "a pod is taken away",
     (State.RESIZING, State.RESTARTING): "failure in the drain",
     (State.SUSPENDED, State.SCHEDULING): "resumed",
     (State.SHUTTING_DOWN, State.FINISHED): "success",

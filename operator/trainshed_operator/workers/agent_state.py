@@ -44,6 +44,7 @@ def parse(document: dict[str, Any], show_path: ShowPath = str) -> AgentState:
     return dataclasses.replace(
         state,
         attempt=_count(state.attempt),
+        continued=_count(state.continued),
         worker_times=[_times(times) for times in state.worker_times[:MAX_WORKER_TIMES]],
         failure=state.failure and _failure(state.failure),
         progress=state.progress and _progress(state.progress, show_path),

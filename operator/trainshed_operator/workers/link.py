@@ -78,7 +78,10 @@ class Link:
                     if self.agent.connected:  # only a connection that lasts clears its name
                         self._conduct.note_offence(complaint, time.monotonic())
                 self._update(
-                    connected=False, quiet_since=None, problem=problem or self.agent.problem
+                    connected=False,
+                    quiet_since=None,
+                    problem=problem or self.agent.problem,
+                    absent=isinstance(error, ConnectionError | EOFError) and not complaint,
                 )
             await asyncio.sleep(delay)
             delay = min(delay * 1.5, LONGEST_REDIAL_S)
@@ -137,7 +140,8 @@ class Link:
 
     def _hear(self, state: AgentState) -> None:
         previous = self.agent.state
-        if state.phase == "terminating":  # only what ended before the signal is a success
+        # An agent that names no drain may not know that its workers got the signal too.
+        if state.phase == "terminating" and not state.drain:
             had_succeeded = bool(
                 previous and previous.attempt == state.attempt and previous.succeeded
             )
@@ -153,6 +157,7 @@ class Link:
             failure_heard_at=(earlier.failure_heard_at or now) if state.failure else None,
             quiet_since=(earlier.quiet_since or now) if state.quiet else None,
             connected=True,
+            absent=False,
             problem=self._standing_complaint(),
         )
 

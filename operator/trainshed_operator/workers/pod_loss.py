@@ -1,5 +1,6 @@
 """Why a pod is of no further use, and whose fault that is."""
 
+import dataclasses
 import re
 import signal
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from typing import Any
 
 from trainshed.protocol import job as pod_layout
 from trainshed.protocol import redaction
+from trainshed_operator.api import names
 from trainshed_operator.api.status import Budget
 from trainshed_operator.controller import group
 from trainshed_operator.controller.observation import Loss
@@ -39,6 +41,8 @@ _DISRUPTIONS = {
     "DeletionByPodGC": ("NodeLost", "was deleted because its node is gone"),
 }
 _UNHEALTHY_NODE = ("TerminationByKubelet", "DeletionByTaintManager", "DeletionByPodGC")
+# The kubelet's, for a pod that it ends as its node shuts down, and for one that it then turns away.
+_SHUTDOWN_REASONS = ("Terminated", "NodeShutdown")
 
 NODE_SILENT = Loss(
     Budget.PREEMPTION, Reason.NODE_LOST, "is on a node that has gone silent", blames_node=True
@@ -52,6 +56,9 @@ def find(pod: Body, trainer_exit: Body | None) -> Loss | None:
         return Loss(Budget.WORKER, "OOMKilled", "ran out of memory (OOMKilled)")
     if reason == "Evicted" and _OWN_STORAGE_LIMIT.search(message):
         return Loss(Budget.WORKER, "Evicted", f"was evicted: {message}")
+    if reason in _SHUTDOWN_REASONS and status.get("phase") == "Failed":
+        summary = "was ended by its node's shutdown"
+        return Loss(Budget.PREEMPTION, Reason.NODE_SHUTDOWN, summary, message, blames_node=True)
     if disruption := _disruption(pod):
         return disruption
     if reason == "DeadlineExceeded":
@@ -63,6 +70,9 @@ def find(pod: Body, trainer_exit: Body | None) -> Loss | None:
         return failed
     if trainer_exit:
         final = status.get("phase") in ("Failed", "Succeeded")
+        if final and trainer_exit["exitCode"] == 128 + signal.SIGTERM and _is_probed(pod):
+            summary = "was sent SIGTERM, probably because its liveness or startup probe failed"
+            return Loss(Budget.WORKER, "ProbeFailed", summary)
         return _of_trainer_exit(trainer_exit, _last_words(pod, trainer_exit), final)
     if status.get("phase") in ("Failed", "Succeeded"):
         return Loss(Budget.PREEMPTION, "PodEnded", "ended without a word on why")
@@ -85,6 +95,11 @@ def _disruption(pod: Body) -> Loss | None:
                 summary = f"was {reason.lower()} by Kueue"
                 return Loss(Budget.PREEMPTION, reason, summary, condition.get("message", ""))
     return group.VANISHED if leaving else None
+
+
+def _is_probed(pod: Body) -> bool:
+    trainers = (c for c in pod["spec"]["containers"] if c["name"] == names.TRAINER_CONTAINER)
+    return any("livenessProbe" in trainer or "startupProbe" in trainer for trainer in trainers)
 
 
 def _failed_init_container(pod: Body) -> Loss | None:
@@ -129,7 +144,7 @@ def _of_trainer_exit(ended: Body, message: str, final: bool) -> Loss:
     if code == 0:  # an agent exits with 0 only when it is told that the job has succeeded
         summary = 'exited at once: the trainer\'s command must run its arguments, as exec "$@" does'
         return Loss(None, "WrapperFailed", summary)
-    if code == 128 + signal.SIGTERM and not final:
-        return Loss(Budget.PREEMPTION, "Terminated", "was terminated", provisional=True)
+    if code == 128 + signal.SIGTERM:
+        return dataclasses.replace(group.TERMINATED, provisional=not final)
     summary = f"lost its agent, which exited with code {code}"
-    return Loss(Budget.WORKER, "AgentExited", summary, message, provisional=not final)
+    return Loss(Budget.WORKER, Reason.AGENT_EXITED, summary, message, provisional=not final)

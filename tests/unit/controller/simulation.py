@@ -14,7 +14,7 @@ from tests.unit.controller.audit import Audit
 from tests.unit.controller.world import EVICTED, NODE_LOST, OOM_KILLED, World
 from trainshed.protocol.messages import CheckpointSummary, Progress
 from trainshed_operator.api.status import TERMINAL_STATES, Phase, State
-from trainshed_operator.controller import batching, machine, plan, pod_set
+from trainshed_operator.controller import batching, group, machine, plan, pod_set
 from trainshed_operator.controller.hooks import Hook
 from trainshed_operator.controller.ledger import Rival, Turn
 from trainshed_operator.controller.observation import Agent, Refusal, Stage
@@ -26,10 +26,12 @@ class History:
         limits = ("maxFailures", "controllerFailureLimit", "maxPreemptionFailures")
         config = {name: chance.choice([-1, -1, -1, 0, 2]) for name in limits}
         config["hangTimeoutS"] = chance.choice([None, 10])
+        config["drainTimeoutS"] = chance.choice([None, None, 20])
         self.per_pod = chance.choice([1, 2])
         self.world = World(chance.randint(1, 4) * self.per_pod, self.per_pod, **config)
         if chance.random() < 0.4:
             self.resize(elastic=True, elasticResizeMonitorIntervalS=chance.choice([0, 60]))
+        self.world.drain_kind = chance.choice([*["checkpoint"] * 4, "both", "signal", None])
         self.view = None  # an old observation, which a lagging watch may serve again
         self.crashed = False
         self.faults = 0
@@ -50,6 +52,7 @@ class History:
             self.edit,
             self.contend,
             self.report,
+            self.change_mind,
         ]
         for _ in range(length):
             self.random.choice(moves)()
@@ -163,6 +166,22 @@ class History:
         elif draw < 0.9:
             self.resize(elastic=self.random.random() < 0.5)
 
+    def change_mind(self):
+        """A drain is asked for and taken back, perhaps too late."""
+        world = self.world
+        if world.status.controller.phase is not Phase.TRAINING:
+            return
+        was, size = world.job.spec.suspend, world.status.workers
+        if self.random.random() < 0.5 and size > self.per_pod:
+            world.resize(size - self.per_pod)
+        else:
+            world.edit(suspend=True)
+        for _ in range(self.random.randrange(4)):
+            self.reconcile()
+        world.told |= self.random.random() < 0.2
+        world.resize(size)
+        world.edit(suspend=was)
+
     def break_something(self):
         world = self.world
         if not (count := world.status.controller.pods.count):
@@ -178,7 +197,7 @@ class History:
         options.append(lambda: world.lose(name, NODE_LOST))
         options.append(lambda: world.evict(name))
         if agent:
-            options.append(lambda: world.cut_off(name))
+            options += [lambda: world.cut_off(name), lambda: world.kill_agent(name)]
         if training:
             options += [lambda: world.fail(slot), lambda: world.fail(slot, collateral=True)]
             options += [lambda: world.succeed(slot), self.hang]
@@ -198,6 +217,7 @@ class History:
     def check_step(self, before, after, actions):
         world = self.world
         self.audit.check(before, after, world.now)
+        self.check_drain(before, after)
         if self.final:
             assert (after.state, after.attempt, after.failures) == self.final
             assert not any(isinstance(action, plan.CreatePod) for action in actions)
@@ -230,6 +250,27 @@ class History:
         holds = {condition.type for condition in after.conditions if condition.status == "True"}
         assert not {"Reconciling", "Stalled"} <= holds
         assert ("Done" in holds) == (after.state in TERMINAL_STATES)
+
+    def check_drain(self, before, after):
+        world, drain, phase = self.world, after.drain, after.controller.phase
+        members = group.members(world.job, before, self.view)
+        assert (drain is not None) == (phase is Phase.DRAINING)
+        if drain and drain.deadline is None:
+            self.tally["waits without limit"] += 1
+            assert world.job.spec.run_config.failure_config.drain_timeout_s is None
+            assert world.drain_kind in ("checkpoint", "both"), "no checkpoint is coming"
+            assert not any(m.loss and not m.succeeded for m in members), "no pod is there for it"
+        if before.controller.phase is not Phase.DRAINING or after.controller.ending:
+            return
+        if phase is Phase.TRAINING:
+            self.tally["drains taken back"] += 1
+            assert (after.state, after.attempt) == (State.RUNNING, before.attempt)
+            assert (world.job.spec.suspend, after.controller.announced) == (False, False)
+            assert not any(m.state.drain for m in members if m.working), "the drain goes on"
+        elif phase is Phase.STOPPING and all(m.working and not m.broken for m in members):
+            deadline = before.drain.deadline or world.job.spec.active_deadline_seconds
+            signalled = world.drain_kind == "signal"
+            assert deadline or signalled or after.controller.hung, "sound workers were stopped"
 
     def calm_down(self):
         """Once the faults stop, the job ends, and nothing of it is left running."""

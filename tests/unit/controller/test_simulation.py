@@ -15,3 +15,4 @@ def test_random_histories_keep_the_invariants_and_take_every_transition():
     assert set(transitions.MAIN_TRANSITIONS) <= set(taken)
     assert taken[State.RUNNING, State.ABORTED]
     assert min(tried[what] for what in ("writes saved", "writes lost", "results checked")) > 20
+    assert min(tried[what] for what in ("waits without limit", "drains taken back")) > 20

@@ -38,6 +38,8 @@ class World:
         self.agents = {}
         self.deaf = set()  # pods whose agents the operator cannot reach
         self.notices = {}
+        self.drain_kind = "checkpoint"  # what the agents answer a drain with; a released one, None
+        self.told = False  # the program knows of the drain, so it cannot be taken back
         self.created = []
         self.states = []
         self.hooks = []
@@ -178,6 +180,11 @@ class World:
             self.agents[name], connected=False, problem="mute", disconnected_at=self.now
         )
 
+    def kill_agent(self, name):
+        """Its pod's status does not say so yet."""
+        self.cut_off(name)
+        self.agents[name] = dataclasses.replace(self.agents[name], absent=True)
+
     # The agents.
 
     def tell(self, name, **fields):
@@ -199,8 +206,19 @@ class World:
             self.agents[name] = Agent(
                 state=AgentState(attempt=order.attempt, phase=phase), connected=True
             )
+            self.notices.pop(name, None)
+            self.told = False
         elif order.verb == "drain":
             self.notices[name] = order.notice
+            if state.phase != "ended" and not state.drain and self.drain_kind:
+                self.tell(name, drain=self.drain_kind, continued=0)
+        elif order.verb == "continue":
+            assert self.drain_kind, "a released agent got an order that it does not know"
+            if state.phase == "running" and state.drain == "checkpoint" and not self.told:
+                self.notices.pop(name, None)
+                self.tell(name, drain=None)
+            if not self.agents[name].state.drain and state.continued != order.generation:
+                self.tell(name, continued=order.generation)
         elif order.verb == "stop" and order.attempt == state.attempt and state.phase == "running":
             self.tell(name, phase="ended")
 
@@ -238,7 +256,7 @@ class Replicated(World):
 
     def deliver(self, name, order):
         self.orders[name] = order
-        if order.verb != "drain":
+        if order.verb not in ("drain", "continue"):
             self.notices.pop(name, None)
         super().deliver(name, order)
 

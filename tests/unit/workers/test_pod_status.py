@@ -5,13 +5,14 @@ import pytest
 from trainshed_operator.workers import pod_status
 
 
-def pod(phase="Failed", deleted=False, exit=None, **status):
+def pod(phase="Failed", deleted=False, exit=None, probed=False, **status):
     metadata = {"name": "p", "uid": "u", "creationTimestamp": "2030-01-01T00:00:00Z"}
     if deleted:
         metadata["deletionTimestamp"] = "2030-01-01T00:01:00Z"
     if exit:
         status["containerStatuses"] = [{"name": "trainer", "state": {"terminated": exit}}]
-    spec = {"nodeName": "n", "containers": [{"name": "trainer"}]}
+    probe = {"livenessProbe": {"tcpSocket": {"port": 80}}} if probed else {}
+    spec = {"nodeName": "n", "containers": [{"name": "trainer"} | probe]}
     return {"metadata": metadata, "spec": spec, "status": {"phase": phase, **status}}
 
 
@@ -21,6 +22,7 @@ def disruption(reason):
 
 KILLED = {"exitCode": 137, "reason": "Error"}
 OWN_LIMIT = 'Usage of EmptyDir volume "cache" exceeds the limit "1Gi". '
+SHUTDOWN = {"reason": "Terminated", "conditions": disruption("TerminationByKubelet")}
 PRESSURE = "The node was low on resource: ephemeral-storage."
 
 
@@ -45,6 +47,12 @@ PRESSURE = "The node was low on resource: ephemeral-storage."
         (pod(deleted=True, exit=KILLED), "preemption", "PodDeleted"),
         (pod(exit={"exitCode": 255, "reason": "Unknown"}), "preemption", "ContainerLost"),
         (pod("Running", exit={"exitCode": 143}), "preemption", "Terminated"),
+        (pod(exit={"exitCode": 143}), "preemption", "Terminated"),
+        (pod(exit={"exitCode": 143}, probed=True), "worker", "ProbeFailed"),
+        (pod(exit={"exitCode": 143, "reason": "OOMKilled"}), "worker", "OOMKilled"),
+        (pod(exit=KILLED, **SHUTDOWN), "preemption", "NodeShutdown"),
+        (pod(exit={"exitCode": 143}, probed=True, **SHUTDOWN), "preemption", "NodeShutdown"),
+        (pod(reason="NodeShutdown"), "preemption", "NodeShutdown"),
         (pod(exit={"exitCode": 75}), "worker", "WorkerUnkillable"),
         (pod(reason="UnexpectedAdmissionError"), "controller", "UnexpectedAdmissionError"),
         (pod(exit={"exitCode": 78, "message": "Python 3.8 is too old"}), None, "UnsupportedImage"),

@@ -18,12 +18,13 @@ from trainshed.agent import (
     shared_memory,
     spawning,
 )
+from trainshed.agent.draining import Draining
 from trainshed.agent.hub import Hub
 from trainshed.agent.pod import Pod
 from trainshed.agent.post import PostOffice
 from trainshed.agent.workers import Worker
 from trainshed.protocol.headings import Heading
-from trainshed.protocol.messages import AgentState, Assignment, Failure, Notice, Progress
+from trainshed.protocol.messages import AgentState, Assignment, DrainKind, Failure, Notice, Progress
 from trainshed.replicas.gateway import Gateway
 from trainshed.worker import failures
 from trainshed.worker.briefing import Briefing
@@ -57,7 +58,8 @@ class Attempt:
         self._workers: list[Worker] = []
         self._own_failure: Failure | None = None
         self._all_started = False
-        self._draining = self._signalled = self._hung = False
+        self._hung = False
+        self._draining = Draining(self._workers, on_change)
         self._monitor = hangs.Monitor(on_change)
         self._stopping = asyncio.Event()
         self._membership: peers.Membership | None = None
@@ -87,7 +89,9 @@ class Attempt:
             phase="ended" if ended else "running",
             succeeded=succeeded,
             failure=failure,
-            drained=ended and self._draining and not (succeeded or by_own_fault),
+            drain=self._draining.kind,
+            continued=self._draining.continued,
+            drained=ended and self._draining.begun and not (succeeded or by_own_fault),
             progressed=self._monitor.progressed,
             quiet=self._monitor.quiet and not ended,
             in_step=self._post.in_step,
@@ -106,14 +110,19 @@ class Attempt:
         """The hub passes the word to every pod. The operator and the kubelet keep the deadline."""
         if self._stopping.is_set():
             return
-        self._draining = True
+        self._draining.begun = True
         if self._all_started:
             self._to_hub(Packet(Kind.NOTICE, dataclasses.asdict(notice)))
         else:
             self.stop()
 
+    def withdraw_drain(self, generation: int) -> None:
+        self._to_hub(Packet(Kind.CONTINUE, {"generation": generation}))
+
     def terminate(self) -> None:
         """This pod is going away. The drain does not wait for the operator, which may be down."""
+        if not self.task.done():
+            self._draining.note_termination()
         if brief := self._brief:
             deadline = time.time() + brief.assignment.drain_timeout_s
             ranks = [rank + self._offset for rank in brief.ranks]
@@ -138,7 +147,11 @@ class Attempt:
 
     def _succeeded(self) -> bool:
         ran = self._all_started and not (self._own_failure and not self._own_failure.collateral)
-        return ran and all(worker.succeeded() for worker in self._workers)
+        return (
+            ran
+            and not self._draining.cut_short
+            and all(worker.succeeded() for worker in self._workers)
+        )
 
     async def _run(self) -> None:
         if self._previous:
@@ -161,6 +174,7 @@ class Attempt:
         await asyncio.gather(*(worker.stop(faults) for worker in self._workers))
         await self._tree.kill_all()
         await asyncio.gather(*(worker.close() for worker in self._workers))
+        await self._draining.close()
         await self._post.close()
         await leftovers.remove()
         log.say(f"attempt {self.number} {self._outcome()}")
@@ -188,7 +202,7 @@ class Attempt:
             await asyncio.gather(*(worker.wait() for worker in self._workers))
         finally:
             watching.cancel()
-        if self.hub and self._draining:
+        if self.hub and self._draining.begun:
             await self.hub.emptied.wait()  # if this pod left now, it would take the hub along
 
     async def _start_workers(
@@ -231,7 +245,11 @@ class Attempt:
     def _deliver(self, packet: Packet) -> None:
         """Pass what comes from the hub to the workers that it is for."""
         if packet.kind is Kind.DRAIN:
-            self._begin_drain(by_signal=packet.fields["by_signal"])
+            self._begin_drain(packet.fields["kind"])
+            return
+        if packet.kind is Kind.CONTINUE:
+            if not self._stopping.is_set() and self._draining.withdraw(packet.fields["generation"]):
+                self._pod.calm_file.touch()
             return
         if packet.kind not in (Kind.RESULT, Kind.ERROR):
             self._post.deliver(packet)
@@ -247,19 +265,15 @@ class Attempt:
             else:
                 worker.send(packet)
 
-    def _begin_drain(self, *, by_signal: bool) -> None:
+    def _begin_drain(self, kind: DrainKind) -> None:
         if self._stopping.is_set():
             return
-        self._draining, self._signalled = True, by_signal
         self._pod.calm_file.unlink(missing_ok=True)
-        if not self._all_started:
-            self.stop()
-        elif by_signal:
-            log.say("draining: the program reports no checkpoints, so its workers get SIGTERM")
-            for worker in self._workers:
-                worker.terminate()
+        if self._all_started:
+            self._draining.begin(kind)
         else:
-            log.say("draining: the workers will stop at their next checkpoint")
+            self._draining.begun = True
+            self.stop()
 
     def _lose_leader(self, summary: str) -> None:
         self._lose("LeaderLost", summary)
@@ -269,7 +283,7 @@ class Attempt:
 
     def _lose(self, reason: str, summary: str) -> None:
         # After SIGTERM, the workers may be saving their work without the others.
-        if not (self._stopping.is_set() or self._signalled):
+        if not (self._stopping.is_set() or self._draining.signalled):
             self._fail(reason, summary, collateral=True)
 
     def _fail(
@@ -287,7 +301,7 @@ class Attempt:
         self._on_failure()
 
     def _fail_rank(self, failure: Failure) -> None:
-        if not (self._own_failure or self._signalled or self._stopping.is_set()):
+        if not (self._own_failure or self._draining.signalled or self._stopping.is_set()):
             self._own_failure = failure
             self._on_failure()
 
@@ -307,7 +321,7 @@ class Attempt:
             return f"failed: rank {failure.rank} {failure.summary}"
         if self._succeeded():
             return "succeeded"
-        return "was drained" if self._draining else "was stopped"
+        return "was drained" if self._draining.begun else "was stopped"
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

@@ -3,23 +3,41 @@
 import dataclasses
 import json
 
-from trainshed.protocol.messages import Notice
+from trainshed.protocol.messages import DrainKind, Notice
 
 
 class Drain:
     def __init__(self) -> None:
-        self.cooperative = False  # the program checkpoints through us, or asks for the notice
+        self.promised = False  # the program checkpoints through us
+        self._asks = False  # it asks for the notice
         self._notice: Notice | None = None
+        self._final = False
+        self._generation = 0  # of the order that took the last drain back
 
-    def add(self, notice: Notice) -> bool:
-        """Merge `notice` with the earlier ones, and return whether it is the first."""
-        earlier = self._notice
-        self._notice = _merged(earlier, notice) if earlier else notice
-        return earlier is None
+    def add(self, notice: Notice) -> DrainKind | None:
+        """Merge `notice` with the earlier ones. If it is the first, say what drain it begins."""
+        if self._notice:
+            self._notice = _merged(self._notice, notice)
+            return None
+        self._notice, self._generation, self._final = notice, 0, not self.promised
+        return "checkpoint" if self.promised else "notice" if self._asks else "signal"
 
-    def encode(self) -> bytes:
-        """Empty if there is no drain."""
-        return json.dumps(dataclasses.asdict(self._notice)).encode() if self._notice else b""
+    def note_question(self) -> None:
+        self._asks = True
+
+    def tell(self) -> bytes:
+        """The notice, for a program that will act on it. Empty if there is no drain."""
+        if self._notice is None:
+            return b""
+        self._final = True
+        return json.dumps(dataclasses.asdict(self._notice)).encode()
+
+    def withdraw(self, generation: int) -> bool:
+        """Take the drain back if it is not too late, and return whether that is news."""
+        if self._final or (self._notice and self._notice.ranks_by_node):
+            return False
+        is_news, self._notice, self._generation = generation > self._generation, None, generation
+        return is_news
 
 
 def _merged(one: Notice, other: Notice) -> Notice:

@@ -90,9 +90,11 @@ class Hub:
         elif packet.kind in (Kind.QUESTION, Kind.ANSWER):
             self._tell({packet.fields["to"]}, packet)
         elif packet.kind is Kind.COOPERATE:
-            self._drain.cooperative = True
-        elif packet.kind is Kind.NOTICE and self._drain.add(Notice(**packet.fields)):
-            self._tell_all(Packet(Kind.DRAIN, {"by_signal": not self._drain.cooperative}))
+            self._drain.promised = True
+        elif packet.kind is Kind.NOTICE and (kind := self._drain.add(Notice(**packet.fields))):
+            self._tell_all(Packet(Kind.DRAIN, {"kind": kind}))
+        elif packet.kind is Kind.CONTINUE and self._drain.withdraw(packet.fields["generation"]):
+            self._tell_all(packet)
 
     def close(self) -> None:
         self._stop_reminding()
@@ -106,7 +108,7 @@ class Hub:
             self._on_departure()
             return
         if call.fields["pattern"] == Pattern.NOTICE:
-            self._drain.cooperative = True
+            self._drain.note_question()
         first = next(iter(self._calls.values()), call)
         self._calls[call.fields["rank"]] = call
         if _name(call) != _name(first) and not self._broken:
@@ -156,9 +158,9 @@ class Hub:
         count = {Pattern.BARRIER: 0, Pattern.BROADCAST: 1}.get(pattern, self._world_size)
         parts = [self._calls[rank].parts[0] for rank in range(count)]
         if pattern is Pattern.MAX:
-            parts = [max(parts), self._drain.encode()]
+            parts = [max(parts), self._drain.tell() if any(parts) else b""]
         elif pattern is Pattern.NOTICE:
-            parts = [self._drain.encode()]
+            parts = [self._drain.tell()]
         # The leader's own pod tends to join first. It is told last: the others are further away.
         for member, ranks in reversed(self._members.items()):
             wanted = pattern is not Pattern.GATHER or 0 in ranks

@@ -59,6 +59,8 @@ class Supervisor:
             )
         if self._attempt and order.verb == "drain" and order.notice:
             self._attempt.drain(order.notice)
+        elif self._attempt and order.verb == "continue":
+            self._attempt.withdraw_drain(order.generation)
         elif self._attempt and order.verb != "run":
             self._attempt.stop(hung=order.hung)
         self._refresh()

@@ -63,6 +63,10 @@ class Worker:
     def is_running(self) -> bool:
         return not self._exited.is_set()
 
+    @property
+    def exit_code(self) -> int | None:
+        return None if self.is_running else self._process.exit_code.result()
+
     def failure(self) -> Failure | None:
         if self._failure is None:
             return None

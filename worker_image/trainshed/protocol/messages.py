@@ -14,6 +14,10 @@ from trainshed.protocol import typed
 # An agent calls its workers quiet when they have shown no sign of progress for this long.
 QUIET_AFTER_S = 2.0
 
+# How a pod's workers are drained: they stop at their next checkpoint, they have been sent SIGTERM,
+# both of these, or they only ask for the notice.
+DrainKind = Literal["checkpoint", "signal", "both", "notice"]
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Replica:
@@ -60,7 +64,7 @@ class Assignment:
 class Notice:
     """Word that the attempt is about to end."""
 
-    deadline: float  # Unix time
+    deadline: float  # Unix time. The operator may wait longer for a checkpoint.
     ranks_by_node: dict[str, list[int]] = dataclasses.field(default_factory=dict)  # those leaving
 
 
@@ -71,15 +75,18 @@ class Order:
     - `run`: start this attempt's workers, once the previous attempt's are gone. An attempt that
       the agent has already started or stopped is not started again.
     - `drain`: give the workers `notice`, and let them end at their next checkpoint.
+    - `continue`: take the drain back, unless the program has been told of it or a pod is leaving.
+      It is only for agents whose state has named a kind of `drain`: older ones do not know it.
     - `stop`: end this attempt's workers, and answer `ended` even if it never started here. If they
       are `hung`, first log their stacks and report a `Hang` failure.
     - `exit`: end any workers and exit, with code 0 if `succeeded` and 1 if not.
     """
 
-    verb: Literal["run", "drain", "stop", "exit"]
+    verb: Literal["run", "drain", "continue", "stop", "exit"]
     attempt: int
     assignment: Assignment | None = None
     notice: Notice | None = None
+    generation: int = 0  # of the spec that asks to `continue`
     hung: bool = False
     succeeded: bool = False
     lighthouse: Lighthouse | None = None  # where it is now, whatever the verb
@@ -148,6 +155,8 @@ class AgentState:
     warming: bool = False  # it is idle, and the template that workers fork from is still importing
     succeeded: bool = False
     failure: Failure | None = None
+    drain: DrainKind | None = None
+    continued: int = 0  # the `generation` of the order that took the last drain back
     drained: bool = False  # its workers are gone, and it was a drain that ended them
     progressed: bool = False  # a worker has shown a sign of progress in this attempt
     quiet: bool = False  # none has for `QUIET_AFTER_S`

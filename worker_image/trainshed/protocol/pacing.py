@@ -48,7 +48,8 @@ def is_only_news(previous: AgentState, state: AgentState) -> bool:
 
 
 def _milestone(state: AgentState) -> tuple[object, ...]:
-    return state.attempt, state.phase, state.warming, state.succeeded, state.drained, state.in_step
+    drain = state.drain, state.continued, state.drained
+    return state.attempt, state.phase, state.warming, state.succeeded, drain, state.in_step
 
 
 def _written(state: AgentState) -> tuple[object, ...]:

@@ -42,7 +42,7 @@ def report(
             "and not by a callback, an upload function or a validation function"
         )
     active.lifecycle.check()
-    if active.storage:
+    if active.storage and checkpoint is not None:
         draining.promise_checkpoints()
     if not isinstance(metrics, Mapping):
         raise TypeError(f"metrics must be a dict, not {type(metrics).__name__}")

@@ -6,6 +6,7 @@ when the main one sits in a collective, looks for an exception on its way up.
 """
 
 import ast
+import atexit
 import contextlib
 import dataclasses
 import linecache
@@ -35,6 +36,7 @@ class Control:
         self._sending = threading.RLock()
         self._channel = channel.inherited(channel.CONTROL_VARIABLE)
         background.start_deaf(self._answer)
+        atexit.register(self._send_last_pulse)
 
     def report(self, failure: Failure) -> None:
         """Tell the agent of this worker's first failure."""
@@ -42,6 +44,12 @@ class Control:
         if os.getpid() == self._pid and not self._reported:
             self._reported = True
             self._send(packets.Packet(packets.Kind.FAILURE, dataclasses.asdict(failure)))
+
+    def _send_last_pulse(self) -> None:
+        """So that the agent knows whether a handler for SIGTERM may be why this worker exits."""
+        if os.getpid() == self._pid:
+            last = pulse.take(None)
+            self._send(packets.Packet(packets.Kind.PULSE, dataclasses.asdict(last)))
 
     def _send(self, packet: packets.Packet) -> None:
         if self._channel:

@@ -37,7 +37,10 @@ def was_told() -> bool:
 
 @functools.cache
 def promise_checkpoints() -> None:
-    """Have a drain wait for this program's next checkpoint, rather than send it SIGTERM."""
+    """Have a drain wait for this program's next checkpoint, and not end it by SIGTERM.
+
+    Asking for a checkpoint to resume from is a promise too: the first one may be an epoch away.
+    """
     if line := post.connect():
         line.send(Packet(Kind.COOPERATE))
 

@@ -26,7 +26,8 @@ class Kind(str, enum.Enum):
     REFUSE = "refuse"  # message
     LEAVE = "leave"  # ranks, succeeded, fault: these workers have exited
     NOTICE = "notice"  # the fields of a `Notice`
-    DRAIN = "drain"  # by_signal: a drain has begun
+    DRAIN = "drain"  # kind: a drain has begun
+    CONTINUE = "continue"  # generation: to the hub, take the drain back; from it, that is done
     CALL = "call"  # rank, operation, pattern; one part
     RESULT = "result"  # pattern; its parts
     ERROR = "error"  # ranks, message, collateral
@@ -55,7 +56,7 @@ class Pattern(str, enum.Enum):
     BROADCAST = "broadcast"  # all get rank 0's
     GATHER = "gather"  # rank 0 gets all, in rank order
     ALL_GATHER = "all_gather"  # all get all
-    MAX = "max"  # all get the greatest, and then what NOTICE would give
+    MAX = "max"  # all get the greatest, and then, unless it is empty, what NOTICE would give
     NOTICE = "notice"  # all get the hub's notice of a drain, which may be empty
     FINISH = "finish"  # a last barrier, which a rank also passes by exiting with success
 

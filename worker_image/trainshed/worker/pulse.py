@@ -9,7 +9,7 @@ import sys
 import traceback
 from typing import Any
 
-from trainshed.worker import channel, failures, shortcut, stacks
+from trainshed.worker import channel, failures, shortcut, sigterm, stacks
 
 # Its handler is in C, so it also works in a process that never lets go of the GIL.
 STACK_SIGNAL = signal.SIGRTMIN + 11
@@ -31,6 +31,7 @@ _LIBRARY_CODE = (
 class Pulse:
     torch_collectives: int = 0  # in all process groups: a sign of progress
     shared_collectives: int = 0  # those that every rank takes part in, so comparable across ranks
+    sigterm_handler: sigterm.Owner | None = None
     # Only when asked for:
     stack: str = ""
     place: str = ""  # "train.py:12 in main"
@@ -52,7 +53,9 @@ def take(thread: int | None) -> Pulse:
     """With a `thread`, also say where that is."""
     counts = _torch_collectives()
     pulse = Pulse(
-        torch_collectives=sum(counts), shared_collectives=sum(counts[:1]) + channel.calls_begun
+        torch_collectives=sum(counts),
+        shared_collectives=sum(counts[:1]) + channel.calls_begun,
+        sigterm_handler=sigterm.handler_owner(),
     )
     frame = sys._current_frames().get(thread) if thread else None
     if frame is None:

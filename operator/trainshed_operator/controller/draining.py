@@ -1,0 +1,160 @@
+"""A drain: the workers have notice, and end the attempt themselves so that no step is lost."""
+
+import datetime
+
+from trainshed_operator.api.drain import Drain, DrainMethod, DrainReason
+from trainshed_operator.api.status import Phase, State
+from trainshed_operator.controller import hangs, resizing, spares, stopping
+from trainshed_operator.controller.draft import Draft
+from trainshed_operator.controller.group import Member
+from trainshed_operator.controller.reasons import Reason
+
+# It counts a pod's grace period from the deletion, a little before we begin the drain.
+_KUBELETS_HEAD_START = datetime.timedelta(seconds=2)
+
+_METHODS: dict[str | None, DrainMethod] = {
+    "checkpoint": DrainMethod.CHECKPOINT,
+    "both": DrainMethod.SIGNAL_AND_CHECKPOINT,
+    "notice": DrainMethod.NOTICE,
+    "signal": DrainMethod.SIGNAL,
+}
+_AT_A_CHECKPOINT = (DrainMethod.CHECKPOINT, DrainMethod.SIGNAL_AND_CHECKPOINT)
+
+
+def begin(draft: Draft, reason: DrainReason) -> None:
+    draft.memory.announced = True
+    draft.enter(Phase.DRAINING)
+    _publish(draft, reason)
+
+
+def proceed(draft: Draft) -> None:
+    """A pod that is gone does not end the drain: the others may still be saving their work."""
+    # An earlier version of the operator stored no reason.
+    stored = draft.status.drain.reason if draft.status.drain else DrainReason.PREEMPTION
+    drain = _publish(draft, _reason(draft) or stored)
+    busy = any(member.working for member in draft.members)
+    failed = any(m.failure and not m.failure.collateral for m in draft.members)
+    if busy and not failed and not _is_overdue(draft, drain):
+        _wait(draft, drain)
+        return
+    cut_short = busy or any(member.failure for member in draft.members)
+    is_late = drain.deadline is not None and draft.now >= drain.deadline - _KUBELETS_HEAD_START
+    draft.memory.overran = cut_short and is_late and not failed
+    draft.enter(Phase.STOPPING)
+
+
+def is_being_withdrawn(draft: Draft) -> bool:
+    """Whether nothing asks for the drain any more, and the program may know nothing of it yet."""
+    drain = draft.status.drain
+    unaware = drain is not None and drain.method is DrainMethod.CHECKPOINT
+    return unaware and not (_reason(draft) or any(member.broken for member in draft.members))
+
+
+def is_withdrawn(draft: Draft) -> bool:
+    """The hub has the last word, since a checkpoint may be ending the drain at this moment."""
+    answers = (m.state and m.state.continued for m in draft.members if m.working)
+    return is_being_withdrawn(draft) and set(answers) == {draft.job.generation}
+
+
+def _wait(draft: Draft, drain: Drain) -> None:
+    if drain.method in _AT_A_CHECKPOINT and hangs.is_hung(draft, draft.members):
+        stopping.stop_hung(draft)
+    else:
+        spares.tend(draft)  # so that replacements warm up meanwhile
+
+
+def _is_overdue(draft: Draft, drain: Drain) -> bool:
+    if drain.method is None and not any(member.agent.state for member in draft.members):
+        # A new operator has yet to hear whether the workers wait for a checkpoint.
+        timeout = datetime.timedelta(seconds=draft.spec.drain_timeout_s)
+        return draft.phase_lasted(timeout)
+    return drain.deadline is not None and draft.reached(drain.deadline)
+
+
+def _reason(draft: Draft) -> DrainReason | None:
+    """The most pressing one that holds now."""
+    if _taken(draft) or draft.status.state is State.PREEMPTING:
+        return DrainReason.PREEMPTION
+    if draft.spec.suspend:
+        return DrainReason.SUSPENSION
+    if draft.status.state is State.RESIZING and resizing.is_still_wanted(draft):
+        return DrainReason.RESIZE
+    return DrainReason.MOVE if must_move(draft) else None
+
+
+def must_move(draft: Draft) -> bool:
+    return any(m.benched for m in draft.members) and draft.must_move_together(draft.members)
+
+
+def _taken(draft: Draft) -> Member | None:
+    return next((m for m in draft.members if m.broken and m.taken), None)
+
+
+def _publish(draft: Draft, reason: DrainReason) -> Drain:
+    method = _method(draft)
+    if method in (DrainMethod.NOTICE, DrainMethod.SIGNAL) or _is_damaged(draft):
+        draft.memory.pressed_since = draft.memory.pressed_since or draft.now
+    drain = Drain(reason=reason, method=method, deadline=_deadline(draft, method))
+    draft.status.drain, state = drain, draft.status.state
+    message = _describe(draft, drain)
+    if _taken(draft) and state is not State.PREEMPTING:
+        draft.move(State.PREEMPTING, message)
+    elif reason is DrainReason.RESIZE and state is State.RUNNING:
+        draft.move(State.RESIZING, message)
+    else:
+        draft.say(message, Reason.DRAINING if state is State.RUNNING else str(state))
+    return drain
+
+
+def _method(draft: Draft) -> DrainMethod | None:
+    """What was heard stays true while the agents cannot be, and while they take the drain back."""
+    heard = {_METHODS.get(member.state.drain) for member in draft.members if member.state}
+    heard.add(draft.status.drain.method if draft.status.drain else None)
+    return next((method for method in reversed(DrainMethod) if method in heard), None)
+
+
+def _is_damaged(draft: Draft) -> bool:
+    """Whether the next checkpoint may never come. Replica groups need each other's votes for it."""
+    ended_counts = draft.memory.replicas is not None
+    broken = (member for member in draft.members if member.broken)
+    return any(m.loss or m.failure or m.terminating or ended_counts for m in broken)
+
+
+def _deadline(draft: Draft, method: DrainMethod | None) -> datetime.datetime | None:
+    spec, memory = draft.spec, draft.memory
+    if method is None or spec.run_config.failure_config.drain_timeout_s is not None:
+        return draft.drain_deadline()
+    deadlines = []
+    if memory.pressed_since:
+        deadlines.append(memory.pressed_since + datetime.timedelta(seconds=spec.drain_timeout_s))
+    if spec.suspend and spec.active_deadline_seconds and memory.active_since:
+        # It does not fail a job that is being suspended, but still limits what the job costs.
+        end = memory.active_since + datetime.timedelta(seconds=spec.active_deadline_seconds)
+        deadlines.append(max(end, draft.drain_deadline()))
+    return min(deadlines, default=None)
+
+
+def _describe(draft: Draft, drain: Drain) -> str:
+    aim = _describe_aim(draft, drain.reason)
+    until = drain.deadline and f"{drain.deadline:%H:%M:%S} UTC"
+    if drain.method is None:
+        return f"{aim}: the workers have until {until}"
+    if drain.method is DrainMethod.SIGNAL:
+        return f"{aim}: the workers were sent SIGTERM, and have until {until} to exit"
+    if drain.method is DrainMethod.NOTICE:
+        return f"{aim}: get_preemption_info() tells the workers, which have until {until} to exit"
+    text = f"{aim} at the next checkpoint" + (f", or at {until} without one" if until else "")
+    if drain.method is DrainMethod.SIGNAL_AND_CHECKPOINT:
+        text += "; the program handles SIGTERM, and was sent it"
+    silence = hangs.describe_silence(draft)
+    return f"{text}, but {silence}" if silence else text
+
+
+def _describe_aim(draft: Draft, reason: DrainReason) -> str:
+    if member := _taken(draft):
+        return f"{member.describe_taking()}; stopping"
+    if reason is DrainReason.SUSPENSION and draft.spec.suspend:
+        return "suspending"
+    if reason is DrainReason.RESIZE and resizing.is_still_wanted(draft):
+        return resizing.describe_change(draft)
+    return "moving to another node" if reason is DrainReason.MOVE else "stopping"
