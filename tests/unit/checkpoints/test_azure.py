@@ -90,8 +90,9 @@ def test_an_empty_record_that_is_completed_late_stays_off_the_chain(custom, tmp_
     def die(*_):
         raise Killed
 
-    with monkeypatch.context() as after_the_seal, pytest.raises(Killed):
+    with monkeypatch.context() as after_the_seal:
         after_the_seal.setattr(Run, "_record", die)
-        Run(storage, Retention())
+        with pytest.raises(Killed):
+            Run(storage, Retention())
     record.write_bytes(data)
     assert Run(storage, Retention()).latest.directory == "first"
