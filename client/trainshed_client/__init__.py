@@ -8,6 +8,7 @@ from trainshed_client.errors import (
     JobExistsError,
     JobNotFoundError,
     ManifestError,
+    NoStorageError,
     TrainshedError,
     WaitTimeoutError,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "JobNotFoundError",
     "LogLine",
     "ManifestError",
+    "NoStorageError",
     "TrainshedError",
     "WaitTimeoutError",
     "fit",

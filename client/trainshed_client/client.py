@@ -8,7 +8,7 @@ import time
 from collections.abc import Generator, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from trainshed_client import errors, tracking
+from trainshed_client import creating, errors, tracking
 from trainshed_client.job import Job
 from trainshed_client.kube import api, config, refusals, watching
 from trainshed_client.kube.feed import Feed, Notice
@@ -41,7 +41,11 @@ class Client:
     def submit(
         self, manifest: Mapping[str, Any] | str | os.PathLike[str], *, dry_run: bool = False
     ) -> Job:
-        """Create a job from a dict or a file. With `dry_run`, the cluster only checks it."""
+        """Create a job from a dict or a file. With `dry_run`, the cluster only checks it.
+
+        Secret values in `spec.env` go into a Secret that the job owns. A job whose `storagePath`
+        is `default` raises `NoStorageError` if the cluster has none.
+        """
         if not isinstance(manifest, Mapping):
             manifest = _only_job_in(os.fspath(manifest))
         if manifest.get("kind", names.KIND) != names.KIND:
@@ -55,7 +59,9 @@ class Client:
         body["metadata"] = {k: v for k, v in metadata.items() if k != "resourceVersion"}
         query = _STRICT | {"dryRun": "All"} if dry_run else _STRICT
         try:
-            return self._write("POST", self._path(), body, query)
+            return creating.create(
+                self, body, lambda job: self._write("POST", self._path(), job, query), dry_run
+            )
         except refusals.ApiError as error:
             if error.reason == "AlreadyExists":
                 raise errors.JobExistsError(

@@ -9,6 +9,19 @@ class ManifestError(TrainshedError):
     """A manifest cannot be read, or is not a valid TrainJob."""
 
 
+class NoStorageError(ManifestError):
+    """The job asks for the cluster's default storage, and there is none. It was not started."""
+
+    def __str__(self) -> str:
+        (setting,) = self.args  # the option or the field, as the caller knows it
+        return (
+            "this cluster has no default storage, so what the program writes would be lost, and"
+            f" the job was not started. Give {setting} pvc://CLAIM or s3://BUCKET/DIR to keep it,"
+            f" or {setting} none to keep nothing. An administrator sets a default with the"
+            " chart's defaultStorage"
+        )
+
+
 class ClusterError(TrainshedError):
     """The cluster cannot be reached, has no trainshed, or refuses the request."""
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _Part = TypeVar("_Part", bound="Model")
 
 ENDED_STATES = ("Finished", "Errored", "Aborted")
+DEFAULT_STORAGE, NO_STORAGE = "default", "none"  # the spec's module would bring pydantic
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -60,6 +61,28 @@ class Job:
     def metrics(self) -> dict[str, Any]:
         """Rank 0's latest report. The status holds text; what reads as a number is one here."""
         return {name: as_number(text) for name, text in self.raw_status.get("metrics", {}).items()}
+
+    @property
+    def storage_path(self) -> str | None:
+        """The spec's own, or the cluster's default once the job has taken it."""
+        written = self._written_storage
+        if written in (None, DEFAULT_STORAGE):
+            written = self.raw_status.get("controller", {}).get("defaultStorage")
+        return None if written == NO_STORAGE else written
+
+    @property
+    def insists_on_default_storage(self) -> bool:
+        return self._written_storage == DEFAULT_STORAGE
+
+    @property
+    def lacks_storage(self) -> bool:
+        """Whether it ended unstarted, for want of a default storage."""
+        return self.has_ended and self.raw_status.get("reason") == "StorageNotConfigured"
+
+    @property
+    def _written_storage(self) -> str | None:
+        path: str | None = self.raw_spec.get("runConfig", {}).get("storagePath")
+        return path
 
     @property
     def is_observed(self) -> bool:

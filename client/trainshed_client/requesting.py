@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trainshed_client import commands
+from trainshed_client import commands, credentials
 from trainshed_client.variables import literal
 from trainshed_operator.api import names
 
@@ -17,6 +17,7 @@ Tree = dict[str, Any]
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 _LONGEST_STEM = 40
+_LAUNCHES = {"perworker": "PerWorker", "perpod": "PerPod"}
 _SECRET = re.compile(r"([^=]+)=([^:]+):(.+)")
 
 
@@ -53,6 +54,7 @@ class Request:
     command: Sequence[str] = ()
     function: str | None = None
     config: str | None = None
+    launch: str | None = None
     name: str | None = None
     image: str | None = None
     size: Size = Size()
@@ -67,6 +69,7 @@ class Request:
     secrets: Sequence[str] = ()
     labels: Sequence[str] = ()
     storage: str | None = None
+    keep: Sequence[str] = ()
     run_name: str | None = None
     max_failures: int | None = None
     queue: str | None = None
@@ -112,16 +115,25 @@ class Request:
         run = {
             "name": self.run_name,
             "storagePath": self.storage,
+            "keepPaths": [*self.keep] or None,
             "failureConfig": _given({"maxFailures": self.max_failures}),
         }
         size = self.size.changes(present.get("scalingConfig", {}))
         rest = {
             "image": self.image,
+            "launch": self._launch(),
             "scalingConfig": size | _given(scaling),
             "runConfig": _given(run),
             "env": self._variables(present.get("env", []), environment),
         }
         return self._program() | _given(rest)
+
+    def _launch(self) -> str | None:
+        if self.launch is None:
+            return None
+        if launch := _LAUNCHES.get(self.launch.lower().replace("-", "")):
+            return launch
+        raise OptionError(f"--launch is per-worker or per-pod, not {self.launch!r}")
 
     @property
     def _wants_gpu(self) -> bool:
@@ -192,6 +204,15 @@ def doubts(spec: Tree) -> list[str]:
     ):
         return []
     return [f"Warning: {script!r} is not among the packed files."]
+
+
+def exposures(spec: Tree) -> list[str]:
+    """Warnings for tokens in what has to reach the program word for word."""
+    return [
+        f"Warning: {field} holds {what}, and whoever can read the job can read it. Pass it with -e."
+        for field in ("command", "trainLoopConfig")
+        if (what := credentials.issued_token(json.dumps(spec.get(field))))
+    ]
 
 
 def merged(base: Tree, changes: Tree) -> Tree:

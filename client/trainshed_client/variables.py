@@ -16,3 +16,7 @@ def expanded(value: str, earlier: Mapping[str, str]) -> str:
     return _REFERENCE.sub(
         lambda found: "$" if found[0] == "$$" else earlier.get(found[1], found[0]), value
     )
+
+
+def has_reference(value: str) -> bool:
+    return any(found[0] != "$$" for found in _REFERENCE.finditer(value))

@@ -1,7 +1,11 @@
 """What `fit` does before and after the job. These import Ray, and need no cluster."""
 
+import base64
 import importlib
+import json
+import pickle
 import threading
+import zlib
 from random import Random
 
 import pytest
@@ -50,6 +54,7 @@ def test_the_configs_become_a_valid_spec():
     [
         (object, "takes a Ray Train v2 TorchTrainer"),
         (lambda: trainer(train_loop_config={"a": threading.Lock()}), "cannot be sent.*lock"),
+        (lambda: trainer(train_loop_config={"a": "hf_" + "aB" * 17}), "holds a Hugging Face token"),
         (lambda: trainer(train_loop_config={"a": ray.ObjectRef.nil()}), "holds an ObjectRef"),
         (
             lambda: trainer(train_loop_config={"a": Random(0).randbytes(800_000)}),
@@ -59,7 +64,7 @@ def test_the_configs_become_a_valid_spec():
 )
 def test_what_cannot_be_sent_is_refused_before_any_cluster_is_asked(make, message):
     with pytest.raises(ManifestError, match=message):
-        fit(make(), client=object())
+        fit(make(), client=object(), leave_out=["tests"])
 
 
 def test_only_the_local_modules_that_are_needed_are_sent(tmp_path, monkeypatch):
@@ -138,3 +143,16 @@ def test_a_request_for_no_cpu_is_kept():
     scaling = ray.train.ScalingConfig(resources_per_worker={"CPU": 0})
     job = translation.manifest(trainer(scaling_config=scaling), {}, None, None, {})
     assert job["spec"]["scalingConfig"]["resourcesPerWorker"] == {"CPU": 0}
+
+
+def test_secret_env_vars_leave_the_pickle_and_not_the_callers_trainer():
+    plain = {"LR": "0.1", "API_KEY": "${OTHER}"}
+    run = ray.train.RunConfig(worker_runtime_env={"env_vars": plain | {"HF_TOKEN": "a$$value"}})
+    original = trainer(run_config=run)
+    sent, env = translation.without_secrets(original)
+    assert env == [{"name": "HF_TOKEN", "value": "a$$$value"}]
+    packed = json.loads(parcel.pack(sent, ["tests"]).files["trainshed_fit.json"])
+    pickled = zlib.decompress(base64.b64decode(packed["trainer"]))
+    assert b"a$$value" not in pickled
+    assert pickle.loads(pickled).run_config.worker_runtime_env == {"env_vars": plain}
+    assert original.run_config.worker_runtime_env["env_vars"]["HF_TOKEN"] == "a$$value"

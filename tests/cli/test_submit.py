@@ -9,7 +9,7 @@ import yaml
 from tests.cli.executable import Background, complaint, trainshed
 from tests.e2e.cluster import BARE_IMAGE, Job
 
-SMALL = ("--image", BARE_IMAGE, "--cpu", "10m")
+SMALL = ("--image", BARE_IMAGE, "--cpu", "10m", "--storage", "none")
 
 
 def test_a_script_runs_with_its_files_arguments_and_variables(jobs, tmp_path):

@@ -8,7 +8,7 @@ from trainshed_client.cli import exit_codes, printing
 from trainshed_client.job import Job
 from trainshed_client.kube.feed import Notice
 from trainshed_client.logs.lines import LogLine
-from trainshed_client.views import output, summary
+from trainshed_client.views import files, output, summary
 
 
 class Narrator:
@@ -17,6 +17,7 @@ class Narrator:
     def __init__(self, write: Callable[[str], None], *, with_progress: bool = False) -> None:
         self._write, self._with_progress = write, with_progress
         self._headline = self._progress = ""
+        self._told: set[str] = set()
 
     def tell(self, event: Job | Notice) -> None:
         if isinstance(event, Notice):
@@ -29,6 +30,14 @@ class Narrator:
         if headline != self._headline:
             self._write(f"{lead} {headline}")
         self._headline, self._progress = headline, progress
+        # These change with every save, so they are said when they first apply. `verdict` ends them.
+        facts = {} if event.has_ended else files.facts(event)
+        news = {head: f"{head}: {facts[head]}" for head in facts.keys() & {"Unsaved", "Lost"}}
+        if resumed := summary.resumption(event):
+            news[resumed] = f"Resumed: {resumed}"
+        for key in sorted(news.keys() - self._told):
+            self._write(f"{lead} {news[key]}")
+        self._told.update(news)
 
 
 def print_logs(
@@ -57,7 +66,8 @@ def print_logs(
 
 
 def verdict(job: Job) -> exit_codes.ExitCode:
-    """Show why a job that has ended failed, if it did."""
+    """Show where the files of a job that has ended are, and why it failed if it did."""
+    printing.err(*files.lines(job))
     if job.state == "Errored" and (failure := summary.failure(job)):
         printing.err(f"Failed first: {failure[0]}", *failure[1:])
     return exit_codes.of_state(job.state)

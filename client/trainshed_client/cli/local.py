@@ -22,6 +22,7 @@ def run(
     ] = None,
     function: options.Function = None,
     config: options.Config = None,
+    launch: options.Launch = None,
     job: Annotated[
         str | None, typer.Option(help="Which TrainJob to run, if the file has several.")
     ] = None,
@@ -36,6 +37,7 @@ def run(
     ] = False,
     env: options.Env = None,
     storage: options.Storage = None,
+    keep: options.Keep = None,
     run_name: options.RunName = None,
     max_failures: options.MaxFailures = None,
     volumes: Annotated[
@@ -72,15 +74,18 @@ def run(
         command=command or (),
         function=function,
         config=config,
+        launch=launch,
         gpu=gpu,
         gpus_per_worker=gpus_per_worker,
         env=env or (),
         storage=storage,
+        keep=keep or (),
         run_name=run_name,
         max_failures=max_failures,
     )
     manifest = submitting.build(request, _load(filename, job) if filename else None)
     manifest = overrides.apply(manifest, workers=workers, no_gpu=no_gpu)
+    printing.notice(*submitting.shape(request, manifest["spec"], is_local=True))
     printing.err(*manifests.check(manifest, for_kubectl=False))
     outcome = session.run(
         manifest, volumes=volumes, any_size=workers is not None, keep_stdout_clear=bool(output)

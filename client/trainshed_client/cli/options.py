@@ -121,8 +121,16 @@ Env = Annotated[
     list[str] | None,
     option("--env", "-e", takes="NAME[=VALUE]", says="A variable; with no value, as set here."),
 ]
+Launch = Annotated[
+    str | None,
+    option(takes="per-worker|per-pod", says="per-pod: the program starts its own processes."),
+]
 Storage = Annotated[
-    str | None, option(takes="URI", says="For checkpoints: pvc://claim/dir or s3://bucket/dir.")
+    str | None,
+    option(takes="URI", says="For files and checkpoints: pvc://claim/dir, s3://bucket/dir, none."),
+]
+Keep = Annotated[
+    list[str] | None, option(takes="PATTERN", says="Keep only this of what the program writes.")
 ]
 RunName = Annotated[str | None, option(says="The same name and storage resume a run.")]
 MaxFailures = Annotated[int | None, option(says="Restarts allowed; -1 is no limit.")]

@@ -2,9 +2,12 @@
 
 import contextlib
 import enum
+import json
 import os
 import pathlib
+import posixpath
 import shlex
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,16 +15,22 @@ import typer
 from trainshed_client.cli import options, printing, wrapping
 from trainshed_client.cli.exit_codes import ExitCode
 from trainshed_client.cli.options import option
-from trainshed_client.errors import JobExistsError, JobNotFoundError, ManifestError
+from trainshed_client.errors import JobExistsError, JobNotFoundError, ManifestError, NoStorageError
+from trainshed_client.job import DEFAULT_STORAGE, Job
 
 if TYPE_CHECKING:
     from trainshed_client.client import Client
-    from trainshed_client.job import Job
+    from trainshed_client.concealing import Concealed
     from trainshed_client.requesting import Request
 
 app = typer.Typer()
 
 Manifest = dict[str, Any]
+
+_UNJUDGED = (
+    "the operator has not seen the job yet. If the cluster has no default storage, the job will"
+    " end before any pod is made"
+)
 
 
 class Format(enum.StrEnum):
@@ -42,6 +51,7 @@ def submit(
     ] = None,
     function: options.Function = None,
     config: options.Config = None,
+    launch: options.Launch = None,
     name: Annotated[
         str | None, option(says="The job's name. If unset, the script's and a random suffix.")
     ] = None,
@@ -64,6 +74,7 @@ def submit(
         list[str] | None, option(takes="NAME=SECRET:KEY", says="A variable from a Secret.")
     ] = None,
     storage: options.Storage = None,
+    keep: options.Keep = None,
     run_name: options.RunName = None,
     max_failures: options.MaxFailures = None,
     queue: Annotated[str | None, option(says="The Kueue queue to wait in.")] = None,
@@ -100,12 +111,13 @@ def submit(
     trainshed submit --workers 4 --gpu -- python train.py --lr 0.1
     trainshed submit -f job.yaml
     """
-    from trainshed_client import requesting
+    from trainshed_client import concealing, requesting
 
     request = requesting.Request(
         command=command or (),
         function=function,
         config=config,
+        launch=launch,
         name=name,
         image=image,
         size=requesting.Size(workers=workers, least=min_workers, most=max_workers),
@@ -120,6 +132,7 @@ def submit(
         secrets=secret or (),
         labels=label or (),
         storage=storage,
+        keep=keep or (),
         run_name=run_name,
         max_failures=max_failures,
         queue=queue,
@@ -131,11 +144,15 @@ def submit(
     jobs = _manifests(request, filename, notes)
     if packs:
         _pack(working_dir or pathlib.Path(), jobs, notes)
-    # Also for a real submit: the CRD alone lets `--memory 16GB` pass.
-    notes += _check(jobs, options.chosen(ctx, "namespace"), for_kubectl=dry_run)
+    for each_job in jobs:
+        notes += shape(request, each_job["spec"])
+    _set_namespace(jobs, options.chosen(ctx, "namespace"))
+    concealed = [concealing.conceal(job) for job in jobs]
+    for each in concealed:
+        notes += _check(each, dry_run=dry_run)
     if dry_run:
         printing.err(*notes)
-        printing.objects(jobs, output or Format.YAML)
+        printing.objects([each.job for each in concealed], output or Format.YAML)
         return
     follows = follow and not detach and not output
     if len(jobs) > 1 and follows:
@@ -144,11 +161,16 @@ def submit(
         jobs[0]["metadata"]["generateName"] = jobs[0]["metadata"].pop("name") + "-"
     for manifest in jobs:
         client = options.connect(ctx, manifest["metadata"].get("namespace"))
-        job = _create(client, manifest, replace)
-        printing.err(*notes)
-        notes.clear()
-        if follows:
-            raise typer.Exit(_follow(ctx, client, job))
+        try:
+            job = _create(client, manifest, replace)
+            printing.err(*notes)
+            notes.clear()
+            if follows:
+                raise typer.Exit(_follow(ctx, client, job))
+        except NoStorageError:
+            raise NoStorageError("--storage") from None
+        if job.insists_on_default_storage and not job.state:
+            printing.notice(_UNJUDGED)
         if output:
             printing.stored_job(job.manifest, output, among_others=len(jobs) > 1)
         else:
@@ -160,14 +182,53 @@ def _manifests(request: "Request", filename: str | None, notes: list[str]) -> li
     bases: list[Manifest | None] = [*_load(filename, notes)] if filename else [None]
     if request.name and len(bases) > 1:
         raise typer.BadParameter(f"{filename} holds {len(bases)} jobs: leave out --name")
-    return [build(request, base) for base in bases]
+    jobs = [build(request, base) for base in bases]
+    if request.command:  # a program that knows nothing of us saves where it stands
+        for job in jobs:
+            job["spec"].setdefault("runConfig", {}).setdefault("storagePath", DEFAULT_STORAGE)
+    return jobs
 
 
 def build(request: "Request", base: Manifest | None) -> Manifest:
+    with _as_usage_errors():
+        return request.manifest(os.environ, base)
+
+
+def shape(request: "Request", spec: Manifest, *, is_local: bool = False) -> list[str]:
+    """Settle the size and the pods that the options leave open. Returns what to say."""
+    from trainshed_client import sizing
+
+    def read(path: str) -> str | None:
+        if is_local and not spec.get("files"):
+            is_file = os.path.isfile(path) and os.access(path, os.R_OK)
+            return _start_of(path) if is_file else None
+        text: str | None = spec.get("files", {}).get(posixpath.normpath(path))
+        return text
+
+    gpus = 0
+    if is_local and request.command and spec.get("scalingConfig", {}).get("useGpu"):
+        from trainshed_client.local import host
+
+        gpus = len(host.survey(with_gpus=True).gpus)
+    with _as_usage_errors():
+        # A manifest means here what it means to kubectl.
+        notes = sizing.from_launcher(spec, read, gpus) if request.command else []
+        if request.launch and spec["launch"] == "PerPod":
+            sizing.in_one_pod(spec)
+    return notes
+
+
+def _start_of(path: str) -> str:
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return file.read(1 << 20)  # a command may also name a large binary
+
+
+@contextlib.contextmanager
+def _as_usage_errors() -> Iterator[None]:
     from trainshed_client import requesting
 
     try:
-        return request.manifest(os.environ, base)
+        yield
     except requesting.OptionError as error:
         raise typer.BadParameter(str(error)) from None
 
@@ -176,7 +237,7 @@ def _pack(directory: pathlib.Path, jobs: list[Manifest], notes: list[str]) -> No
     from trainshed_client import packing, requesting
     from trainshed_client.views import text
 
-    packed = packing.pack(directory)
+    packed = packing.pack(directory, json.dumps([job["spec"] for job in jobs], ensure_ascii=False))
     files = {n: t for n, t in packed.files.items() if not printing.goes_to(directory / n)}
     notes += [f"Packed {text.counted(len(files), 'file')}.", *packed.left_out]
     for job in jobs:
@@ -195,20 +256,29 @@ def _load(filename: str, notes: list[str]) -> list[Manifest]:
     return loaded.jobs
 
 
-def _check(jobs: list[Manifest], namespace: str | None, *, for_kubectl: bool) -> list[str]:
-    """Returns the warnings."""
-    from trainshed_client import manifests
-
-    warnings = []
+def _set_namespace(jobs: list[Manifest], namespace: str | None) -> None:
     for job in jobs:
         if namespace and job["metadata"].setdefault("namespace", namespace) != namespace:
             theirs = job["metadata"]["namespace"]
             raise ManifestError(f"the manifest is for namespace {theirs}, not for {namespace}")
-        warnings += manifests.check(job, for_kubectl=for_kubectl)
-    return warnings
 
 
-def _create(client: "Client", manifest: Manifest, replace: bool) -> "Job":
+def _check(concealed: "Concealed", *, dry_run: bool) -> list[str]:
+    """Returns what to say. Also for a real submit: the CRD alone lets `--memory 16GB` pass."""
+    from trainshed_client import manifests, requesting
+
+    notes = manifests.check(concealed.job, for_kubectl=dry_run)
+    if keys := ", ".join(concealed.values):
+        notes.append(
+            f"Not printed: {keys}. Before you apply this, put each under its name in the Secret"
+            f" {concealed.secret_name}."
+            if dry_run
+            else f"Passed in a Secret that goes with the job: {keys}."
+        )
+    return notes + requesting.exposures(concealed.job["spec"])
+
+
+def _create(client: "Client", manifest: Manifest, replace: bool) -> Job:
     try:
         return client.submit(manifest)
     except JobExistsError as error:
@@ -223,15 +293,16 @@ def _create(client: "Client", manifest: Manifest, replace: bool) -> "Job":
         return client.submit(manifest)
 
 
-def _follow(ctx: typer.Context, client: "Client", job: "Job") -> ExitCode:
+def _follow(ctx: typer.Context, client: "Client", job: Job) -> ExitCode:
     try:
         printing.err(f"Job {job.name} is in namespace {job.namespace}. Ctrl-C leaves it running.")
+        from trainshed_client import creating
         from trainshed_client.cli import following
         from trainshed_client.logs import merging
 
-        return following.verdict(
-            following.print_logs(job, merging.events(client.api, job, follow=True))
-        )
+        job = following.print_logs(job, merging.events(client.api, job, follow=True))
+        creating.refuse_without_storage(client, job)  # the operator was late
+        return following.verdict(job)
     except KeyboardInterrupt:
         printing.err(
             f"\nJob {job.name} goes on.",
@@ -241,7 +312,7 @@ def _follow(ctx: typer.Context, client: "Client", job: "Job") -> ExitCode:
         return ExitCode.INTERRUPTED
 
 
-def _command(ctx: typer.Context, job: "Job", *words: str) -> str:
+def _command(ctx: typer.Context, job: Job, *words: str) -> str:
     """One that reaches this job from the same shell."""
     given = {flag: options.chosen(ctx, flag) for flag in ("context", "kubeconfig")}
     flags = [word for flag, value in given.items() if value for word in (f"--{flag}", value)]

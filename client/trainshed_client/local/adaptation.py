@@ -14,7 +14,7 @@ from trainshed_client.local import overrides
 from trainshed_client.local.host import Host
 from trainshed_client.variables import expanded
 from trainshed_operator.api.job import TrainJob
-from trainshed_operator.api.spec import EnvVar, ScalingConfig, Spec
+from trainshed_operator.api.spec import DEFAULT_STORAGE, EnvVar, ScalingConfig, Spec
 from trainshed_operator.controller import scaling_policy
 from trainshed_operator.controller.draft import count
 from trainshed_operator.workers import resources, template
@@ -23,6 +23,7 @@ from trainshed_operator.workers.settings import PodSettings
 SETTINGS = PodSettings(worker_image="local")
 # A manifest for a hundred nodes would bring this machine to its knees.
 MOST_WORKERS_PER_CPU = 8
+DEFAULT_VOLUME = "default"
 
 _QUEUE_KEY = re.compile(r"kueue\.x-k8s\.io|volcano\.sh|kai\.scheduler|scheduling\.x-k8s\.io")
 
@@ -34,6 +35,7 @@ class Adaptation:
     variables: dict[str, str]
     gpus_per_pod: int
     volume: pathlib.Path | None  # the directory that stands for the run's volume
+    default_storage: str | None  # what stands for a cluster's
     notes: list[str]
 
 
@@ -59,8 +61,15 @@ def adapt(job: TrainJob, host: Host, volumes: pathlib.Path, *, any_size: bool) -
         )
         spec.scaling_config.min_workers = spec.scaling_config.max_workers = workers
 
-    volume = None
-    if found := _volume_of_run(spec):
+    volume = default_storage = None
+    # A job with files works in a temporary directory, unless it has storage.
+    if job.takes_default_storage and (
+        spec.files or spec.run_config.storage_path == DEFAULT_STORAGE
+    ):
+        volume = volumes / DEFAULT_VOLUME
+        default_storage = str(volume)
+        notes.append(f"the default storage is {volume} here")
+    elif found := _volume_of_run(spec):
         name, rest = found
         volume = volumes / name
         notes.append(f"{spec.run_config.storage_path} is {volume / rest} here")
@@ -75,6 +84,7 @@ def adapt(job: TrainJob, host: Host, volumes: pathlib.Path, *, any_size: bool) -
         variables=_variables(spec.env, host),
         gpus_per_pod=gpus,
         volume=volume,
+        default_storage=default_storage,
         notes=notes,
     )
 

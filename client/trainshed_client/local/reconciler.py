@@ -28,7 +28,9 @@ class Reconciler:
         key = keys.for_job(self._job.uid)
         self._pods = Pods(adaptation, host, key, output, self._dirty.set)
         self._links = link.Links(self._job, key, self._dirty.set)
-        self._blueprint = blueprint.of(self._job, SETTINGS, keys)
+        self._blueprint = dataclasses.replace(
+            blueprint.of(self._job, SETTINGS, keys), default_storage=adaptation.default_storage
+        )
         self._since = _now()
 
     async def run(self, on_status: Callable[[Status], None]) -> Status:

@@ -11,9 +11,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainshed_client.errors import ManifestError, TrainshedError
+from trainshed_client.job import Job
 from trainshed_client.local import adaptation, host
 from trainshed_client.local.output import STDERR, STDOUT, Output
 from trainshed_client.local.reconciler import Reconciler
+from trainshed_client.views import files
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import TERMINAL_STATES, State, Status
 from trainshed_operator.controller import reasons
@@ -79,7 +81,7 @@ class _Session:
             self._output.say(note)
         status = await self._reconciler.run(self._report)
         await self._flush()
-        for line in summary(status, self._signal):
+        for line in (*_files(adapted.job, status), *summary(status, self._signal)):
             self._output.say(line)
         await self._flush()
         return status, self._signal
@@ -105,6 +107,13 @@ class _Session:
         interrupted = asyncio.create_task(self._interrupted.wait())
         await asyncio.wait([flushed, interrupted], return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([flushed], timeout=_LAST_WRITE_S)
+
+
+def _files(job: TrainJob, status: Status) -> list[str]:
+    """A job without files of its own has written to the user's directory."""
+    ended = Job({"spec": job.spec.to_json(), "status": status.to_json()})
+    facts = files.facts(ended) if job.spec.files else {}
+    return [f"{head.lower()}: {fact}" for head, fact in facts.items()]
 
 
 def summary(status: Status, interrupted_by: int | None) -> Iterator[str]:
@@ -146,6 +155,6 @@ def _make_volume(volume: pathlib.Path) -> None:
             (volume.parent / ".gitignore").write_text("*\n")
     except OSError as error:
         raise TrainshedError(
-            f"cannot make {volume} for the checkpoints ({error.strerror}): choose another place"
+            f"cannot make {volume} for the run's files ({error.strerror}): choose another place"
             " with --volumes"
         ) from None

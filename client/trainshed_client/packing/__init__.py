@@ -11,8 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trainshed_client.commands import MANIFEST_SUFFIXES
+from trainshed_client.credentials import ALLOW_MARK
 from trainshed_client.errors import ManifestError
-from trainshed_client.packing import credentials, ignoring
+from trainshed_client.packing import credentials, ignoring, needs
+from trainshed_client.views.text import amount
 from trainshed_operator.api import limits
 
 __all__ = ["Packed", "pack"]
@@ -27,7 +29,8 @@ _OUR_VERSION = re.compile(r"""apiVersion["']?: *["']?trainshed\.dev/""")
 _FILES_FIELD = re.compile(r'(?m)^ +files:|"files":')
 
 _BINARY = "spec.files holds only UTF-8 text, so put such files in the image or on a volume"
-_CREDENTIALS = "whoever can read the job could read credentials in it, so pass them in a Secret"
+_PASS_IT = "whoever can read the job can read its files, so pass credentials with -e or --secret"
+_CREDENTIALS = f"such names are for credentials, and {_PASS_IT}"
 _ENVIRONMENT = "the job uses its image's packages, not a virtual environment"
 _JOB = "a TrainJob's manifest holds files of its own"
 _LINK = "links are not followed"
@@ -40,12 +43,14 @@ class Packed:
     left_out: list[str]  # sentences for the user. What git ignores goes without saying.
 
 
-def pack(directory: Path) -> Packed:
+def pack(directory: Path, program: str = "") -> Packed:
+    """`program` is the command, and whatever else may name the files that the job needs."""
     root = directory.resolve()
     if not root.is_dir():
         raise ManifestError(f"cannot pack {directory}: it is not a directory")
     files: dict[str, str] = {}
     sizes: dict[str, int] = {}
+    withheld: dict[str, str] = {}  # what each holds
     left_out = collections.defaultdict(list)
     room = limits.MAX_FILES_BYTES
     try:
@@ -54,6 +59,9 @@ def pack(directory: Path) -> Packed:
             text, reason = (None, reason) if reason else _read(path, room)
             if reason:
                 left_out[reason].append(name)
+                continue
+            if text is not None and (held := credentials.by_content(path, text)):
+                withheld[name] = held
                 continue
             sizes[name] = path.stat().st_size
             room -= sizes[name]
@@ -68,8 +76,25 @@ def pack(directory: Path) -> Packed:
             f"the files in {directory} {excess}. {_bulk(sizes)}. List what the job does not need"
             f" in .gitignore, and {limits.USE_A_VOLUME}"
         )
+    if withheld:
+        _refuse_if_needed(withheld, needs.reachable(program, files | dict.fromkeys(withheld, "")))
     sentences = [f"Left out {_listed(names)}: {reason}." for reason, names in left_out.items()]
-    return Packed(files, sentences)
+    return Packed(files, [*sentences, *_why_withheld(withheld)])
+
+
+def _refuse_if_needed(withheld: dict[str, str], needed: set[str]) -> None:
+    """Without such a file the job would fail or, worse, train with other settings."""
+    if faults := [f"{_shown(n)} holds {held}" for n, held in withheld.items() if n in needed]:
+        raise ManifestError(
+            f"{', and '.join(faults[:_MOST_NAMED])}. The program needs the file, and whoever can"
+            " read the job could read it: take the value from a variable, and give that with"
+            f" -e NAME. If it is no secret, end its line with the comment `{ALLOW_MARK}`"
+        )
+
+
+def _why_withheld(withheld: dict[str, str]) -> list[str]:
+    described = [f"{_shown(name)} ({held})" for name, held in withheld.items()]
+    return [f"Left out {_listed(described)}: {_PASS_IT}."] if described else []
 
 
 def _walk(
@@ -107,8 +132,6 @@ def _read(path: Path, room: int) -> tuple[str | None, str | None]:
         return None, _BINARY
     if "\0" in text:
         return None, _BINARY
-    if credentials.by_content(path, text):
-        return None, _CREDENTIALS
     if path.suffix in MANIFEST_SUFFIXES and _OUR_VERSION.search(text) and _FILES_FIELD.search(text):
         return None, _JOB
     return text if whole else None, None
@@ -120,7 +143,7 @@ def _is_undecodable(name: str) -> bool:
 
 def _excess(files: dict[str, str], sizes: dict[str, int]) -> str | None:
     if (size := sum(sizes.values())) > limits.MAX_FILES_BYTES:
-        return f"take {_amount(size)}, and the limit is {_amount(limits.MAX_FILES_BYTES)}"
+        return f"take {amount(size)}, and the limit is {amount(limits.MAX_FILES_BYTES)}"
     if len(sizes) > limits.MAX_FILES:
         return f"number {len(sizes)}, and the limit is {limits.MAX_FILES}"
     as_json = json.dumps(files, ensure_ascii=False, separators=(",", ":")).encode()
@@ -130,21 +153,21 @@ def _excess(files: dict[str, str], sizes: dict[str, int]) -> str | None:
         ("compressed", len(compressed), limits.MAX_COMPRESSED_BYTES),
     ):
         if size > limit:
-            return f"take {_amount(size)} {form}, and the limit is {_amount(limit)}"
+            return f"take {amount(size)} {form}, and the limit is {amount(limit)}"
     return None
 
 
 def _bulk(sizes: dict[str, int]) -> str:
     """The largest files, and a directory whose many small ones weigh as much."""
     largest = sorted(sizes, key=lambda name: -sizes[name])[:5]
-    text = "The largest: " + ", ".join(f"{_shown(n)} ({_amount(sizes[n])})" for n in largest)
+    text = "The largest: " + ", ".join(f"{_shown(n)} ({amount(sizes[n])})" for n in largest)
     folders = collections.defaultdict(list)
     for name in sorted(sizes.keys() - largest):
         if "/" in name:
             folders[name.partition("/")[0]].append(sizes[name])
     for folder, held in folders.items():
         if sum(held) > limits.MAX_FILES_BYTES / 2 or len(held) > limits.MAX_FILES / 2:
-            text += f"; {len(held)} more in {_shown(folder)}/ ({_amount(sum(held))})"
+            text += f"; {len(held)} more in {_shown(folder)}/ ({amount(sum(held))})"
     return text
 
 
@@ -155,10 +178,3 @@ def _listed(names: list[str]) -> str:
 
 def _shown(name: str) -> str:
     return name if name.isprintable() else ascii(name)
-
-
-def _amount(size: int) -> str:
-    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size} bytes"

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Collection, Mapping
 from typing import Any, TextIO
 
-from trainshed_client import Client, Job, manifests
+from trainshed_client import Client, Job, concealing, manifests
 from trainshed_client.errors import TrainshedError
 from trainshed_client.ray_fit import outcome, parcel, translation
 from trainshed_operator.api.status import State
@@ -42,9 +42,12 @@ def fit(
     if client and namespace:
         raise TrainshedError("give fit() a client or a namespace, not both: a client has its own")
     translation.require_trainer(trainer)
-    packed = parcel.pack(trainer, leave_out)
+    sent, secrets = translation.without_secrets(trainer)
+    packed = parcel.pack(sent, leave_out)
     manifest = translation.manifest(trainer, packed.files, name, image, spec or {})
-    manifests.check(manifest)
+    if secrets:  # last, as a runtime_env wins. From here, `submit` moves them to a Secret.
+        manifest["spec"]["env"] = [*manifest["spec"].get("env", ()), *secrets]
+    manifests.check(concealing.conceal(manifest).job)
     name, client = manifest["metadata"]["name"], client or Client(namespace=namespace)
     collector = outcome.Collector(packed.marker)
     try:
@@ -59,7 +62,11 @@ def fit(
         raise
     if job.status.state is not State.FINISHED:
         raise outcome.error(job.name, job.status)
-    storage_path = job.spec.run_config.storage_path
+    is_default = job.spec.run_config.storage_path != job.storage_path
+    # A cluster's default yields to the trainer's own filesystem.
+    storage_path = (
+        None if is_default and trainer.run_config.storage_filesystem else job.storage_path
+    )
     return outcome.result(trainer, job.status, collector.summary(), storage_path, storage_mount)
 
 

@@ -11,6 +11,7 @@ import json
 import linecache
 import pathlib
 import pickle
+import pickletools
 import platform
 import secrets
 import types
@@ -18,6 +19,7 @@ import zlib
 from collections.abc import Collection
 from typing import Any
 
+from trainshed_client import credentials
 from trainshed_client.errors import ManifestError
 from trainshed_client.ray_fit import in_pod, own_modules
 from trainshed_operator.api import limits
@@ -88,7 +90,9 @@ def pack(trainer: Any, leave_out: Collection[str]) -> Parcel:
     }
     warm = "ray.train.torch" if any(m.startswith("ray.train.torch") for m in needs.modules) else ""
     main = _WARM_IMPORT.format(warm or "ray.train")
-    files = own_modules.sources(needs.modules, leave_out) | {
+    modules = own_modules.sources(needs.modules, leave_out)
+    _refuse_credentials(pickled, modules)
+    files = modules | {
         in_pod.MAIN_FILE: f"{main}from {_LOADER_FILE.removesuffix('.py')} import main\n\nmain()\n",
         _LOADER_FILE: pathlib.Path(in_pod.__file__).read_text(),
         in_pod.PARCEL_FILE: json.dumps(contents),
@@ -135,6 +139,18 @@ def _portable(name: str, dataset: Any, needs: _Needs) -> Any:
             f"the dataset {name!r} cannot be sent to the cluster ({error}): pass a function that"
             f" makes it, as in datasets={{{name!r}: lambda: ray.data.read_parquet(...)}}"
         ) from error
+
+
+def _refuse_credentials(pickled: bytes, modules: dict[str, str]) -> None:
+    found = ((name, credentials.find(text, is_code=True)) for name, text in modules.items())
+    texts = "\n".join(part for _, part, _ in pickletools.genops(pickled) if isinstance(part, str))
+    for holder, held in (*found, ("the trainer", credentials.issued_token(texts))):
+        if held:
+            raise ManifestError(
+                f"{holder} holds {held}, and whoever can read the job could read it: take the value"
+                " from os.environ in the training function, and give it in the env_vars of"
+                " RunConfig(worker_runtime_env), from where it goes into a Secret"
+            )
 
 
 def _check_size(files: dict[str, str], trainer: Any) -> None:

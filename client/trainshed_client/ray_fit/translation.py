@@ -1,5 +1,7 @@
 """From a trainer's configs to a TrainJob. What the pods need no word of stays in the trainer."""
 
+import copy
+import dataclasses
 import os
 import re
 import secrets
@@ -7,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from trainshed_client import requesting
+from trainshed_client import credentials, requesting, variables
 from trainshed_client.errors import ManifestError
 from trainshed_client.ray_fit import in_pod, parcel
 from trainshed_operator.api import names
@@ -23,6 +25,27 @@ def require_trainer(trainer: Any) -> None:
             "fit() takes a Ray Train v2 TorchTrainer or DataParallelTrainer, not a"
             f" {kind.__module__}.{kind.__qualname__}"
         )
+
+
+def without_secrets(trainer: Any) -> tuple[Any, list[dict[str, str]]]:
+    """The trainer less its secret `env_vars`, which its pickle would show, and those as EnvVars."""
+    runtime = dict(trainer.run_config.worker_runtime_env or {})
+    plain, secret = {}, []
+    for name, value in (runtime.get("env_vars") or {}).items():
+        is_reference = re.search(r"\$\{\w+\}|^\$\w+$", value)  # which the worker expands
+        if not is_reference and credentials.is_secret_variable(name, value):
+            secret.append(variables.literal(name, value))
+        else:
+            plain[name] = value
+    if secret:
+        trainer = copy.copy(trainer)
+        trainer.run_config = copy.copy(trainer.run_config)
+        trainer.run_config.worker_runtime_env = runtime | {"env_vars": plain}
+        # Ray's trainer keeps its configs a second time.
+        trainer.train_run_context = dataclasses.replace(
+            trainer.train_run_context, run_config=trainer.run_config
+        )
+    return trainer, secret
 
 
 def manifest(

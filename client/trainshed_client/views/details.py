@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from trainshed_client.job import Job
 from trainshed_client.kube.api import Body
-from trainshed_client.views import summary, text
+from trainshed_client.views import files, summary, text
 from trainshed_operator.api import names
 from trainshed_operator.api.status import Checkpoint
 
@@ -30,6 +30,7 @@ def describe(job: Job, pods: Sequence[Body], now: datetime.datetime) -> list[str
         "Goodput": goodput(job, now),
         "Progress": summary.progress(job),
         "Run": status.run_path,
+        **files.facts(job),
         "Checkpoint": checkpoint(latest, now),
         "Best": "" if best and latest and best.path == latest.path else checkpoint(best, now),
         "Returned": None if status.return_value is None else json.dumps(status.return_value),
@@ -113,14 +114,17 @@ def attempts(job: Job, now: datetime.datetime) -> list[str]:
     previous = None
     for one in job.status.history or []:
         if previous is not None and one.attempt > previous + 1:
-            rows.append(("...", "", "", "", "", ""))
+            rows.append(("...", *[""] * 6))
         previous = one.attempt
         started = one.start_time.astimezone(now.tzinfo).strftime("%b %d %H:%M:%S")
         lasted = text.since(one.start_time, one.end_time or now)
         ended = one.reason or ("ended" if one.end_time else "not yet")
-        rows.append((one.attempt, one.workers, started, lasted, ended, one.message))
-    heads = ("ATTEMPT", "WORKERS", "STARTED", "LASTED", "ENDED", "MESSAGE")
-    return text.columns([heads, *rows]) if rows else []
+        source = (one.resumed_from or "-").removeprefix(f"{job.status.run_path}/")
+        rows.append((one.attempt, one.workers, started, lasted, source, ended, one.message))
+    table = [("ATTEMPT", "WORKERS", "STARTED", "LASTED", "RESUMED FROM", "ENDED", "MESSAGE"), *rows]
+    if not any(one.resumed_from for one in job.status.history or []):
+        table = [(*row[:4], *row[5:]) for row in table]
+    return text.columns(table) if rows else []
 
 
 def pod_table(pods: Sequence[Body], now: datetime.datetime, most: int) -> list[str]:

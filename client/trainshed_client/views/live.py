@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from trainshed_client.job import Job
 from trainshed_client.kube.api import Body
-from trainshed_client.views import details, plot, summary, text
+from trainshed_client.views import details, files, plot, summary, text
 
 Line = tuple[str, str]  # the text, and a style in rich's words
 
@@ -48,8 +48,10 @@ def screen(scene: Scene, now: datetime.datetime, width: int, height: int) -> lis
         "Workers": details.workers(job),
         "Restarts": ", ".join(f"{n} ({cause})" for cause, n in (job.status.restarts or {}).items()),
         "Previous": _previous_attempt(job, now),
+        "Resumed": summary.resumption(job),
         "Goodput": details.goodput(job, now),
         "Checkpoint": details.checkpoint(job.status.checkpoint, now),
+        **files.facts(job),
         "Time": details.times(job, now),
     }
     lines += _block(text.columns((pair for pair in facts.items() if pair[1]), gap=2))

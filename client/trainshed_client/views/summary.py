@@ -47,6 +47,13 @@ def progress(job: Job) -> str:
     return text.printable(f"report {status['reports']}: {text.metrics(status.get('metrics', {}))}")
 
 
+def resumption(job: Job) -> str:
+    """What the latest attempt found to resume from."""
+    latest = (job.raw_status.get("history") or [{}])[-1]
+    source = latest.get("resumedFrom")
+    return text.printable(f"attempt {latest['attempt']}, from {source}") if source else ""
+
+
 def failure(job: Job) -> list[str]:
     """The root cause of the latest failure, with its traceback."""
     if not (last := job.raw_status.get("lastFailure")):

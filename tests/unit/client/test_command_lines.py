@@ -47,6 +47,10 @@ def call(tmp_path, monkeypatch):
         ("run job.yaml job.yaml", "name one file"),
         ("run job.yaml -f job.yaml", "name one file"),
         ("run", "say what to run"),
+        ("submit --launch twice train.py", "per-worker or per-pod"),
+        ("submit --launch per-pod -w 2:4 train.py", "give --workers-per-pod"),
+        ("submit --gpus-per-worker 8 accelerate launch train.py", "give --workers 8 --gpu"),
+        ("submit -e N=2 sh -c 'torchrun --nproc-per-node ${N:-8} a.py'", "may depend on N"),
         ("scale job 0", "suspend it"),
     ],
 )
@@ -62,6 +66,8 @@ def test_a_slip_starts_nothing(call, line, cause):
         "train.py --lr 0.1",
         "-w 2 -- python train.py --workers 8 --dry-run",
         "--gpu -e A=b --storage pvc://c --run-name r --max-failures 2 sh -c 'echo a'",
+        "--launch per-pod -w 4 --keep out --keep '!out/tmp' train.py",
+        "-- torchrun --nproc-per-node 2 train.py",
         """--function train:main --config '{"lr": 1}'""",
     ],
 )
@@ -69,6 +75,8 @@ def test_run_builds_the_job_that_submit_does_less_its_files(call, words):
     submitted = json.loads(call(f"submit --dry-run -o json {words}").stdout)
     ran = json.loads(call(f"run -o json {words}").stdout)
     assert "train.py" in submitted["spec"].pop("files")
+    if "--storage" not in words and "--function" not in words:
+        ran["spec"].setdefault("runConfig", {})["storagePath"] = "default"
     assert (ran["metadata"], ran["spec"]) == (submitted["metadata"], submitted["spec"])
 
 
@@ -93,3 +101,97 @@ def test_a_directory_named_like_the_program_is_no_manifest(call, tmp_path, monke
     monkeypatch.setenv("PATH", str(tmp_path))  # as when no environment is active
     job = json.loads(call("run -o json python train.py").stdout)
     assert job["spec"] == {"command": ["python", "train.py"]}
+
+
+def dry_run(call, words):
+    result = call(f"submit --dry-run -o json {words}")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)["spec"], result.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "storage"),
+    [
+        ("train.py", "default"),
+        ("-f job.yaml train.py", "default"),
+        ("--storage none train.py", "none"),
+        ("-f stored.yaml train.py", "s3://bucket"),
+        ("-f job.yaml", None),
+        ("--function train:main", None),
+    ],
+)
+def test_a_command_insists_on_storage(call, tmp_path, words, storage):
+    stored = texts.AS_OBJECT["spec"] | {"runConfig": {"storagePath": "s3://bucket"}}
+    (tmp_path / "stored.yaml").write_text(json.dumps(texts.AS_OBJECT | {"spec": stored}))
+    assert dry_run(call, words)[0].get("runConfig", {}).get("storagePath") == storage
+
+
+def test_kept_paths_are_listed_in_order(call):
+    spec, _ = dry_run(call, "--keep out --keep '!out/tmp' train.py")
+    assert spec["runConfig"]["keepPaths"] == ["out", "!out/tmp"]
+
+
+TWO_BY_FOUR = "torchrun --nnodes 2 --nproc_per_node=4 train.py"
+
+
+@pytest.mark.parametrize(
+    ("words", "scaling", "said"),
+    [
+        ("train.py", {}, ""),
+        ("torchrun train.py", {}, ""),
+        (TWO_BY_FOUR, {"numWorkers": 8}, "Taking 8 workers, as torchrun asks"),
+        (f"-w 3 {TWO_BY_FOUR}", {"numWorkers": 3}, ""),
+        (f"--gpu {TWO_BY_FOUR}", {"numWorkers": 8, "workersPerPod": 4}, "4 to a pod"),
+        (f"--gpu --workers-per-pod 2 {TWO_BY_FOUR}", {"numWorkers": 8, "workersPerPod": 2}, "2 to"),
+        (
+            "torchrun --nnodes 1:3 --nproc-per-node 2 train.py",
+            {"minWorkers": 2, "maxWorkers": 6, "workersPerPod": 2},
+            "Taking 2 to 6 workers",
+        ),
+        ("./run.sh", {"numWorkers": 3}, "as accelerate launch asks"),
+        ("sh -c 'torchrun --nproc-per-node ${N:-2} a.py'", {"numWorkers": 2}, "seems to ask"),
+        ("--gpu accelerate launch train.py", {}, "so it gets one: give --workers"),
+        ("--launch per-pod train.py", {}, ""),
+        ("--launch PerPod -w 8 train.py", {"numWorkers": 8, "workersPerPod": 8}, ""),
+        (
+            "--launch per-pod -w 8 --workers-per-pod 4 train.py",
+            {"numWorkers": 8, "workersPerPod": 4},
+            "",
+        ),
+    ],
+)
+def test_the_size_is_the_options_or_else_the_launchers(call, tmp_path, words, scaling, said):
+    (tmp_path / "run.sh").write_text("cd .\naccelerate launch --config_file ./a.yaml train.py\n")
+    (tmp_path / "a.yaml").write_text("num_machines: 1\nnum_processes: 3\n")
+    spec, notes = dry_run(call, words)
+    assert spec.get("scalingConfig", {}) == scaling | ({"useGpu": True} if "--gpu" in words else {})
+    assert spec.get("launch") == ("PerPod" if "--launch" in words else None)
+    assert said in notes if said else "Taking" not in notes
+
+
+def test_run_reads_the_script_here_and_knows_this_machines_gpus(call, tmp_path, monkeypatch):
+    (tmp_path / "run.sh").write_text("torchrun --nproc-per-node gpu train.py")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2")
+    result = call("run --gpu -o json run.sh")
+    scaling = json.loads(result.stdout)["spec"]["scalingConfig"]
+    assert scaling == {"numWorkers": 3, "workersPerPod": 3, "useGpu": True}
+    assert "Taking 3 workers" in result.stderr
+
+
+def test_a_dry_run_prints_no_secret(call, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "first-value")
+    spec, notes = dry_run(call, "-e HF_TOKEN -e DB=pg://me:second2@db -e LR=0.1 train.py")
+    assert spec["env"] == [
+        *(
+            {"name": name, "valueFrom": {"secretKeyRef": {"name": "train-env", "key": name}}}
+            for name in ("HF_TOKEN", "DB")
+        ),
+        {"name": "LR", "value": "0.1"},
+    ]
+    assert "Not printed: HF_TOKEN, DB" in notes
+    assert not any(value in notes for value in ("first-value", "second2"))
+
+
+def test_a_token_among_the_arguments_is_mentioned(call):
+    _, notes = dry_run(call, f"-- train.py --token hf_{'aB' * 17}")
+    assert "command holds a Hugging Face token" in notes

@@ -150,3 +150,19 @@ def test_gpus_are_looked_for_without_use_gpu_too():
     for resources, needs in (({"nvidia.com/gpu": 1}, True), ({"CPU": 1}, False)):
         spec = Spec.model_validate({"scalingConfig": {"resourcesPerWorker": resources}})
         assert adaptation.may_need_gpus(spec) is needs
+
+
+@pytest.mark.parametrize(
+    ("storage", "files", "default"),
+    [
+        (None, {"a.py": ""}, "/volumes/default"),
+        ("default", {}, "/volumes/default"),
+        (None, {}, None),
+        ("none", {"a.py": ""}, None),
+        ("s3://bucket", {"a.py": ""}, None),
+    ],
+)
+def test_a_directory_stands_for_the_default_storage(storage, files, default):
+    adapted = adapt(files=files, runConfig={"storagePath": storage})
+    assert adapted.default_storage == default
+    assert adapted.job.spec.run_config.storage_path == storage

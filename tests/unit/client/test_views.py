@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainshed_client import ClusterError, Job, LogLine
+from trainshed_client.cli import following
 from trainshed_client.stacks import Stack
-from trainshed_client.views import details, live, output, plot, summary, text
+from trainshed_client.views import details, files, live, output, plot, summary, text
 
 NOW = datetime.datetime(2030, 5, 1, 12, tzinfo=datetime.UTC)
 HOSTILE = "[/red]\x1b]0;title\x07\x9b2J\n"
@@ -220,3 +221,47 @@ def test_an_ordinary_terminal_shows_progress_the_plot_restarts_and_pods():
     shown = "\n".join(line for line, _ in live.screen(scene, NOW, 80, 23))
     for part in ("░ epoch 3 of 12", "val_loss\n", "1 (Exception)", "ago: out of", "bert-1 "):
         assert part in shown
+
+
+def with_files(storage=None, **changes):
+    status = running().raw_status | {"runPath": "pvc://runs/a"} | changes
+    status["history"][-1]["resumedFrom"] = "pvc://runs/a/c2"
+    made = job(**status)
+    made.raw_spec["runConfig"] |= {"storagePath": storage} if storage else {}
+    return made
+
+
+@pytest.mark.parametrize(
+    ("storage", "default", "is_kept"),
+    [
+        ("pvc://runs", None, True),
+        ("default", "pvc://runs", True),
+        (None, "pvc://runs", True),
+        (None, None, False),  # the run is on a Ray script's own storage
+        ("none", None, False),
+    ],
+)
+def test_a_command_with_storage_says_where_its_files_are(storage, default, is_kept):
+    shown = with_files(storage, controller={"defaultStorage": default})
+    assert files.lines(shown) == ["Files: pvc://runs/a/workdir"] * is_kept
+    del shown.raw_spec["command"]
+    assert files.lines(shown) == []
+
+
+def test_files_at_risk_and_what_was_resumed_are_in_every_view():
+    shown = with_files(
+        unsavedFiles={"count": 3, "size": 3 << 20, "paths": ["out/model.pt", HOSTILE]},
+        lostFiles={"count": 1, "size": 5, "paths": ["out/old.pt"]},
+    )
+    told = []
+    narrator = following.Narrator(told.append)
+    narrator.tell(shown)
+    narrator.tell(shown)
+    screen = [line for line, _ in live.screen(live.Scene(shown, plot.Curve()), NOW, 200, 40)]
+    for lines in (details.describe(shown, [], NOW), screen, told):
+        page = "\n".join(lines)
+        assert page.count("3 files, 3.0 MiB (out/model.pt, ") == 1
+        assert ", ...); only in the pods" in page
+        assert "1 file, 5 bytes (out/old.pt)" in page
+        assert " c2 " in page or "attempt 12, from pvc://runs/a/c2" in page
+        assert "\x1b" not in page

@@ -109,11 +109,13 @@ def test_what_cannot_or_must_not_travel_is_left_out_and_named(project):
     packed = packing.pack(project)
     assert packed.files == kept
     assert [sentence.partition(":")[0] for sentence in packed.left_out] == [
-        "Left out .env, .kube, admin.yaml, conf/prod.env, sa.json, token.yaml",
+        "Left out .env, .kube, conf/prod.env",
         "Left out env2",
         "Left out link.py, loop",
         "Left out model.pt, old.txt, zeros",
         "Left out pipe",
+        "Left out admin.yaml (a kubeconfig), sa.json (a private key on line 1),"
+        " token.yaml (a Secret)",
     ]
 
 
