@@ -72,7 +72,10 @@ class Ledger:
         for entry in change.put:
             if entry.serial in self.entries:
                 self._unindex(self.entries[entry.serial])
+            is_late = entry.serial not in self.entries and entry.serial < self.next_serial
             self.entries[entry.serial] = entry
+            if is_late:  # a drain commits the newest first
+                self.entries = dict(sorted(self.entries.items()))
             self._index(entry)
         for directory, why in change.loose.items():
             if why is None:

@@ -27,7 +27,7 @@ class Status(str, enum.Enum):
 class Entry:
     """A committed checkpoint. Treat `metrics` and `validation` as read-only."""
 
-    serial: int  # identifies it within the run, and grows with each commit
+    serial: int  # identifies it within the run, and grows with each report
     name: str  # the directory that was asked for
     directory: str  # where it is, relative to the run directory
     report_index: int

@@ -45,6 +45,7 @@ class Run:
         self._lock = threading.RLock()
         self._removed: list[str] = []  # garbage that the next record forgets
         self._asides = itertools.count(1)
+        self._next_serial = 0
         self._closed = False
         self._warned_of_name = False
         self._fence = epochs.claim(storage.files, storage.path, claimant)
@@ -106,6 +107,13 @@ class Run:
                 )
             return upload
 
+    def take_serial(self) -> int:
+        """A place in the order of checkpoints, for one that may be committed after a newer one."""
+        with self._lock:
+            serial = max(self._next_serial, self._ledger.next_serial)
+            self._next_serial = serial + 1
+            return serial
+
     def commit(
         self,
         upload: Upload | None,
@@ -114,8 +122,9 @@ class Run:
         *,
         directory: str | None = None,
         validation: ValidationSpec = False,
+        serial: int | None = None,
     ) -> Entry:
-        """Makes a checkpoint the latest, once every rank has finished writing it.
+        """Adds a checkpoint that every rank has finished writing: as the latest, or at `serial`.
 
         `directory` is what `Storage.adopt` returned, if user code did the writing; `upload` is
         None if nothing was begun. When this returns, the checkpoint survives any crash or
@@ -135,7 +144,7 @@ class Run:
                 )
             with self._lock:
                 entry = Entry(
-                    serial=self._ledger.next_serial,
+                    serial=self.take_serial() if serial is None else serial,
                     name=upload.name if upload and upload.directory == directory else directory,
                     directory=directory,
                     report_index=report_index,

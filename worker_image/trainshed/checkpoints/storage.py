@@ -101,12 +101,19 @@ class Storage:
         self.files.flush(path)
         return directory
 
-    def delete_source(self, checkpoint: Checkpoint) -> None:
+    def delete_source(self, checkpoint: Checkpoint, *, keep_directory: bool = False) -> None:
         """Deletes what was uploaded, unless that could take any of the run with it."""
-        if self.directory_of(checkpoint) or self.lies_in(checkpoint):
+        source = files_of(checkpoint)
+        if not self.may_delete(checkpoint):
             logger.warning("Not deleting %s: it overlaps the run directory", checkpoint)
+        elif keep_directory:
+            for name in source.list(checkpoint.path):
+                source.remove(f"{checkpoint.path}/{name}")
         else:
-            files_of(checkpoint).remove(checkpoint.path)
+            source.remove(checkpoint.path)
+
+    def may_delete(self, checkpoint: Checkpoint) -> bool:
+        return not (self.directory_of(checkpoint) or self.lies_in(checkpoint))
 
     def lies_in(self, checkpoint: Checkpoint) -> bool:
         """Whether the checkpoint's directory is the run's, or contains it."""

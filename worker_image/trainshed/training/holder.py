@@ -1,4 +1,7 @@
-"""Rank 0's part in a report: one thread commits checkpoints and calls hooks, in report order."""
+"""Rank 0's part in a report: one thread commits checkpoints and calls hooks, in report order.
+
+In a drain, whose time may run out, a checkpoint does not wait for older ones.
+"""
 
 import collections
 import dataclasses
@@ -16,7 +19,7 @@ from trainshed.training.hooks import Hooks
 from trainshed.training.news import News
 from trainshed.training.options import ValidationTaskConfig
 from trainshed.training.validation import Validator
-from trainshed.worker import background
+from trainshed.worker import background, draining
 from trainshed.worker.ranks import describe_ranks
 
 
@@ -27,6 +30,7 @@ class Report:
     index: int
     metrics: list[dict[str, Any]]  # by rank; only rank 0's unless a hook wants them
     upload: Upload | None = None
+    serial: int | None = None  # if it has a checkpoint
     validation: bool | ValidationTaskConfig = False
     awaited: bool = False  # whether rank 0's caller waits for it, and so raises its error
     uploading: set[int] = dataclasses.field(default_factory=set)  # ranks
@@ -88,7 +92,7 @@ class Holder:
     def settle_uploaded(self) -> set[int]:
         """Wait for no more uploads. Returns the ranks that the next report still lacks."""
         with self._changed:
-            self._changed.wait_for(lambda: self.is_idle or self._unsettled[0].uploading)
+            self._changed.wait_for(lambda: self._next() is None)
             return set() if self.is_idle else set(self._unsettled[0].uploading)
 
     def finish(self) -> None:
@@ -117,11 +121,19 @@ class Holder:
         path = self.run.storage.url(entry.directory)
         return CheckpointSummary(path=path, metrics=summaries.of_metrics(entry.metrics))
 
+    def _next(self) -> Report | None:
+        ready = [report for report in self._unsettled if not report.uploading]
+        if (
+            whole := [report for report in ready if report.directories]
+        ) and draining.is_under_way():
+            return whole[-1]
+        return ready[0] if ready and ready[0] is self._unsettled[0] else None
+
     def _work(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._unsettled and not self._unsettled[0].uploading)
-                report = self._unsettled[0]
+                report = self._changed.wait_for(self._next)
+            assert report
             try:
                 with storage_faults.while_training():
                     self._settle(report)
@@ -130,7 +142,7 @@ class Holder:
                 if not report.awaited:
                     self._on_error(error)
             with self._changed:
-                self._unsettled.popleft()
+                self._unsettled.remove(report)
                 self._changed.notify_all()
 
     def _settle(self, report: Report) -> None:
@@ -161,6 +173,7 @@ class Holder:
                 report.index,
                 directory=directory,
                 validation=task if isinstance(task, bool) else vars(task),
+                serial=report.serial,
             )
         finally:
             self.announce()  # a bad score is raised after its checkpoint is committed

@@ -2,6 +2,7 @@
 
 Without a checkpoint it is one barrier. With one, the ranks then tell rank 0 what they have, get a
 directory and upload. If any upload is synchronous, all ranks wait until rank 0 has committed.
+Otherwise each rank first copies its files aside, since the program may reuse their directory.
 If rank 0 alone has files, as in most DDP programs, the others only wait to be let go. Even then
 it uploads only after the barrier, since they may be writing into its directory.
 In a drain they always wait for that commit, and a `report` with a checkpoint never returns.
@@ -22,7 +23,8 @@ from trainshed.training.holder import Holder, Report
 from trainshed.training.hooks import Hooks
 from trainshed.training.news import News
 from trainshed.training.options import CheckpointUploadMode, ValidationTaskConfig
-from trainshed.training.uploads import Shard, Uploader
+from trainshed.training.uploader import Uploader
+from trainshed.training.uploads import Shard
 from trainshed.worker import channel, draining, failures, shortcut
 from trainshed.worker.packets import Pattern
 
@@ -58,6 +60,7 @@ class Reporter:
     count: int  # of reports, those before the checkpoint that was resumed from included
     checkpoint: Checkpoint | None  # the one resumed from, and then this rank's latest
     turns: Turns | None = None
+    _checkpoint_index: int = -1
 
     def report(self, metrics: Mapping[Any, Any], shard: Shard | None, name: str | None) -> None:
         started, is_last = time.perf_counter(), False
@@ -134,28 +137,57 @@ class Reporter:
         if alone and not self.holder:
             _raise_if(_let_go(alone))
             return
-        offer = self._offer(metrics, shard)
-        offers = [offer] if alone else _gather(offer, self.holder)
-        with _telling_the_others(alone):
-            report = self._begin(index, offers, name, is_last) if self.holder else None
-        if alone and report:
-            upload, is_synchronous = report.upload, report.awaited
-            if not is_synchronous:
-                _let_go(alone)
-        else:
-            upload, is_synchronous = _broadcast(report and (report.upload, report.awaited))
-        if not is_synchronous:
+        assert self.storage
+        with contextlib.ExitStack() as unless_submitted:
+            if shard and not is_last:
+                shard = shard.set_aside(self.storage, self.uploader)
+                unless_submitted.callback(shard.remove_copy)
+            offer = self._offer(metrics, shard)
+            offers = [offer] if alone else _gather(offer, self.holder)
+            with _telling_the_others(alone):
+                report = self._begin(index, offers, name, is_last) if self.holder else None
+            plan = report and (report.upload, report.awaited)
+            upload, is_synchronous = plan if alone and plan else _broadcast(plan)
+            if is_synchronous:
+                self._upload_and_wait(index, shard, upload, report, alone)
+                return
             if shard:
-                self.uploader.submit(functools.partial(self._upload, index, shard, upload))
-            return
-        self.uploader.wait()
-        committed = self.checkpoint
+                shard.hand_over(self.storage)
+                self.uploader.submit(functools.partial(self._upload_behind, index, shard, upload))
+                unless_submitted.pop_all()
+        # Ranks may share a directory, so none writes there again before all have emptied theirs.
+        _let_go(alone)
+
+    def _upload_and_wait(
+        self,
+        index: int,
+        shard: Shard | None,
+        upload: Upload | None,
+        report: Report | None,
+        alone: bool,
+    ) -> None:
+        stored = committed = None
         try:
-            with _then(functools.partial(self._await_commit, report, alone)):
+            with _then(lambda: self._await_commit(report, alone, stored)), self.uploader.turn():
+                committed = self.checkpoint, self._checkpoint_index
                 if shard:
                     self._upload(index, shard, upload)
+                    stored = shard
         except BaseException:
-            self.checkpoint = committed
+            if committed:
+                self.checkpoint, self._checkpoint_index = committed
+            raise
+
+    def _upload_behind(self, index: int, shard: Shard, upload: Upload | None) -> None:
+        def clean_up() -> None:
+            assert self.storage
+            shard.remove_copy()
+            shard.after_background_upload(self.storage)
+
+        try:
+            self._upload(index, shard, upload, clean_up)
+        except Exception:
+            shard.remove_copy()
             raise
 
     def _offer(self, metrics: Mapping[Any, Any], shard: Shard | None) -> _Offer:
@@ -177,6 +209,7 @@ class Reporter:
             index=index,
             metrics=_metrics(offers),
             upload=upload,
+            serial=self.holder.run.take_serial(),
             validation=next((offer.validation for offer in offers if offer.validation), False),
             awaited=is_last or modes != {CheckpointUploadMode.ASYNC},
             uploading={rank for rank, offer in enumerate(offers) if offer.mode},
@@ -184,27 +217,37 @@ class Reporter:
         self.holder.add(report)
         return report
 
-    def _upload(self, index: int, shard: Shard, upload: Upload | None) -> None:
+    def _upload(
+        self,
+        index: int,
+        shard: Shard,
+        upload: Upload | None,
+        clean_up: Callable[[], None] = lambda: None,
+    ) -> None:
         assert self.storage
         try:
             if shard.mode is CheckpointUploadMode.NO_UPLOAD:
-                directory = shard.store(self.storage, upload)
+                directory = shard.store(self.storage, upload, self.uploader.give_way)
             else:
                 with self.hooks.around("on_checkpoint_transfer"):
                     started = time.perf_counter()
-                    directory = shard.store(self.storage, upload)
+                    directory = shard.store(self.storage, upload, self.uploader.give_way)
                     self.news.add_time("checkpoint_transfer_s", started)
         except Exception as error:
             with contextlib.suppress(errors.CollectiveError):
                 self.ask_holder("uploaded", index, self.rank, None, failures.headline(error))
             raise
-        self.checkpoint = self.storage.checkpoint(directory)
+        clean_up()
+        if index > self._checkpoint_index:
+            self.checkpoint, self._checkpoint_index = self.storage.checkpoint(directory), index
         self.ask_holder("uploaded", index, self.rank, directory, None)
 
-    def _await_commit(self, report: Report | None, alone: bool) -> None:
+    def _await_commit(self, report: Report | None, alone: bool, stored: Shard | None) -> None:
         if not alone:
             # The holder could wait by itself, but the hub notices a rank that is late or gone.
             _collective(Pattern.BARRIER)
+        if stored and self.storage:
+            stored.discard(self.storage)  # only now: another rank may have the same directory
         problem = None
         if self.holder and report:
             self.holder.wait(report.index + 1)

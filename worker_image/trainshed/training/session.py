@@ -15,7 +15,7 @@ from trainshed.training.news import News
 from trainshed.training.options import ReportedCheckpoint
 from trainshed.training.reporter import Reporter
 from trainshed.training.settings import RunSettings
-from trainshed.training.uploads import Uploader
+from trainshed.training.uploader import Uploader
 from trainshed.worker import briefing, channel, control, draining, post
 
 

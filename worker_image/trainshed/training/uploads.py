@@ -1,51 +1,117 @@
-"""One rank's files for one checkpoint, and the thread that uploads them in the background."""
+"""One rank's files for one checkpoint."""
 
+import collections
+import contextlib
 import dataclasses
+import io
 import logging
-import queue
+import os
 from collections.abc import Callable
 from typing import Any
 
 from trainshed import checkpoints
-from trainshed.training import storage_faults
+from trainshed.checkpoints import local
+from trainshed.checkpoints.checkpoint import checkpoint_at, files_of
+from trainshed.checkpoints.filesystem import Reader
+from trainshed.training import copies, storage_faults
 from trainshed.training.options import CheckpointUploadMode, UploadFunction, ValidationTaskConfig
-from trainshed.worker import background
+from trainshed.training.uploader import Uploader
 
 logger = logging.getLogger(__name__)
+
+# How often each directory has been set aside, for as long as it has not been removed.
+_emptied: collections.Counter[str] = collections.Counter()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Shard:
-    checkpoint: Any  # as the program gave it, which is how `function` gets it back
+    checkpoint: Any  # as the program gave it, of the type that `function` gets back
     mode: CheckpointUploadMode
     delete_local: bool
     function: UploadFunction | None
     validation: bool | ValidationTaskConfig
+    copy: str | None = None  # the directory to upload in its place
 
-    def store(self, storage: checkpoints.Storage, upload: checkpoints.Upload | None) -> str:
+    @property
+    def _source(self) -> checkpoints.Checkpoint:
+        return as_checkpoint(self.checkpoint, "checkpoint")
+
+    def set_aside(self, storage: checkpoints.Storage, uploader: Uploader) -> "Shard":
+        """Makes an `ASYNC` shard safe from what the program does next, or else makes it `SYNC`."""
+        if self.mode is not CheckpointUploadMode.ASYNC:
+            return self
+        source = self._source
+        is_local = isinstance(files_of(source), local.LocalFilesystem)
+        is_in_run = bool(storage.directory_of(source))
+        try:
+            if self.function and (is_in_run or not (is_local and _has_files(source.path))):
+                # Such a function waits for a save that is under way, like torch's `async_save`.
+                if uploader.make_room(lambda: True):
+                    return self
+            elif is_local and not storage.lies_in(source):
+                listing = copies.Listing.of(source.path)
+                if uploader.make_room(listing.fits):
+                    originals_go = self.delete_local and storage.may_delete(source)
+                    copy = copies.take(listing, originals_go=originals_go)
+                    return dataclasses.replace(self, copy=copy)
+        except OSError as error:  # if the fault is the source's, the upload raises it
+            logger.warning("Cannot copy %s aside, so report() waits for it: %s", source, error)
+        return dataclasses.replace(self, mode=CheckpointUploadMode.SYNC)
+
+    def store(
+        self,
+        storage: checkpoints.Storage,
+        upload: checkpoints.Upload | None,
+        give_way: Callable[[], None],
+    ) -> str:
         """Make the files durable in the run, and return their directory."""
-        source = as_checkpoint(self.checkpoint, "checkpoint")
         with storage_faults.while_training():
             if self.mode is CheckpointUploadMode.NO_UPLOAD:
-                return storage.adopt(source)
+                return storage.adopt(self._source)
             assert upload
-            if self.function:
-                stored = self.function(self.checkpoint, upload.directory)
-                directory = storage.adopt(as_checkpoint(stored, "checkpoint_upload_fn's result"))
-            else:
-                storage.upload(source, upload)
-                directory = upload.directory
-        self.discard(storage)
-        return directory
+            if function := self.function:
+                given = type(self.checkpoint)(self.copy) if self.copy else self.checkpoint
+                stored = function(given, upload.directory)
+                return storage.adopt(as_checkpoint(stored, "checkpoint_upload_fn's result"))
+            source = self._source
+            if self.copy:
+                source = checkpoint_at(_Interruptible(give_way=give_way), self.copy)
+            storage.upload(source, upload)
+            return upload.directory
 
     def discard(self, storage: checkpoints.Storage) -> None:
         """Delete the local files, if the program has left that to us."""
         if self.delete_local and self.mode is not CheckpointUploadMode.NO_UPLOAD:
-            source = as_checkpoint(self.checkpoint, "checkpoint")
-            try:
-                storage.delete_source(source)
-            except (checkpoints.StorageError, OSError) as error:
-                logger.warning("Could not delete %s after its upload: %s", source, error)
+            self._delete(storage, keep_directory=False)
+
+    def hand_over(self, storage: checkpoints.Storage) -> None:
+        """Before `report` returns: later, the files there might be the next checkpoint's.
+
+        The directory stays for now, since the program may write there again or remove it.
+        """
+        if self.copy and self.delete_local:
+            _emptied[self._source.path] += 1
+            self._delete(storage, keep_directory=not os.path.islink(self._source.path))
+
+    def after_background_upload(self, storage: checkpoints.Storage) -> None:
+        path = self._source.path
+        if not self.copy:
+            self.discard(storage)
+        elif _emptied[path] == 1 and storage.may_delete(self._source):  # else it is in use again
+            with contextlib.suppress(OSError):
+                os.rmdir(path)
+            if not os.path.exists(path):
+                del _emptied[path]
+
+    def remove_copy(self) -> None:
+        if self.copy:
+            copies.remove(self.copy)
+
+    def _delete(self, storage: checkpoints.Storage, *, keep_directory: bool) -> None:
+        try:
+            storage.delete_source(self._source, keep_directory=keep_directory)
+        except (checkpoints.StorageError, OSError) as error:
+            logger.warning("Could not delete %s: %s", self._source, error)
 
 
 def as_checkpoint(given: Any, what: str) -> checkpoints.Checkpoint:
@@ -60,27 +126,23 @@ def as_checkpoint(given: Any, what: str) -> checkpoints.Checkpoint:
     return checkpoints.Checkpoint(given.path, given.filesystem)
 
 
-class Uploader:
-    """Does one thing at a time, in order."""
+def _has_files(directory: str) -> bool:
+    return os.path.isdir(directory) and bool(os.listdir(directory))
 
-    def __init__(self, on_error: Callable[[BaseException], None]) -> None:
-        self._on_error = on_error
-        self._queue: queue.Queue[Callable[[], None]] = queue.Queue()
-        self._started = False
 
-    def submit(self, upload: Callable[[], None]) -> None:
-        self._queue.put(upload)
-        if not self._started:
-            self._started = True
-            background.start(self._work)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Interruptible(local.LocalFilesystem):
+    """Calls `give_way` before each chunk that is read."""
 
-    def wait(self) -> None:
-        self._queue.join()
+    give_way: Callable[[], None]
 
-    def _work(self) -> None:
-        while True:
-            try:
-                self._queue.get()()
-            except BaseException as error:
-                self._on_error(error)
-            self._queue.task_done()
+    def open(self, path: str) -> Reader:
+        give_way = self.give_way
+
+        class File(io.FileIO):
+            def read(self, size: int | None = -1, /) -> bytes:
+                give_way()
+                return super().read(size)
+
+        give_way()
+        return File(path)

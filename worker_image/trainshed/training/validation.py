@@ -48,7 +48,7 @@ class Validator:
         """Until the first `report_count` reports are validated."""
 
         def is_done() -> bool:
-            return not self._queue or self._queue[0][0].report_index >= report_count
+            return all(entry.report_index >= report_count for entry, _ in self._queue)
 
         if self._function:
             with self._changed:

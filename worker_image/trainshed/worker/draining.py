@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import json
+import os
 import sys
 from typing import NoReturn
 
 from trainshed.protocol.messages import Notice
-from trainshed.worker import channel, post
+from trainshed.worker import briefing, channel, post
 from trainshed.worker.packets import Kind, Packet, Pattern
 
 _told = False
@@ -28,6 +29,12 @@ def finish() -> None:
     global _told
     if channel.collective("finish", Pattern.FINISH):
         _told = True
+
+
+def is_under_way() -> bool:
+    """As far as this pod has heard. Ranks may differ, so no collective can depend on it."""
+    file = os.environ.get(briefing.FILE_VARIABLE)
+    return bool(file and not briefing.calm_file(file).exists())
 
 
 def was_told() -> bool:
