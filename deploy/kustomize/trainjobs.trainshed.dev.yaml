@@ -809,6 +809,9 @@ spec:
                 - path
                 type: object
                 description: The best by checkpointConfig's score.
+              workDirPath:
+                type: string
+                description: Where the program's working directory is kept.
               unsavedFiles:
                 properties:
                   count:
@@ -969,6 +972,17 @@ spec:
                     type: string
                     description: The cluster's default storage, if the job took it. It is fixed at the
                       first start.
+                  fileHolders:
+                    items:
+                      type: string
+                    type: array
+                    description: The pods that hold the unsaved files.
+                  inheritedFrom:
+                    type: string
+                    description: Whose run the job has taken over, until it has trained in it.
+                  trained:
+                    type: boolean
+                    description: It has trained in a run that it took over.
                   replicas:
                     properties:
                       podsPerGroup:

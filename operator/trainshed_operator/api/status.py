@@ -189,6 +189,12 @@ class Controller(Model):
     """The administrator's defaults that are fixed at the first start."""
     default_storage: str | None = None
     """The cluster's default storage, if the job took it. It is fixed at the first start."""
+    file_holders: list[str] | None = None
+    """The pods that hold the unsaved files."""
+    inherited_from: str | None = None
+    """Whose run the job has taken over, until it has trained in it."""
+    trained: bool | None = None
+    """It has trained in a run that it took over."""
     replicas: Replicas | None = None
     """The replica groups of the latest attempt, if it had any."""
     hooks: Hooks = Field(default_factory=Hooks)
@@ -290,6 +296,8 @@ class Status(Model):
     """The latest committed checkpoint: the one that a restart resumes from."""
     best_checkpoint: Checkpoint | None = None
     """The best by checkpointConfig's score."""
+    work_dir_path: str | None = None
+    """Where the program's working directory is kept."""
     unsaved_files: Files | None = None
     """What the program has written that is only in its pods, and will be lost with them."""
     lost_files: Files | None = None

@@ -102,6 +102,19 @@ class Draft:
         spares = [spare.id for spare in self.sound_spares() if spare.pod] if slots else []
         self.memory.pods = pod_set.replace(self.memory.pods, slots, spares)
 
+    def holds_files(self, member: group.Member) -> bool:
+        """Whether giving up its pod would destroy something that the program wrote."""
+        noted = not member.heard and member.id in (self.memory.file_holders or ())
+        return not member.loss and bool(member.unsaved or noted)
+
+    def release_pods(self) -> None:
+        """Give up the group's room, as far as that destroys no file."""
+        if not any(map(self.holds_files, self.members)):
+            self.memory.pods = pod_set.replace_all(self.memory.pods)
+            return
+        slots = [m.slot for m in self.members if m.slot is not None and not self.holds_files(m)]
+        self.memory.pods = pod_set.replace(self.memory.pods, slots)
+
     def must_move_together(self, members: list[group.Member]) -> bool:
         one_node = self.spec.scaling_config.placement_strategy == "STRICT_PACK"
         return one_node and any(self.shuns(member.node) for member in members)
@@ -120,6 +133,8 @@ class Draft:
         return sorted(sound, key=lambda spare: (not spare.warm, not spare.ready, not spare.node))
 
     def avoid(self, node: str, reason: str, *, lost: bool = False) -> None:
+        if any(member.node == node and self.holds_files(member) for member in self.members):
+            return  # the job would have to leave them behind
         others = [entry for entry in self.status.avoided_nodes or () if entry.name != node]
         entries = [*others, AvoidedNode(name=node, reason=reason, lost=lost)]
         self.status.avoided_nodes = entries[-MAX_AVOIDED_NODES:]

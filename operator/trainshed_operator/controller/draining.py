@@ -32,7 +32,7 @@ def proceed(draft: Draft) -> None:
     # An earlier version of the operator stored no reason.
     stored = draft.status.drain.reason if draft.status.drain else DrainReason.PREEMPTION
     drain = _publish(draft, _reason(draft) or stored)
-    busy = any(member.working for member in draft.members)
+    busy = any(member.working and not member.saving for member in draft.members)
     failed = any(m.failure and not m.failure.collateral for m in draft.members)
     if busy and not failed and not _is_overdue(draft, drain):
         _wait(draft, drain)

@@ -56,6 +56,9 @@ def finish(draft: Draft) -> None:
     message = f"{count(draft.status.workers, 'worker')} finished"
     if draft.status.attempt > 1:
         message += f" on attempt {draft.status.attempt}"
+    if earlier := draft.memory.inherited_from:
+        message += f", but trained nothing: {earlier} had already finished this run"
+        message += " (to start afresh, change runConfig.name)"
     _shut_down(draft, State.FINISHED, message, State.FINISHED)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from trainshed.protocol.messages import AgentState, Failure
+from trainshed.protocol.messages import AgentState, Failure, Files
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.replicas import RepairPhase
 from trainshed_operator.api.status import Budget, Status
@@ -13,6 +13,7 @@ from trainshed_operator.controller.observation import Agent, Loss, Observation, 
 from trainshed_operator.controller.reasons import Reason
 
 _UNHEARD = Agent()
+_STORING = ("changing", "saving")
 BETWEEN_ATTEMPTS = (RepairPhase.STOPPED, RepairPhase.PLACING)
 VANISHED = Loss(Budget.PREEMPTION, Reason.POD_DELETED, "was deleted")
 # A host that shuts down without the kubelet's help ends its containers so, and gives no reason.
@@ -103,8 +104,30 @@ class Member(NamedTuple):
         return self.state is not None and self.state.drained
 
     @property
+    def heard(self) -> bool:
+        return self.agent.state is not None
+
+    @property
+    def unsaved(self) -> Files | None:
+        """What would be lost with its pod."""
+        return self.agent.state.work_dir.unsaved if self.agent.state else None
+
+    @property
+    def storing(self) -> bool:
+        """Whether it has files that are yet to reach storage, and is there to send them."""
+        alive = self.pod is not None and self.pod.stage is Stage.RUNNING and self.agent.connected
+        return alive and self.state is not None and self.state.work_dir.stage in _STORING
+
+    @property
+    def saving(self) -> bool:
+        """Whether its workers are gone, and only their files are left to send."""
+        return self.storing and self.state is not None and self.state.work_dir.stage == "saving"
+
+    @property
     def settled(self) -> bool:
         """Whether the current attempt is known to be over here."""
+        if self.storing:
+            return False
         ended = self.state is not None and self.state.phase == "ended"
         if self.loss and not self.succeeded:
             return not self.loss.provisional

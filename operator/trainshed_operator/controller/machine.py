@@ -9,10 +9,12 @@ from trainshed_operator.api.status import TERMINAL_STATES, Hooks, Phase, State, 
 from trainshed_operator.controller import (
     conditions,
     ending,
+    files,
     goodput,
     history,
     plan,
     progress,
+    resuming,
     running,
     sharing,
     starting,
@@ -56,6 +58,8 @@ def step(job: TrainJob, observation: Observation, now: datetime.datetime) -> Ste
     """
     draft = Draft(job, observation, now)
     progress.note_failure_limits(draft)
+    resuming.note(draft)
+    pods_before = draft.members + draft.spares
     _advance(draft)
     if draft.memory.phase is not Phase.DRAINING:
         draft.status.drain = draft.memory.pressed_since = None
@@ -65,6 +69,7 @@ def step(job: TrainJob, observation: Observation, now: datetime.datetime) -> Ste
     goodput.note(draft)
     if draft.memory.pods != job.status.controller.pods:
         draft.use(draft.memory.pods)
+    files.note(draft, pods_before)
     ready_spares = sum(spare.ready for spare in draft.sound_spares() if not draft.memory.ending)
     wanted_spares = job.spec.scaling_config.spare_pods
     draft.status.spare_pods = min(ready_spares, wanted_spares) if wanted_spares else None

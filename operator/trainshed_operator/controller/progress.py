@@ -5,7 +5,7 @@ import json
 
 from trainshed.protocol.messages import CheckpointSummary, Progress
 from trainshed_operator.api.status import TERMINAL_STATES, Checkpoint
-from trainshed_operator.controller import replicas
+from trainshed_operator.controller import resuming
 from trainshed_operator.controller.draft import Draft
 
 # Progress alone is written no more often than this. It also rides along with any other change.
@@ -15,10 +15,7 @@ WRITE_INTERVAL = datetime.timedelta(seconds=3)
 def latest(draft: Draft) -> Progress | None:
     if draft.job.status.state in TERMINAL_STATES:
         return None
-    if draft.memory.replicas:
-        return replicas.progress(draft.members)
-    state = draft.members[0].state if draft.members else None
-    return state.progress if state else None
+    return resuming.words(draft)[0]
 
 
 def note_failure_limits(draft: Draft) -> None:
@@ -28,12 +25,15 @@ def note_failure_limits(draft: Draft) -> None:
 
 def note(draft: Draft) -> None:
     """What a new attempt does not know yet stays as the last one left it."""
-    if (progress := latest(draft)) is None:
+    if draft.job.status.state in TERMINAL_STATES:
         return
+    progress, work_dir = resuming.words(draft)
+    is_own = not resuming.is_inherited(draft, progress)
     told = {
-        "reports": progress.reports,
-        "metrics": progress.metrics,
-        "run_path": progress.run_path,
+        "reports": is_own and progress.reports,
+        "metrics": is_own and progress.metrics,
+        "run_path": progress.run_path or (not draft.status.run_path and work_dir.run_path),
+        "work_dir_path": work_dir.path,
         "checkpoint": _checkpoint(draft, progress.checkpoint),
         "best_checkpoint": _checkpoint(draft, progress.best_checkpoint),
     }
@@ -41,13 +41,17 @@ def note(draft: Draft) -> None:
     if progress.return_value:
         told["return_value"] = json.loads(progress.return_value)
     news = {name: value for name, value in told.items() if getattr(draft.status, name) != value}
-    if not news:
-        return
-    last = draft.memory.progress_written
-    if draft.status != draft.job.status or draft.reached(last and last + WRITE_INTERVAL):
+    if news and may_write(draft):
         for name, value in news.items():
             setattr(draft.status, name, value)
+
+
+def may_write(draft: Draft) -> bool:
+    """Whether news may go into the status now. If so, it is taken to."""
+    last = draft.memory.progress_written
+    if due := draft.status != draft.job.status or draft.reached(last and last + WRITE_INTERVAL):
         draft.memory.progress_written = draft.now
+    return due
 
 
 def _checkpoint(draft: Draft, summary: CheckpointSummary | None) -> Checkpoint | None:

@@ -15,6 +15,7 @@ class Reason(enum.StrEnum):
     SCHEDULER_MISSING = "SchedulerMissing"
     UNSUPPORTED = "Unsupported"
     AGENT_UNREACHABLE = "AgentUnreachable"
+    WAITING_FOR_STORAGE = "WaitingForStorage"
     WORKERS_WARN = "WorkersWarn"
     REPLACING_GROUP = "ReplacingGroup"
     SPEC_EDITED = "SpecEdited"

@@ -241,7 +241,7 @@ def _release_if_partial(draft: Draft, index: int, members: list[Member], repair:
     if since is None or not draft.reached(since + draft.observation.start_timeout):
         _change(draft, index, partial_since=since)
         return False
-    slots = [member.slot for member in members if member.slot is not None]
+    slots = [m.slot for m in members if m.slot is not None and not draft.holds_files(m)]
     draft.use(pod_set.replace(draft.memory.pods, slots))
     why, not_before = "only some of its pods found room in time", draft.now + sharing.OTHERS_TURN
     _change(draft, index, partial_since=None, setback=why, not_before=not_before)

@@ -19,6 +19,8 @@ def is_due(draft: Draft) -> bool:
         return False  # no pod could be made for the new group
     if size > bounds.most or (size < bounds.least and draft.observation.blueprint.held):
         return True
+    if _would_leave_files_behind(draft):
+        return False
     possible = min(_warm_size(draft), bounds.most)
     if possible < max(size + 1, bounds.least) or not draft.reached(_earliest_growth(draft)):
         draft.memory.gathering_since = None
@@ -50,6 +52,8 @@ def describe_wait(draft: Draft) -> str | None:
     size, bounds, per_pod = len(draft.members), draft.bounds, draft.workers_per_pod
     if size >= bounds.most or draft.observation.blueprint.exact_count:
         return None
+    if _would_leave_files_behind(draft):
+        return "not growing, as new pods would lack its files"
     possible, earliest = min(_warm_size(draft), bounds.most), _earliest_growth(draft)
     if possible >= max(size + 1, bounds.least):
         when = f" at {earliest:%H:%M:%S} UTC" if earliest and earliest > draft.now else ""
@@ -71,6 +75,10 @@ def _warm_size(draft: Draft) -> int:
 
 def _placed_size(draft: Draft) -> int:
     return len(draft.members) + sum(spare.node is not None for spare in draft.sound_spares())
+
+
+def _would_leave_files_behind(draft: Draft) -> bool:
+    return bool(draft.memory.file_holders) and not _was_asked_for(draft)
 
 
 def _was_asked_for(draft: Draft) -> bool:

@@ -5,12 +5,14 @@ from trainshed_operator.api.status import Phase, State
 from trainshed_operator.controller import (
     draining,
     ending,
+    files,
     hangs,
     hearsay,
     obstacles,
     progress,
     repairs,
     resizing,
+    resuming,
     sharing,
     spares,
     stopping,
@@ -61,6 +63,8 @@ def describe(draft: Draft) -> str:
     parts = [f"training with {_describe_size(draft)}"]
     if status.attempt > 1:
         parts.append(f"attempt {status.attempt}")
+    if resumed := resuming.describe(draft):
+        parts.append(resumed)
     if avoided := [node.name for node in status.avoided_nodes or ()]:
         parts.append(f"avoiding {' and '.join(avoided[-3:])}")
     return ", ".join(parts)
@@ -82,8 +86,12 @@ def _report(draft: Draft) -> None:
         draft.say(f"{describe(draft)}, but {repair}", Reason.REPLACING_GROUP)
     elif unreachable := [m for m in draft.members if m.agent.problem and not m.succeeded]:
         # A broken stream alone is no loss: the workers train on without us.
-        trouble = f"pod {unreachable[0].name} {obstacles.describe_unreachable(unreachable[0])}"
-        draft.say(f"{describe(draft)}, but {trouble}", Reason.AGENT_UNREACHABLE)
+        why = f"pod {unreachable[0].name} {obstacles.describe_unreachable(unreachable[0])}"
+        draft.say(f"{describe(draft)}, but {why}", Reason.AGENT_UNREACHABLE)
+    elif trouble := files.describe_trouble(draft):
+        draft.say(f"{describe(draft)}, but {trouble}", Reason.WAITING_FOR_STORAGE)
+    elif transfer := files.describe_transfer(draft):
+        draft.say(f"{describe(draft)}; {transfer}", State.RUNNING)
     elif silence := hangs.describe_silence(draft):
         detail = f" ({word.warning})" if word and word.warning else ""
         draft.say(f"{describe(draft)}, but {silence}{detail}", Reason.NO_PROGRESS)
@@ -91,10 +99,9 @@ def _report(draft: Draft) -> None:
         draft.say(f"{describe(draft)}, but {word.warning}", Reason.WORKERS_WARN)
     elif conflict := draft.observation.blueprint.conflict:
         draft.say(f"{describe(draft)}, but {conflict}", Reason.UNSUPPORTED)
-    elif growth := resizing.describe_wait(draft):
-        draft.say(f"{describe(draft)}; {growth}", State.RUNNING)
     else:
-        draft.say(describe(draft), State.RUNNING)
+        parts = [describe(draft), resizing.describe_wait(draft), files.describe_risk(draft)]
+        draft.say("; ".join(filter(None, parts)), State.RUNNING)
 
 
 def _meet(draft: Draft, broken: list[Member]) -> None:

@@ -49,7 +49,7 @@ def claim(draft: Draft) -> Claim | None:
 
 def must_give_way(draft: Draft) -> bool:
     """The turn may be a moment old, so the job looks at its own pods again."""
-    owed = draft.observation.turn.give_way
+    owed = draft.observation.turn.give_way and not any(map(draft.holds_files, draft.members))
     return owed and any(pod.node for pod in _pods(draft)) and _is_blocked(draft)
 
 

@@ -149,7 +149,7 @@ def _meet_refusal(draft: Draft, refusal: Refusal) -> None:
     patient = draft.status.attempt > 0 and draft.memory.setbacks < REFUSALS_BEFORE_RELEASE
     no_room = refusal.reason is Reason.PODS_REFUSED
     if no_room and not (room_is_coming or patient) and any(m.pod for m in draft.members):
-        draft.memory.pods = pod_set.replace_all(draft.memory.pods)
+        draft.release_pods()
     draft.back_off()
     preamble = "the API server refuses the pods: " if no_room else ""
     draft.say(preamble + refusal.message, refusal.reason)
@@ -201,7 +201,7 @@ def _give_way(draft: Draft) -> None:
     cause = Cause(Budget.CONTROLLER, Reason.GAVE_WAY, f"{summary}: {sharing.describe_rival(draft)}")
     draft.enter(Phase.DOWN, Hook.ABANDON_BLOCK)
     if not sharing.note_giving_way(draft) or ending.survives(draft, cause):
-        draft.memory.pods = pod_set.replace_all(draft.memory.pods)
+        draft.release_pods()
         draft.memory.aside_since = draft.now
         draft.move(State.RESCHEDULING, cause.summary, cause.reason)
 
@@ -213,6 +213,6 @@ def _fail(draft: Draft, cause: Cause, *, release: bool = False) -> None:
         draft.enter(Phase.STOPPED)
     if ending.survives(draft, cause):
         if release:  # a job that ends keeps its pods, for their logs
-            draft.memory.pods = pod_set.replace_all(draft.memory.pods)
+            draft.release_pods()
         draft.back_off()
         draft.move(State.RESCHEDULING, f"will try again: {cause.summary}", cause.reason)

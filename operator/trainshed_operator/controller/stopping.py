@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 
 from trainshed_operator.api.status import Budget, Phase, State
-from trainshed_operator.controller import ending, repeats, root_cause
+from trainshed_operator.controller import ending, files, repeats, root_cause
 from trainshed_operator.controller.draft import Draft
 from trainshed_operator.controller.group import Member
 from trainshed_operator.controller.reasons import Reason
@@ -41,6 +41,8 @@ def describe_overrun(draft: Draft) -> str:
 
 def awaits_answers(draft: Draft, members: list[Member], asked: datetime.datetime | None) -> bool:
     """Whether one that has not answered an order to stop still may."""
+    if any(member.saving for member in members):
+        return True  # however long it takes, as the pod holds the only copy
     silent = [member for member in members if not member.settled]
     reachable = any(member.agent.connected for member in silent)
     timeout = REACHABLE_TIMEOUT if reachable else UNREACHABLE_TIMEOUT
@@ -53,6 +55,10 @@ def awaits_answers(draft: Draft, members: list[Member], asked: datetime.datetime
 def judge(draft: Draft) -> None:
     """Charge nothing until all have answered: a dead node first shows as its peers' errors."""
     if awaits_answers(draft, draft.members, draft.memory.since):
+        if trouble := files.describe_trouble(draft):
+            draft.say(f"the workers have stopped, but {trouble}", Reason.WAITING_FOR_STORAGE)
+        elif any(member.saving for member in draft.members):
+            draft.say("the workers have stopped; saving the working directory", Reason.STOPPING)
         return
     draft.enter(Phase.STOPPED)
     if all(member.succeeded for member in draft.members):

@@ -15,7 +15,9 @@ from trainshed.protocol.messages import (
     AgentState,
     CheckpointSummary,
     Failure,
+    Files,
     Progress,
+    WorkDir,
     WorkerTimes,
 )
 from trainshed_operator.api.spec import UNLIMITED
@@ -27,8 +29,11 @@ MAX_RETURN_VALUE_CHARACTERS = 2048
 MAX_LINE_CHARACTERS = 1024
 MAX_DETAIL_CHARACTERS = 4096
 MAX_WORKER_TIMES = 1024  # the most that workersPerPod can be
+MAX_FILES_NAMED = 5
+MAX_NAME_CHARACTERS = 200
 
 _LARGEST_INTEGER = 2**31 - 1
+_LARGEST_SIZE = 2**46  # the sum over every pod and attempt must fit in 64 bits
 _AGENT_STATE = pydantic.TypeAdapter(AgentState)
 _REASON = re.compile(r"[A-Z][A-Za-z0-9]{0,62}")
 _LIMITS = ("max_failures", "controller_failure_limit", "max_preemption_failures")
@@ -48,6 +53,27 @@ def parse(document: dict[str, Any], show_path: ShowPath = str) -> AgentState:
         worker_times=[_times(times) for times in state.worker_times[:MAX_WORKER_TIMES]],
         failure=state.failure and _failure(state.failure),
         progress=state.progress and _progress(state.progress, show_path),
+        work_dir=_work_dir(state.work_dir, show_path),
+    )
+
+
+def _work_dir(told: WorkDir, show_path: ShowPath) -> WorkDir:
+    def name(text: str) -> str:
+        return _text(text, MAX_NAME_CHARACTERS)
+
+    unsaved = told.unsaved and Files(
+        count=_count(told.unsaved.count),
+        size=min(max(told.unsaved.size, 0), _LARGEST_SIZE),
+        paths=[name(path) for path in told.unsaved.paths[:MAX_FILES_NAMED]],
+    )
+    return dataclasses.replace(
+        told,
+        problem=told.problem and _text(told.problem, MAX_LINE_CHARACTERS),
+        unsaved=unsaved,
+        path=told.path and show_path(_text(told.path, MAX_PATH_CHARACTERS)),
+        run_path=told.run_path and show_path(_text(told.run_path, MAX_PATH_CHARACTERS)),
+        found=told.found and name(told.found),
+        inherited_from=told.inherited_from and name(told.inherited_from),
     )
 
 

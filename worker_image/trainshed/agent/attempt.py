@@ -26,6 +26,7 @@ from trainshed.agent.workers import Worker
 from trainshed.protocol.headings import Heading
 from trainshed.protocol.messages import AgentState, Assignment, DrainKind, Failure, Notice, Progress
 from trainshed.replicas.gateway import Gateway
+from trainshed.workdir.keeper import Keeper
 from trainshed.worker import failures
 from trainshed.worker.briefing import Briefing
 from trainshed.worker.packets import Kind, Packet, Pattern
@@ -43,6 +44,7 @@ class Attempt:
         pod: Pod,
         tree: processes.Tree,
         gateway: Gateway,
+        keeper: Keeper,
         number: int,
         assignment: Assignment | None,
         previous: "Attempt | None",
@@ -52,12 +54,13 @@ class Attempt:
         self._pod = pod
         self._tree = tree
         self._gateway = gateway
+        self._keeper = keeper
         self._offset = assignment.rank_offset if assignment else 0  # outside, ranks are the world's
         self._previous = previous
         self._on_change = on_change
         self._workers: list[Worker] = []
         self._own_failure: Failure | None = None
-        self._all_started = False
+        self._all_started = self._workers_gone = False
         self._hung = False
         self._draining = Draining(self._workers, on_change)
         self._monitor = hangs.Monitor(on_change)
@@ -84,6 +87,7 @@ class Attempt:
         ended = self.task.done() and not self.task.cancelled() and not self.task.exception()
         succeeded, failure = ended and self._succeeded(), self._failure()
         by_own_fault = failure and not failure.collateral
+        work_dir = self._keeper.state(self.number)
         return AgentState(
             attempt=self.number,
             phase="ended" if ended else "running",
@@ -93,7 +97,8 @@ class Attempt:
             continued=self._draining.continued,
             drained=ended and self._draining.begun and not (succeeded or by_own_fault),
             progressed=self._monitor.progressed,
-            quiet=self._monitor.quiet and not ended,
+            quiet=self._monitor.quiet and not ended and work_dir.stage != "saving",
+            work_dir=work_dir,
             in_step=self._post.in_step,
             progress=self._progress(),
             worker_times=[
@@ -121,7 +126,7 @@ class Attempt:
 
     def terminate(self) -> None:
         """This pod is going away. The drain does not wait for the operator, which may be down."""
-        if not self.task.done():
+        if not self._workers_gone:
             self._draining.note_termination()
         if brief := self._brief:
             deadline = time.time() + brief.assignment.drain_timeout_s
@@ -175,17 +180,24 @@ class Attempt:
         await self._tree.kill_all()
         await asyncio.gather(*(worker.close() for worker in self._workers))
         await self._draining.close()
+        self._workers_gone = True
         await self._post.close()
         await leftovers.remove()
+        try:
+            await self._keeper.save(finished=self._succeeded())
+        except errors.PermanentError as error:
+            self._fail(error.reason, error.summary, permanent=True)
         log.say(f"attempt {self.number} {self._outcome()}")
 
     async def _work(self, brief: Briefing) -> None:
         try:
             self._pod.prepare(brief)
             await self._post.open(self._pod.briefing_file)
-            program = commands.resolve(self._pod.job, self._pod.work_dir, os.environ)
+            await self._keeper.claim(brief)
             self._membership = peers.Membership(self._pod, brief, self._deliver, self._lose_leader)
             master_port = await self._membership.join(self.hub)
+            await self._keeper.restore(brief)
+            program = commands.resolve(self._pod.job, self._pod.work_dir, os.environ)
             await self._start_workers(brief, program, master_port)
         except errors.PermanentError as error:
             self._fail(error.reason, error.summary, permanent=True)

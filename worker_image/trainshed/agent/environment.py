@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from trainshed.agent import network
 from trainshed.agent.pod import Pod
+from trainshed.workdir import placement
 from trainshed.worker import briefing
 
 
@@ -26,6 +27,8 @@ def for_any_attempt(pod: Pod, inherited: Mapping[str, str]) -> dict[str, str]:
         PYTHONPATH=os.pathsep.join(str(entry) for entry in path if entry),
         PWD=pod.work_dir,
     )
+    if run_directory := placement.run_directory(pod.job):
+        fixed[placement.RUN_VARIABLE] = run_directory
     return {**defaults, **inherited, **fixed}
 
 

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from trainshed.agent.pod import Pod
 from trainshed.protocol import job as layout
 from trainshed.protocol import redaction
-from trainshed.protocol.messages import AgentState, CheckpointSummary, Failure, Progress
+from trainshed.protocol.messages import AgentState, CheckpointSummary, Failure, Progress, WorkDir
 
 MASK = "***"
 SHORTEST_SECRET = 6  # Secrets also hold "true" and "5432", which would garble all that is said
@@ -61,6 +61,18 @@ class Mask:
             state,
             failure=state.failure and self._failure(state.failure),
             progress=state.progress and self._progress(state.progress),
+            work_dir=self._work_dir(state.work_dir),
+        )
+
+    def _work_dir(self, told: WorkDir) -> WorkDir:
+        files = told.unsaved
+        return dataclasses.replace(
+            told,
+            problem=told.problem and self.text(told.problem),
+            unsaved=files and dataclasses.replace(files, paths=list(map(self._path, files.paths))),
+            path=told.path and self._path(told.path),
+            run_path=told.run_path and self._path(told.run_path),
+            found=told.found and self._path(told.found),
         )
 
     def _failure(self, failure: Failure) -> Failure:

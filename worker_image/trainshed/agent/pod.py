@@ -1,12 +1,14 @@
 """What the agent finds in its pod, and the files that it lays out for workers."""
 
 import dataclasses
+import functools
 import os
 import pathlib
 import zipfile
 
-from trainshed import errors
 from trainshed.protocol import job as layout
+from trainshed.workdir import delivery
+from trainshed.workdir.placement import Placement, mount_points, place
 from trainshed.worker import briefing
 
 # Moves /trainshed, so that an agent can run outside a pod.
@@ -57,9 +59,14 @@ class Pod:
     def worker_boot(self) -> pathlib.Path:
         return self.library / "trainshed" / "worker" / "boot.py"
 
+    @functools.cached_property
+    def placement(self) -> Placement:
+        own = self.scratch / "work" if self.job.files else pathlib.Path.cwd()
+        return place(self.job, own, mount_points)
+
     @property
     def work_dir(self) -> pathlib.Path:
-        return self.scratch / "work" if self.job.files else pathlib.Path.cwd()
+        return self.placement.path
 
     @property
     def briefing_file(self) -> pathlib.Path:
@@ -75,31 +82,9 @@ class Pod:
             archive.extractall(self.library, modules)
 
     def prepare(self, brief: briefing.Briefing) -> None:
-        """Write what an attempt needs. Other files in the working directory outlive attempts."""
+        """Write what the agent tells an attempt's workers."""
         self.briefing_file.write_bytes(brief.encode())
         self.calm_file.touch()
-        self.write_files()
 
     def write_files(self) -> None:
-        for name, text in self.job.files.items():
-            self._write_file(name, text.encode(errors="replace"))
-
-    def _write_file(self, name: str, content: bytes) -> None:
-        relative = pathlib.PurePosixPath(name)
-        if relative.is_absolute() or ".." in relative.parts or not relative.parts or "\0" in name:
-            raise _bad_file(name, "it must be a relative path with no '..' in it")
-        path = self.work_dir / relative
-        if path.is_file() and path.read_bytes() == content:
-            return
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)
-            path.write_bytes(content)
-        except (FileExistsError, IsADirectoryError, NotADirectoryError):
-            raise _bad_file(name, "one path cannot be both a file and a directory") from None
-        if content.startswith(b"#!"):
-            path.chmod(0o755)
-
-
-def _bad_file(name: str, why: str) -> errors.PermanentError:
-    return errors.PermanentError("InvalidFiles", f"cannot write {name!r} of `files`: {why}")
+        delivery.write_missing(self.work_dir, self.job.files)

@@ -8,6 +8,7 @@ import pathlib
 from collections.abc import Callable
 from typing import Any
 
+from trainshed.agent import log
 from trainshed.agent.outbox import Outbox
 from trainshed.protocol.messages import CheckpointSummary, Failure, Progress, WorkerTimes
 from trainshed.worker import post
@@ -124,7 +125,9 @@ class PostOffice:
         if progress:
             for key in ("checkpoint", "best_checkpoint"):
                 progress[key] = progress[key] and CheckpointSummary(**progress[key])
-            self.progress = Progress(**progress)
+            known, self.progress = self.progress, Progress(**progress)
+            if (found := self.progress.resumed_from) and not (known and known.resumed_from):
+                log.say(f"resuming from the checkpoint {found}")
             self._on_news()
         elif self._times_timer is None:
             loop = asyncio.get_running_loop()

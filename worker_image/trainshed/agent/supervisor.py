@@ -13,6 +13,7 @@ from trainshed.agent.pod import Pod
 from trainshed.protocol.job import EXIT_WEDGED
 from trainshed.protocol.messages import AgentState, Order
 from trainshed.replicas.gateway import Gateway
+from trainshed.workdir.keeper import Keeper
 
 
 class Supervisor:
@@ -26,6 +27,7 @@ class Supervisor:
         self._exit: tuple[int, str] | None = None
         self._changed = asyncio.Event()
         self.gateway = Gateway(pod, tree, self._fail_attempt)
+        self._keeper = Keeper(pod, self._refresh, self._fail_attempt)
 
     async def run(self) -> tuple[int, str]:
         """Return the exit code and the termination message, once no worker is left."""
@@ -52,6 +54,7 @@ class Supervisor:
                 self._pod,
                 self._tree,
                 self.gateway,
+                self._keeper,
                 order.attempt,
                 assignment,
                 self._attempt,

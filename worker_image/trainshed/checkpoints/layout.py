@@ -3,6 +3,8 @@
 import datetime
 import re
 
+from trainshed.protocol.job import WORK_DIR
+
 MARKER = ".validate_storage_marker"
 SNAPSHOT = "checkpoint_manager_snapshot.json"
 PRIVATE = ".trainshed"
@@ -10,7 +12,6 @@ CLAIMS = f"{PRIVATE}/claims"
 RECORDS = f"{PRIVATE}/records"
 SCRATCH = f"{PRIVATE}/scratch"
 PROBES = f"{PRIVATE}/probes"
-WORKDIR = "workdir"  # the kept working directory; names that begin so are reserved with it
 
 _RESERVED = {MARKER, SNAPSHOT, PRIVATE, "ray_data_checkpoints"}
 _ASIDE = re.compile(r"again-\d+-[0-9a-f]+-\d+")
@@ -44,7 +45,7 @@ def checked_new(name: object, what: str = "checkpoint_dir_name") -> str:
     directory = checked(name, what)
     if is_workdir(directory):
         raise ValueError(
-            f"{what} {name!r} begins with {WORKDIR!r}, which is reserved for the job's "
+            f"{what} {name!r} begins with {WORK_DIR!r}, which is reserved for the job's "
             "working directory: choose another name"
         )
     return directory
@@ -52,7 +53,7 @@ def checked_new(name: object, what: str = "checkpoint_dir_name") -> str:
 
 def is_workdir(directory: str) -> bool:
     """Whether `directory` holds the program's own files, which the run never moves or removes."""
-    return directory.startswith(WORKDIR)
+    return directory.startswith(WORK_DIR)
 
 
 def aside(name: str, epoch: str, number: int) -> str:

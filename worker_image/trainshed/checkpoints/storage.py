@@ -10,6 +10,7 @@ from typing import Any
 from trainshed.checkpoints import arrow, epochs, errors, layout
 from trainshed.checkpoints.checkpoint import Checkpoint, checkpoint_at, files_of
 from trainshed.checkpoints.filesystem import Filesystem, copy_tree
+from trainshed.protocol.job import WORK_DIR
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ class Storage:
         if not (directory := self.directory_of(checkpoint)):
             raise ValueError(
                 f"{checkpoint} must be a subdirectory of the run directory {self.url()}, and "
-                f"not in its {layout.WORKDIR}, since it is not uploaded for you"
+                f"not in its {WORK_DIR}, since it is not uploaded for you"
             )
         directory = layout.checked_new(directory, "The checkpoint directory")
         path = f"{self._resolved()}/{directory}"

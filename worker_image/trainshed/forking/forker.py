@@ -81,7 +81,7 @@ class Forker:
     async def _warm(self) -> None:
         # The first attempt meets the same errors, and reports them.
         with contextlib.suppress(plan.CannotFork, errors.PermanentError, OSError):
-            self._pod.write_files()
+            await asyncio.to_thread(self._pod.write_files)  # they may be on a slow mount
             await self._template_for(
                 commands.resolve(self._pod.job, self._pod.work_dir, os.environ)
             )

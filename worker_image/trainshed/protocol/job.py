@@ -16,6 +16,7 @@ SCRATCH_DIR = "/trainshed/scratch"  # an emptyDir: writable even under a read-on
 STORAGE_DIR = "/trainshed/storage"  # the claim of a pvc:// storage path
 # Holds a directory for each Secret of the trainer's envFrom. Only the files' names are of use.
 ENV_SECRETS_DIR = "/trainshed/env-secrets"
+WORK_DIR = "workdir"  # in the run's directory: what the program has written in its own
 
 # The environment of the agent's container.
 POD_NAME_VARIABLE = "TRAINSHED_POD_NAME"

@@ -141,6 +141,33 @@ class WorkerTimes:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Files:
+    count: int = 0
+    size: int = 0
+    paths: list[str] = dataclasses.field(default_factory=list)  # the largest few
+
+
+WorkDirStage = Literal["idle", "restoring", "changing", "saving"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WorkDir:
+    """How the pod's working directory stands.
+
+    While it is `changing` or `saving`, the pod may hold files that are on their way to storage.
+    """
+
+    stage: WorkDirStage = "idle"
+    problem: str | None = None  # what keeps its files from storage for now
+    unsaved: Files | None = None  # written by the program, and not on their way to storage
+    path: str | None = None  # where it is kept, and the run that this is in
+    run_path: str | None = None
+    found: str | None = None  # in words, what was left for this attempt; None if nobody looked
+    inherited_from: str | None = None  # the job that had the run before this one
+    trained: bool = False  # in this attempt; it is looked into only if the run is inherited
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class AgentState:
     """How the agent's latest attempt stands.
 
@@ -161,6 +188,7 @@ class AgentState:
     progressed: bool = False  # a worker has shown a sign of progress in this attempt
     quiet: bool = False  # none has for `QUIET_AFTER_S`
     in_step: bool = False  # its replica group has taken a step with the others
+    work_dir: WorkDir = WorkDir()
     # These two lag while the attempt runs, by a second and by ten, and are final once it ends.
     progress: Progress | None = None  # from rank 0's pod alone
     worker_times: list[WorkerTimes] = dataclasses.field(default_factory=list)

@@ -54,9 +54,10 @@ def _milestone(state: AgentState) -> tuple[object, ...]:
 
 def _written(state: AgentState) -> tuple[object, ...]:
     progress = state.progress or Progress()
-    return _milestone(state), state.failure, progress.warning, progress.failure_limits
+    problems = progress.warning, state.work_dir.problem
+    return _milestone(state), state.failure, problems, progress.failure_limits
 
 
 def _urgent(state: AgentState) -> tuple[object, ...]:
     failure = state.failure and (state.failure.rank, state.failure.reason, state.failure.collateral)
-    return _milestone(state), failure, state.progressed, state.quiet
+    return _milestone(state), failure, state.progressed, state.quiet, state.work_dir.stage

@@ -9,7 +9,7 @@ from trainshed import checkpoints, errors
 from trainshed.checkpoints import layout, local
 from trainshed.worker import briefing, local_run
 
-_REASONS: dict[type[Exception], str] = {
+REASONS: dict[type[Exception], str] = {
     checkpoints.SupersededError: "RunSuperseded",
     checkpoints.StorageUnsharedError: "StorageUnshared",
     checkpoints.StorageUnwritableError: "StorageUnwritable",
@@ -42,7 +42,7 @@ def while_opening() -> Iterator[None]:
     """Opening has already removed what earlier attempts left, so even a full volume stays full."""
     try:
         yield
-    except tuple(_REASONS) as error:
+    except tuple(REASONS) as error:
         raise _permanent(error) from None
 
 
@@ -58,7 +58,7 @@ def while_training() -> Iterator[None]:
 def _permanent(error: Exception) -> Exception:
     if isinstance(error, checkpoints.SupersededError) and briefing.replica():
         return error  # another group may have been given the run while the lighthouse moved
-    reason = _REASONS.get(type(error), "StorageInvalid")
+    reason = REASONS.get(type(error), "StorageInvalid")
     return errors.PermanentError(reason, f"cannot keep checkpoints: {error}")
 
 

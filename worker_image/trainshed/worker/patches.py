@@ -4,7 +4,7 @@ import functools
 
 from trainshed import ray_adapter
 from trainshed.replicas import patches as torchft_patches
-from trainshed.worker import ddp_teardown, local_run
+from trainshed.worker import ddp_teardown, first_step, local_run
 
 
 @functools.cache
@@ -13,3 +13,4 @@ def install() -> None:
     torchft_patches.install()
     local_run.install()
     ddp_teardown.install()
+    first_step.install()

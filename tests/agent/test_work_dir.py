@@ -1,0 +1,95 @@
+"""The working directory, through real agents."""
+
+import signal
+
+import pytest
+
+from tests.agent.harness import until
+
+PROGRAM = """
+    import os, pathlib
+    from helpers import get, put
+
+    rank, attempt = os.environ["RANK"], int(os.environ["TORCHELASTIC_RESTART_COUNT"]) + 1
+    out = pathlib.Path("out")
+    put(f"saw-{attempt}-{rank}", sorted(path.name for path in out.glob("*")))
+    get(f"saw-{attempt}-0"), get(f"saw-{attempt}-1")
+    if "IDLE" not in os.environ:
+        out.mkdir(exist_ok=True)
+        (out / f"{attempt}-{rank}").write_text(os.environ.get("TRAINSHED_RUN_DIR", "none"))
+    if "WAIT" in os.environ:
+        get("go")
+"""
+WAYS = {"shared": {}, "mirror": {"keep_paths": ["out"]}}
+
+
+@pytest.fixture
+def start(pods, run):
+    """Storage is a mount of its own, as in a pod."""
+    run.parent.mkdir()
+    mount = 'mount --bind "$0" "$0" && exec "$@"'
+    wrapper = ["unshare", "--mount", "sh", "-c", mount, str(run.parent)]
+    defaults = {"storage_path": str(run.parent), "pod_local_mounts": [], "wrapper": wrapper}
+    return lambda source=PROGRAM, **options: pods.script(source, 2, **defaults | options)
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_later_attempts_see_what_every_pod_wrote(start, run, way):
+    await (await start(**WAYS[way])).succeed(1)
+    later = await start(**WAYS[way])
+    await later.succeed(2)
+
+    assert await later.get("saw-2-0") == await later.get("saw-2-1") == ["1-0", "1-1"]
+    kept = {path.name: path.read_text() for path in (run / "workdir/out").iterdir()}
+    assert kept == dict.fromkeys(["1-0", "1-1", "2-0", "2-1"], str(run))
+    assert not list(run.rglob("__pycache__"))
+    told = later[0].operator.states[-1].work_dir
+    assert (told.path, told.inherited_from) == (str(run / "workdir"), None)
+    assert told.found.startswith("2 files, the newest out/1-")
+    assert "attempt 2 resumes in the working directory of earlier attempts" in later[0].log()
+
+
+async def test_files_reach_storage_while_the_program_runs_and_when_its_pod_is_evicted(start, run):
+    group = await start(env={"WAIT": "1"}, **WAYS["mirror"])
+    group.order_run()
+    await until((run / "workdir/out/1-1").exists, group.logs)
+
+    (group[1].root / "scratch/work/out/last").write_text("just before")
+    group[1].process.send_signal(signal.SIGTERM)
+    await group[1].exit_code()
+
+    assert (run / "workdir/out/last").read_text() == "just before"
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("trains", [False, True])
+async def test_a_job_knows_whose_run_it_has_and_whether_it_added_to_it(start, way, trains):
+    await (await start(name="first", **WAYS[way])).succeed()
+    env = {} if trains else {"IDLE": "1"}
+    states = await (await start(uid="uid-2", env=env, **WAYS[way])).run()
+    assert states[0].work_dir.inherited_from == "first"
+    assert any(state.work_dir.trained for state in states) is trains
+
+
+async def test_a_later_job_takes_the_directory_and_the_earlier_one_ends(start):
+    earlier = await start(env={"WAIT": "1"})
+    earlier.order_run()
+    await earlier.get("saw-1-1")
+    await (await start(uid="uid-2")).succeed()
+    failure = (await earlier[0].operator.ended()).failure
+    assert (failure.reason, failure.permanent) == ("RunSuperseded", True)
+
+
+async def test_without_storage_each_pod_says_what_it_alone_holds(start):
+    states = await (await start(storage_path=None)).run()
+    assert [state.work_dir.unsaved.paths for state in states] == [["out/1-0"], ["out/1-1"]]
+    assert states[0].work_dir.unsaved.size == len("none")
+
+
+async def test_storage_that_cannot_be_written_fails_the_job_before_its_program_starts(start, run):
+    run.write_text("a file in the way")
+    group = await start()
+    group.order_run()
+    failure = (await group[0].operator.ended()).failure
+    assert (failure.reason, failure.permanent) == ("StorageUnwritable", True)
+    assert not list(group.shared.iterdir())

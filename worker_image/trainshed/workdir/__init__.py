@@ -1,0 +1,8 @@
+"""The program's working directory, which belongs to its run. docs/files.md has the promises.
+
+`placement` decides how it is kept, and the agent's `keeper` then drives one of three ways:
+
+- `shared`: on mounted storage, it is the run's own directory, and nothing is copied;
+- `mirror`: it is in the pod, whose changes go to storage and come back in later attempts;
+- `unkept`: there is no storage, and all that can be done is to say what will be lost.
+"""

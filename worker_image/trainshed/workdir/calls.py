@@ -1,0 +1,80 @@
+"""One thread does all that may block, in order, so storage never holds up the agent."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+from collections.abc import Callable
+from concurrent import futures
+
+from trainshed import checkpoints, errors
+from trainshed.checkpoints import outages
+from trainshed.training import storage_faults
+
+SUPERSEDED = storage_faults.REASONS[checkpoints.SupersededError]
+
+
+class _AbandonedError(Exception):
+    pass
+
+
+class Calls:
+    """Whatever goes wrong with storage or the disk comes out as a `PermanentError`."""
+
+    def __init__(self, on_outage: Callable[[str], None]) -> None:
+        self._on_outage = on_outage
+        self._loop = asyncio.get_running_loop()
+        self._queue: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._abandoned = threading.Event()  # of the call that the thread is in
+        # Not an executor's thread: the agent must be able to exit while a mount hangs.
+        threading.Thread(target=self._serve, name="workdir", daemon=True).start()
+
+    async def patiently(self, call: Callable[[], None]) -> None:
+        """For however long storage is away."""
+        await self.once(lambda: outages.wait_out(call, self._wait))
+
+    async def once(self, call: Callable[[], None]) -> None:
+        outcome: futures.Future[None] = futures.Future()
+        abandoned = threading.Event()
+
+        def run() -> None:
+            self._abandoned = abandoned
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    call()
+                    outcome.set_result(None)
+                except Exception as error:
+                    outcome.set_exception(error)
+
+        self._queue.put(run)
+        try:
+            await asyncio.wrap_future(outcome)
+        except errors.PermanentError:
+            raise
+        except Exception as error:
+            reason = storage_faults.REASONS.get(type(error), _other_reason(error))
+            raise errors.PermanentError(reason, _summary(error)) from error
+        finally:
+            abandoned.set()
+
+    def go_on(self) -> None:
+        """For a call to make now and then. Raises once nobody waits for it."""
+        if self._abandoned.is_set():
+            raise _AbandonedError
+
+    def _wait(self, error: Exception) -> None:
+        self.go_on()
+        with contextlib.suppress(RuntimeError):  # the agent is exiting
+            self._loop.call_soon_threadsafe(self._on_outage, _summary(error))
+
+    def _serve(self) -> None:
+        while True:
+            self._queue.get()()
+
+
+def _summary(error: Exception) -> str:
+    return f"cannot keep the working directory: {error}"
+
+
+def _other_reason(error: Exception) -> str:
+    return "StorageInvalid" if isinstance(error, checkpoints.StorageError) else "WorkDirFailed"

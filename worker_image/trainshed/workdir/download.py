@@ -1,0 +1,66 @@
+"""Makes a pod's directory what an index says."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Collection, Mapping
+
+from trainshed.checkpoints.filesystem import chunks
+from trainshed.workdir import tree
+from trainshed.workdir.store import Store, in_parallel
+from trainshed.workdir.tree import Entry, Tree
+
+
+def restore(
+    store: Store,
+    root: str,
+    entries: Mapping[str, Entry | None],
+    present: Tree,
+    stale: Collection[str],
+    go_on: Callable[[], None],
+) -> None:
+    """`stale` are the paths that this pod has from the run, and that the run has no more."""
+    removed = [path for path in present if path in stale or entries.get(path, True) is None]
+    for path in reversed(removed):
+        with contextlib.suppress(OSError):  # a directory stays if it holds what is not kept
+            (os.rmdir if present[path] == tree.DIRECTORY else os.unlink)(os.path.join(root, path))
+
+    files: Tree = {}
+    for path, entry in entries.items():
+        if entry is None or (path in present and present[path].portable() == entry):
+            continue
+        target = os.path.join(root, path)
+        if entry != tree.DIRECTORY and os.path.isdir(target) and not os.path.islink(target):
+            shutil.rmtree(target)
+        elif os.path.islink(target) or os.path.isfile(target):
+            os.unlink(target)
+        os.makedirs(target if entry == tree.DIRECTORY else os.path.dirname(target), exist_ok=True)
+        if entry.kind == "link":
+            os.symlink(entry.target, target)
+        elif entry.kind == "file":
+            files[path] = entry
+
+    def fetch(path: str) -> None:
+        target, entry = os.path.join(root, path), files[path]
+        source = store.run.files.open(store.path(path))
+        with contextlib.closing(source), open(target, "wb") as file:
+            for chunk in chunks(source):
+                go_on()
+                file.write(chunk)
+        os.chmod(target, entry.mode)
+        os.utime(target, ns=(entry.mtime_ns, entry.mtime_ns))
+
+    in_parallel(fetch, files)
+    _date_directories(root, tree.only_files(entries), files)
+
+
+def _date_directories(root: str, files: Tree, fetched: Tree) -> None:
+    """Programs find their latest checkpoint, and their oldest, by the time of its directory."""
+    newest = {parent: 0 for path in fetched for parent in tree.parents(path)}
+    for path, entry in files.items():
+        for parent in tree.parents(path):
+            if parent in newest:
+                newest[parent] = max(newest[parent], entry.mtime_ns)
+    for directory, time_ns in newest.items():
+        with contextlib.suppress(PermissionError):  # the image's own
+            os.utime(os.path.join(root, directory), ns=(time_ns, time_ns))

@@ -1,0 +1,76 @@
+"""Where a pod's workers run, and how what they write there is kept."""
+
+import dataclasses
+import enum
+import os
+import pathlib
+import re
+import urllib.parse
+from collections.abc import Callable
+
+from trainshed.protocol.job import WORK_DIR, Job
+
+RUN_VARIABLE = "TRAINSHED_RUN_DIR"
+
+
+class Way(enum.Enum):
+    SHARED = enum.auto()
+    MIRROR = enum.auto()
+    UNKEPT = enum.auto()
+    LEFT = enum.auto()  # it outlives the pod where it is, or the job asks to keep none of it
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    path: pathlib.Path
+    way: Way
+    foreign: frozenset[str] = frozenset()  # volumes and storage: not the pod's to keep
+
+
+def place(job: Job, own: pathlib.Path, find_mounts: Callable[[], list[str]]) -> Placement:
+    """`own` is the pod's own directory: its scratch one if the job has files, else the image's."""
+    if job.pod_local_mounts is None or job.keep_paths == []:
+        return Placement(own, Way.LEFT)
+    mounts = {"/", *find_mounts()}
+    pod_local = {"/", *map(os.path.realpath, job.pod_local_mounts)}
+
+    def ends_with_pod(path: str | os.PathLike[str]) -> bool:
+        real = pathlib.Path(os.path.realpath(path))
+        return next(str(p) for p in (real, *real.parents) if str(p) in mounts) in pod_local
+
+    if not (job.files or ends_with_pod(own)):
+        return Placement(own, Way.LEFT)
+    foreign = frozenset(mounts) - pod_local
+    mounted = _mounted_path(job)
+    if job.storage_path is None or (mounted and ends_with_pod(mounted)):
+        return Placement(own, Way.UNKEPT, foreign)
+    if mounted and job.files and job.keep_paths is None:
+        return Placement(pathlib.Path(mounted, run_name(job), WORK_DIR), Way.SHARED)
+    return Placement(own, Way.MIRROR, foreign)
+
+
+def mount_points() -> list[str]:
+    with open("/proc/self/mountinfo", errors="surrogateescape") as file:
+        points = [line.split(" ")[4] for line in file]
+    return [re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), each) for each in points]
+
+
+def run_name(job: Job) -> str:
+    return job.run_name or job.default_run_name
+
+
+def run_directory(job: Job) -> str | None:
+    """A path, or a URI that pyarrow opens."""
+    if mounted := _mounted_path(job):
+        return os.path.join(mounted, run_name(job))
+    if job.storage_path is None:
+        return None
+    path, mark, options = job.storage_path.partition("?")
+    return f"{path.rstrip('/')}/{urllib.parse.quote(run_name(job))}{mark}{options}"
+
+
+def _mounted_path(job: Job) -> str | None:
+    path = job.storage_path or ""
+    if path.startswith("file:///"):
+        return urllib.parse.unquote(path.removeprefix("file://"))
+    return path if path.startswith("/") else None

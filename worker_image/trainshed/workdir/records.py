@@ -1,0 +1,138 @@
+"""What storage holds about a working directory besides its files, and how that is merged. Pure.
+
+The files themselves are the truth: users may add and remove some. The records add what an object
+store cannot hold (times, modes, links), and which files belong to a save that was cut short.
+"""
+
+import dataclasses
+import json
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from trainshed.checkpoints.errors import DamagedRunError
+from trainshed.workdir import tree
+from trainshed.workdir.tree import Entry, Tree
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Index:
+    """The directory as an attempt found it."""
+
+    job_uid: str = ""
+    job_name: str = ""
+    inherited_from: str | None = None  # the job that had the run before this one
+    delivered: dict[str, str] = dataclasses.field(default_factory=dict)  # the digests of `files`
+    # None stands for a file of the image that the program has removed.
+    entries: dict[str, Entry | None] = dataclasses.field(default_factory=dict)
+
+    def taken_by(self, uid: str, name: str, delivered: dict[str, str]) -> "Index":
+        """Where a job brings a new version of a file, that wins over what a program made of it."""
+        entries = {
+            path: entry
+            for path, entry in self.entries.items()
+            if path not in delivered or (entry and delivered[path] == self.delivered.get(path))
+        }
+        return Index(
+            job_uid=uid,
+            job_name=name,
+            inherited_from=self.inherited_from if uid == self.job_uid else self.job_name or None,
+            delivered=delivered,
+            entries=entries,
+        )
+
+
+class Change(NamedTuple):
+    time: float
+    entry: Entry | None  # None for a removal
+
+
+@dataclasses.dataclass(kw_only=True)
+class Changes:
+    """All that one pod has saved in one attempt. Writing it commits a save."""
+
+    serial: int = 0
+    changes: dict[str, Change] = dataclasses.field(default_factory=dict)
+    pending: list[str] = dataclasses.field(default_factory=list)  # new files, not yet committed
+    staged: dict[str, str] = dataclasses.field(default_factory=dict)  # committed; to be moved
+
+
+def merge(
+    index: Index, records: Iterable[Changes], listed: Tree, in_image: Collection[str]
+) -> dict[str, Entry | None]:
+    """The entries that the next attempt starts with. A `listed` file not among them is waste."""
+    history = {path: [entry] for path, entry in index.entries.items()}
+    records = list(records)
+    for path, change in sorted(
+        (item for record in records for item in record.changes.items()), key=lambda i: i[1].time
+    ):
+        history.setdefault(path, []).append(change.entry)
+    entries = {path: versions[-1] for path, versions in history.items()}
+    pending = {path for record in records for path in record.pending}
+
+    files: Tree = {}
+    for path, found in tree.only_files(listed).items():
+        if path not in entries and path not in pending:
+            files[path] = found
+        elif (latest := entries.get(path)) and latest.kind == "file":
+            # Of several pods that wrote one path, the last to upload need not be the last to write.
+            fitting = (e for e in reversed(history[path]) if e and e.size == found.size)
+            files[path] = next((e for e in fitting if e.kind == "file"), found)
+
+    # An empty checkpoint-80 is worse than none: programs resume from the highest number.
+    occupied = {parent for path in files for parent in tree.parents(path)}
+    vanished = tree.only_files(entries).keys() - files.keys()
+    emptied = {parent for path in vanished for parent in tree.parents(path)} - occupied
+    merged: dict[str, Entry | None] = dict(files)
+    for path, entry in entries.items():
+        if path in files or (path in occupied and entry != tree.DIRECTORY):
+            continue
+        if entry is None:
+            if path in in_image:
+                merged[path] = None
+        elif entry.kind != "file" and emptied.isdisjoint([path, *tree.parents(path)]):
+            merged[path] = entry
+    return dict(sorted(merged.items()))
+
+
+def encode(record: Index | Changes) -> bytes:
+    return json.dumps({"version": FORMAT_VERSION, **vars(record)}).encode()
+
+
+def decode_index(data: bytes) -> Index | None:
+    if (fields := _fields(data)) is None:
+        return None
+    found = fields.pop("entries").items()
+    return Index(**fields, entries={path: _entry(entry) for path, entry in found if is_safe(path)})
+
+
+def decode_changes(data: bytes) -> Changes | None:
+    if (fields := _fields(data)) is None:
+        return None
+    found = fields.pop("changes").items()
+    changes = {path: Change(time, _entry(e)) for path, (time, e) in found if is_safe(path)}
+    return Changes(**fields, changes=changes)
+
+
+def is_safe(path: str) -> bool:
+    """An object's name may be anything, but must not lead out of the directory."""
+    return "\0" not in path and {"", ".", ".."}.isdisjoint(path.split("/"))
+
+
+def _fields(data: bytes) -> dict[str, Any] | None:
+    """None for one whose writer was killed: some stores show an object before it is whole."""
+    try:
+        fields: dict[str, Any] = json.loads(data)
+    except ValueError:
+        return None
+    if (version := fields.pop("version", None)) != FORMAT_VERSION:
+        raise DamagedRunError(
+            f"The records of the working directory have version {version}, and this release reads"
+            f" version {FORMAT_VERSION}. Upgrade trainshed, or choose another run name."
+        )
+    return fields
+
+
+def _entry(fields: list[Any] | None) -> Entry | None:
+    return None if fields is None else Entry(*fields)

@@ -1,0 +1,80 @@
+"""Mounted storage: the workers of every pod run in the run's own directory."""
+
+import dataclasses
+import os
+import pathlib
+import shutil
+
+from trainshed.checkpoints import Claimant, SupersededError
+from trainshed.workdir import delivery, tree
+from trainshed.workdir.store import Store
+from trainshed.workdir.way import Found, Keeping
+from trainshed.worker.briefing import Briefing
+
+_MOST_DESCRIBED = 1000  # the workers wait meanwhile, and a large directory on NFS is slow to read
+
+
+class Shared(Keeping):
+    """One claim serves all of a job's attempts, so a restart writes nothing to storage."""
+
+    _store: Store | None = None
+    _leads = False
+    _began_ns = 0  # by the storage's clock, which is the one that dates the files
+    _written = False
+
+    def claim(self, brief: Briefing) -> None:
+        if self._store:
+            return
+        store, claimant = Store(self.job), Claimant(self.job.uid, 0)
+        try:
+            if not store.find_claim(claimant):
+                store.claim(claimant)
+        except SupersededError:  # the leaders of replica groups all claim at once
+            if not store.find_claim(claimant):
+                raise
+        before, delivered = store.latest_index(), delivery.digests(self.job.files)
+        store.fence.files.make_directory(str(self.root))
+        delivery.update(self.root, self.job.files, before.delivered)
+        if (before.job_uid, before.delivered) != (self.job.uid, delivered):
+            store.write_index(before.taken_by(self.job.uid, self.job.name, delivered))
+
+    def restore(self, brief: Briefing) -> None:
+        if not (store := self._store):
+            store = Store(self.job)
+            store.await_claim(Claimant(self.job.uid, 0))
+            inherited_from = store.latest_index().inherited_from
+            self.found = Found(None, inherited_from, *store.urls())
+            self._store = store
+        store.fence.check()
+        self._leads, self._written = brief.assignment.pod_rank == 0, False
+        if not self._leads:
+            return
+        super().restore(brief)
+        self.found = dataclasses.replace(self.found, files=self._describe())
+        if self.found.inherited_from:
+            mark = pathlib.Path(store.fence.path("began"))
+            mark.touch()
+            self._began_ns = mark.stat().st_ctime_ns
+
+    def look(self) -> None:
+        if self._store and self._leads:
+            self._store.fence.check()
+
+    def save(self, *, finished: bool) -> None:
+        if self._leads and self.found.inherited_from:
+            files = tree.only_files(self.scan()).values()
+            self._written = any(entry.ctime_ns > self._began_ns for entry in files)
+        if self._leads and finished:
+            for directory in {os.path.dirname(name) for name in self.job.files}:
+                shutil.rmtree(self.root / directory / "__pycache__", ignore_errors=True)
+
+    def was_written(self) -> bool:
+        return self._written
+
+    def _describe(self) -> str:
+        given = {os.path.normpath(name) for name in self.job.files}
+        scanned = self.scope.scan(enough := len(given) + _MOST_DESCRIBED)
+        written = {path: entry for path, entry in scanned.items() if path not in given}
+        if len(scanned) < enough:
+            return tree.describe(written)
+        return f"over {len(tree.only_files(written))} files"

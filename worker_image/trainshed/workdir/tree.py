@@ -1,0 +1,183 @@
+"""What a directory holds, as far as it is worth keeping."""
+
+import dataclasses
+import fnmatch
+import heapq
+import math
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from trainshed.protocol.messages import Files
+
+MAX_PATHS_NAMED = 5
+
+_CACHE_NAMES = {"__pycache__", ".cache"}
+_CACHE_MARKS = {"CACHEDIR.TAG", "pyvenv.cfg"}
+_CACHE_VARIABLES = (
+    *("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME", "XDG_CACHE_HOME"),
+    *("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PIP_CACHE_DIR", "UV_CACHE_DIR"),
+)
+# An image that names no working directory has the root for one.
+_SYSTEM = "bin boot dev etc lib lib32 lib64 opt proc run sbin sys tmp trainshed usr var"
+
+
+class Entry(NamedTuple):
+    kind: Literal["file", "directory", "link"]
+    size: int = 0
+    mtime_ns: int = 0
+    mode: int = 0
+    target: str = ""
+    ctime_ns: int = 0  # shows a write that put the mtime back; it means nothing in another pod
+
+    @classmethod
+    def of_file(cls, found: os.stat_result) -> "Entry":
+        mode = stat.S_IMODE(found.st_mode)
+        return cls("file", found.st_size, found.st_mtime_ns, mode, ctime_ns=found.st_ctime_ns)
+
+    def portable(self) -> "Entry":
+        return self._replace(ctime_ns=0)
+
+
+Tree = dict[str, Entry]  # by relative path
+DIRECTORY = Entry("directory")
+
+
+@dataclasses.dataclass(frozen=True)
+class Scope:
+    root: str
+    patterns: Sequence[str] | None = None  # runConfig.keepPaths
+    foreign: frozenset[str] = frozenset()  # absolute paths that are never looked at
+    caches: frozenset[str] | None = None  # absolute paths; None if caches are looked at too
+    home: str | None = None  # its hidden files are settings, caches and credentials
+
+    @classmethod
+    def of_program(
+        cls,
+        root: str | os.PathLike[str],
+        patterns: Sequence[str] | None,
+        foreign: Iterable[str],
+        variables: Mapping[str, str],
+    ) -> "Scope":
+        root = os.path.realpath(root)
+        named = (variables[name] for name in _CACHE_VARIABLES if variables.get(name))
+        caches = {os.path.realpath(os.path.join(root, path)) for path in named}
+        caches |= {f"/{name}" for name in _SYSTEM.split()}
+        home = os.path.realpath(os.path.expanduser("~"))
+        cleaned = patterns and [_cleaned(pattern) for pattern in patterns]
+        return cls(root, cleaned, frozenset(foreign), frozenset(caches), home)
+
+    def scan(self, enough: float = math.inf) -> Tree:
+        """Parents come before their children. Links are not followed."""
+        found: Tree = {}
+        only_excludes = all(pattern.startswith("!") for pattern in self.patterns or ())
+        queue = [("", only_excludes)]
+        for directory, kept_by_default in queue:
+            children = _children(os.path.join(self.root, directory))
+            if directory and self._is_marked_cache(directory, children):
+                found.pop(directory, None)
+                continue
+            for child in children:
+                path = f"{directory}/{child.name}" if directory else child.name
+                if self._is_left_out(path, child) or not (entry := _entry(child)):
+                    continue
+                kept = self._is_kept(path, kept_by_default)
+                if kept:
+                    found[path] = entry
+                if entry.kind == "directory" and (kept or self._may_keep_some_of(path)):
+                    queue.append((path, kept))
+                if len(found) >= enough:
+                    return found
+        return found
+
+    def _is_left_out(self, path: str, child: os.DirEntry[str]) -> bool:
+        if child.path in self.foreign:
+            return True
+        if self.caches is None or self._is_asked_for(path):
+            return False
+        is_setting = child.name.startswith(".") and os.path.dirname(child.path) == self.home
+        return is_setting or child.name in _CACHE_NAMES or child.path in self.caches
+
+    def _is_marked_cache(self, path: str, children: list[os.DirEntry[str]]) -> bool:
+        marked = self.caches is not None and any(c.name in _CACHE_MARKS for c in children)
+        return marked and not self._is_asked_for(path)
+
+    def _is_asked_for(self, path: str) -> bool:
+        return any(f"{pattern}/".startswith(f"{path}/") for pattern in self.patterns or ())
+
+    def _is_kept(self, path: str, by_default: bool) -> bool:
+        for pattern in reversed(self.patterns or ()):
+            if path == pattern or fnmatch.fnmatchcase(path, pattern.removeprefix("!")):
+                return not pattern.startswith("!")
+        return by_default
+
+    def _may_keep_some_of(self, directory: str) -> bool:
+        for pattern in reversed(self.patterns or ()):
+            if not pattern.startswith("!"):
+                fixed, *wild = re.split(r"[*?\[]", pattern, maxsplit=1)
+                if fixed.startswith(f"{directory}/") or (wild and directory.startswith(fixed)):
+                    return True
+            elif fnmatch.fnmatchcase(directory, pattern[1:]):
+                break  # it overrides the patterns before it
+        return False
+
+
+def changed(before: Mapping[str, Entry], now: Mapping[str, Entry]) -> Tree:
+    return {path: entry for path, entry in now.items() if before.get(path) != entry}
+
+
+def only_files(entries: Mapping[str, Entry | None]) -> Tree:
+    return {path: entry for path, entry in entries.items() if entry and entry.kind == "file"}
+
+
+def parents(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def summarize(entries: Mapping[str, Entry]) -> Files | None:
+    if not (files := only_files(entries)):
+        return None
+    largest = heapq.nsmallest(MAX_PATHS_NAMED, files, key=lambda path: (-files[path].size, path))
+    size = sum(entry.size for entry in files.values())
+    return Files(count=len(files), size=size, paths=sorted(map(printable, largest)))
+
+
+def describe(entries: Mapping[str, Entry | None]) -> str:
+    """What an attempt finds: "3 files, the newest out/last.ckpt"."""
+    if not (files := only_files(entries)):
+        return ""
+    newest = printable(max(files, key=lambda path: files[path].mtime_ns))
+    return f"{len(files)} files, the newest {newest}" if len(files) > 1 else newest
+
+
+def printable(path: str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _cleaned(pattern: str) -> str:
+    """`*` crosses slashes here, so `**/` says no more than it does."""
+    mark = "!" if pattern.startswith("!") else ""
+    path = os.path.normpath(pattern.removeprefix("!"))
+    return mark + ("*" if path == "." else path.replace("**/*", "*"))
+
+
+def _children(directory: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(directory) as children:
+            return list(children)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []  # the program has just removed it, or cannot read it any more than we can
+
+
+def _entry(child: os.DirEntry[str]) -> Entry | None:
+    try:
+        if child.is_symlink():
+            return Entry("link", target=os.readlink(child))
+        if child.is_dir():
+            return DIRECTORY
+        return Entry.of_file(child.stat()) if child.is_file() else None
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
