@@ -222,7 +222,7 @@ async def test_a_handler_gets_sigterm_and_the_checkpoint_that_it_asks_for_ends_t
             told = []
             if RANK == 0:
                 signal.signal(signal.SIGTERM, lambda *_: told.append(True))
-            while not trainshed.broadcast_from_rank_zero(told):
+            while not trainshed.broadcast_from_rank_zero(bool(told)):
                 time.sleep(0.01)
             get("save")
             trainshed.report({}, shard(2), "asked-for")

@@ -43,7 +43,7 @@ async def test_a_second_program_sees_the_first_ones_checkpoint_on_every_rank(she
     assert await group.get("saw-0") == await group.get("saw-1") == {"rank-0": "7", "rank-1": "7"}
 
 
-async def test_under_a_shell_the_last_upload_may_use_a_thread_pool(shell, run):
+async def test_the_last_upload_of_a_program_on_standard_input_may_use_a_thread_pool(shell, run):
     source = """
         import concurrent.futures
 
@@ -56,7 +56,7 @@ async def test_under_a_shell_the_last_upload_may_use_a_thread_pool(shell, run):
         put("upload")
         trainshed.report({}, shard(1), "last", Mode.ASYNC, checkpoint_upload_fn=upload)
     """
-    await (await shell("python train.py", train=source)).succeed()
+    await (await shell("python - < train.py", train=source)).succeed()
     assert kept(run) == ["last"]
 
 

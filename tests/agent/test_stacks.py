@@ -134,6 +134,52 @@ async def test_a_rank_that_is_stopped_with_the_gil_held_stays_so_if_the_asker_is
     assert processes.status(pid).state == "T"
 
 
+async def test_a_worker_whose_threads_contend_for_the_gil_survives_every_question(pods):
+    source = """
+        import copy, json, os, threading, helpers
+        def work():
+            nested = json.loads("[1," * 120 + "1" + "]" * 120)
+            started.wait()
+            while True:
+                copy.deepcopy(nested)
+        started = threading.Event()
+        for _ in range(16):
+            threading.Thread(target=work, daemon=True).start()
+        helpers.put("pid", os.getpid())
+        started.set()
+        helpers.get("go")
+        os._exit(0)
+    """
+    group = await pods.script(source)
+    group.order_run()
+    pid = await group.get("pid")
+    for _ in range(2):
+        for (only,) in await asyncio.gather(*(ask(group[0]) for _ in range(5))):
+            assert (only["pid"], only["note"]) == (pid, ""), group.logs()
+            assert only["text"].count(" in work\n") == 16
+    group.put("go")
+    assert (await group.ended())[0].succeeded, group.logs()
+
+
+async def test_a_thread_that_computes_with_the_gil_held_is_shown_beside_the_main_one(pods):
+    source = """
+        import re, threading, helpers
+        def tokenize():
+            helpers.put("matching")
+            re.match("(a+)+b", "a" * 99)
+        threading.Thread(target=tokenize).start()
+        helpers.get("never")
+    """
+    group = await pods.script(source)
+    group.order_run()
+    await group.get("matching")
+    (only,) = await ask(group[0])
+    main, other = only["text"].split("Thread:")
+    assert "GIL" in only["note"]
+    assert " in <module>" in main
+    assert " in tokenize" in other
+
+
 async def test_a_rank_without_python_is_named_by_its_place_in_the_world(pods):
     group = await pods.start(command=["sleep", "1000"])
     group.order_run(replica=Replica(index=2, count=3))

@@ -27,7 +27,7 @@ from trainshed.protocol.headings import Heading
 from trainshed.protocol.messages import AgentState, Assignment, DrainKind, Failure, Notice, Progress
 from trainshed.replicas.gateway import Gateway
 from trainshed.workdir.keeper import Keeper
-from trainshed.worker import failures
+from trainshed.worker import failures, temporary
 from trainshed.worker.briefing import Briefing
 from trainshed.worker.packets import Kind, Packet, Pattern
 from trainshed.worker.ranks import describe_ranks
@@ -183,6 +183,7 @@ class Attempt:
         self._workers_gone = True
         await self._post.close()
         await leftovers.remove()
+        await asyncio.to_thread(temporary.clear, self._pod.briefing_file, keep=self._succeeded())
         try:
             await self._keeper.save(finished=self._succeeded())
         except errors.PermanentError as error:

@@ -5,14 +5,15 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from trainshed.agent import log, processes
+from trainshed.agent import log, processes, stack_signal, stacks
 from trainshed.agent.post import PostOffice
 from trainshed.agent.workers import Worker
 from trainshed.protocol.messages import QUIET_AFTER_S, Failure
-from trainshed.worker import failures, pulse
+from trainshed.worker import failures
+from trainshed.worker.stacks import LOG, LOG_SIGNAL
 
 _SAMPLE_INTERVAL_S = 0.5
 _HABIT = 4  # a sign that shows in this many samples comes from a loop
@@ -76,25 +77,26 @@ def _read_signs(workers: Sequence[Worker], post: PostOffice) -> Signs:
 
 
 async def hold_inquest(workers: Sequence[Worker], tree: processes.Tree) -> Failure | None:
-    """Log every Python stack, and return this pod's likeliest culprit.
-
-    The signal's handler reads frames without the GIL, and can crash a process whose other threads
-    run. So a worker that can be asked gets it only if it does not answer, and after the verdict.
-    """
+    """Log every Python stack, and return this pod's likeliest culprit."""
     log.say("no rank has made progress within hangTimeoutS; the Python stacks follow")
     found = list(filter(None, map(processes.status, tree.descendants())))
     frozen = [process for process in found if process.state in "Tt"]
     for worker in workers:
         worker.probe(with_stack=True)
-    asked = {worker.pid: worker for worker in workers if worker.has_pulse}
-    _signal_for_stacks(process.pid for process in found if process.pid not in asked)
+    # A fork has the signal's handler, but no thread to ask.
+    pythons = {one.pid: stacks.find(one.pid) for one in found}
+    pythons = {pid: one for pid, one in pythons.items() if processes.catches(pid, LOG_SIGNAL)}
+    answered = {pid: _answered_bytes(python) for pid, python in pythons.items()}
+    for python in filter(None, pythons.values()):
+        python.ask(LOG)
     await asyncio.sleep(_INQUEST_S)
     sessions = {process.session for process in frozen}
     suspects = [_describe(w, w.pid in sessions) for w in workers if w.is_running]
     # Before the thaw, so that a frozen worker logs where it froze.
-    _signal_for_stacks(pid for pid, w in asked.items() if w.is_running and not w.pulse.stack)
+    silent = [(pid, one) for pid, one in pythons.items() if _answered_bytes(one) == answered[pid]]
+    await asyncio.gather(*(asyncio.to_thread(_signal_for_stack, *one) for one in silent))
     for process in frozen:
-        _send(process.pid, signal.SIGCONT)
+        processes.send(process.pid, signal.SIGCONT)
     await asyncio.sleep(_LATE_STACK_S)  # in every pod: a peer's death would move the late ones on
     return min(suspects, key=lambda one: (one.collateral, one.collectives), default=None)
 
@@ -105,7 +107,7 @@ def _describe(worker: Worker, frozen: bool) -> Failure:
         summary = "hung: one of its processes was stopped by a signal or a debugger"
     elif last.stack:
         summary = f"hung at {last.place}"
-    elif worker.has_pulse:
+    elif worker.lines:
         summary = "hung, and does not answer: it may be in native code that holds the GIL"
     else:
         summary = "hung, or waited for a rank that did: see the stacks in the pods' logs"
@@ -120,12 +122,12 @@ def _describe(worker: Worker, frozen: bool) -> Failure:
     )
 
 
-def _signal_for_stacks(pids: Iterable[int]) -> None:
-    for pid in pids:
-        if processes.catches(pid, pulse.STACK_SIGNAL):
-            _send(pid, pulse.STACK_SIGNAL)
+def _answered_bytes(python: stacks.Python | None) -> int:
+    with contextlib.suppress(OSError):
+        return os.path.getsize(python.answers) if python else 0
+    return 0
 
 
-def _send(pid: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.kill(pid, number)
+def _signal_for_stack(pid: int, python: stacks.Python | None) -> None:
+    for thread in stack_signal.threads_in_native_code(pid, python.poke if python else None):
+        stack_signal.send(pid, thread, LOG_SIGNAL)

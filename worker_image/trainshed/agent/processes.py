@@ -8,8 +8,10 @@ alone.
 import asyncio
 import collections
 import contextlib
+import itertools
 import os
 import pathlib
+import re
 import signal
 import subprocess
 import time
@@ -22,6 +24,9 @@ KILL_TIMEOUT_S = 60.0  # freeing hundreds of gigabytes, or a GPU, takes a while
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PF_EXITING = 0x4
+_SHELL = re.compile(r"(ba|da|a|z|k)?sh|busybox")
+_SCRIPT_DESCRIPTORS = (255, 10)  # where bash, and the other shells, keep their script open
+_MAX_SCRIPT_CHARACTERS = 64 << 10
 
 
 class UnkillableError(Exception):
@@ -53,13 +58,103 @@ def status(pid: int) -> Status | None:
     return Status(pid, name, state, int(parent), int(session), bool(int(flags) & _PF_EXITING))
 
 
+def is_running(pid: int) -> bool:
+    found = status(pid)
+    return bool(found and not found.exiting)
+
+
+def threads(pid: int) -> list[Status]:
+    """The main thread first."""
+    with contextlib.suppress(OSError):
+        numbers = sorted(map(int, os.listdir(f"/proc/{pid}/task")), key=lambda one: one != pid)
+        return list(filter(None, map(status, numbers)))
+    return []
+
+
+def family(leader: int) -> list[Status]:
+    """The processes of a session, and all that descend from them."""
+    everyone = list(filter(None, map(status, visible_pids())))
+    found = [process for process in everyone if process.session == leader]
+    others = [process for process in everyone if process.session != leader]
+    for process in found:
+        found += [other for other in others if other.parent == process.pid]
+    return found
+
+
+def ancestors(pid: int, root: int) -> list[int]:
+    """From its parent up to `root`, or as far as the agent's children."""
+    found: list[int] = []
+    while pid != root and (process := status(pid)) and process.parent not in (0, os.getpid()):
+        found.append(pid := process.parent)
+    return found
+
+
+def read(pid: int, name: str) -> bytes:
+    """A file of /proc, or nothing."""
+    try:
+        return pathlib.Path(f"/proc/{pid}/{name}").read_bytes()
+    except OSError:
+        return b""
+
+
+def field(pid: int, name: str) -> bytes:
+    """One of /proc's status."""
+    return read(pid, "status").partition(f"\n{name}:".encode())[2].partition(b"\n")[0].strip()
+
+
 def catches(pid: int, number: int) -> bool:
     """Whether the process has a handler for a signal."""
+    return _has_bit(field(pid, "SigCgt"), number)
+
+
+def handles_sigterm(pid: int) -> bool:
+    """Whether it has a handler, or holds the signal off for now."""
+    return catches(pid, signal.SIGTERM) or _has_bit(field(pid, "SigBlk"), signal.SIGTERM)
+
+
+def is_python(pid: int) -> bool:
+    return os.path.basename(_link(pid, "exe")).startswith("python")
+
+
+def reads_a_pipe(pid: int) -> bool:
+    return _link(pid, "fd/0").startswith("pipe:")
+
+
+def waits_for_a_lock(pid: int) -> bool:
+    return b"futex" in read(pid, "wchan")
+
+
+def script_of(pid: int) -> str:
+    """The text that a shell runs. Of any other process, nothing."""
+    if not _SHELL.fullmatch(os.path.basename(_link(pid, "exe"))):
+        return ""
+    words = read(pid, "cmdline").decode(errors="replace").split("\0")
+    for before, word in itertools.pairwise(words[1:]):
+        if re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*", before):
+            return word
+        if not before.startswith("-") and before != "pipefail":
+            break  # the script's name, and then arguments of its own
+    for number in _SCRIPT_DESCRIPTORS:  # that name may be relative to a directory that it has left
+        if os.path.isfile(path := f"/proc/{pid}/fd/{number}"):
+            with contextlib.suppress(OSError), open(path, errors="replace") as file:
+                return file.read(_MAX_SCRIPT_CHARACTERS)
+    return ""
+
+
+def send(pid: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def _has_bit(mask: bytes, number: int) -> bool:
+    return bool(int(mask or b"0", 16) >> (number - 1) & 1)
+
+
+def _link(pid: int, name: str) -> str:
     try:
-        fields = pathlib.Path(f"/proc/{pid}/status").read_bytes().partition(b"\nSigCgt:")[2]
-        return bool(int(fields.split()[0], 16) >> (number - 1) & 1)
-    except (OSError, IndexError):
-        return False
+        return os.readlink(f"/proc/{pid}/{name}")
+    except OSError:
+        return ""
 
 
 def visible_pids() -> list[int]:
@@ -121,8 +216,7 @@ class Tree:
                     f"SIGKILL, so a device or a mount of this node may be stuck: {names}"
                 )
             for process in left:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.kill(process.pid, signal.SIGKILL)
+                send(process.pid, signal.SIGKILL)
             await asyncio.sleep(delay)
             delay = min(1.5 * delay, 0.1)
 

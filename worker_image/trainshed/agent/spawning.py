@@ -39,6 +39,7 @@ class Process:
     stderr: int
     collective: socket.socket | None  # none for a launcher of several workers
     control: socket.socket | None  # none unless it runs in our runner
+    door: socket.socket | None  # otherwise, for the Pythons that it starts
 
 
 @contextlib.contextmanager
@@ -61,8 +62,8 @@ async def start(request: Request, tree: processes.Tree) -> Process:
             theirs.callback(os.close, writing)
             return reading, writing
 
-        def connect(variable: str) -> socket.socket:
-            near, far = socket.socketpair()
+        def connect(variable: str, kind: int = socket.SOCK_STREAM) -> socket.socket:
+            near, far = socket.socketpair(type=kind)
             sockets[variable] = theirs.enter_context(far).fileno()
             return ours.enter_context(near)
 
@@ -70,6 +71,7 @@ async def start(request: Request, tree: processes.Tree) -> Process:
         is_launcher = request.program.per_pod and request.pod.job.workers_per_pod > 1
         collective = None if is_launcher else connect(channel.COLLECTIVE_VARIABLE)
         control = connect(channel.CONTROL_VARIABLE) if runner else None
+        door = None if runner else connect(channel.DOOR_VARIABLE, socket.SOCK_DGRAM)
         worker = forker.Worker(
             argv=runner + command,
             command=command,
@@ -88,6 +90,7 @@ async def start(request: Request, tree: processes.Tree) -> Process:
         stderr=stderr[0],
         collective=collective,
         control=control,
+        door=door,
     )
 
 

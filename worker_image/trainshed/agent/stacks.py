@@ -7,19 +7,20 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import json
-import linecache
 import os
 import re
 import signal
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-from trainshed.agent import processes
+from trainshed.agent import processes, stack_signal
 from trainshed.agent.pod import Pod
 from trainshed.worker import briefing, stacks
 
-_THREAD_WAIT_S = 1.5
+_GIL_WAIT_S = 1.5
+_BUSY_WAIT_S = 10.0  # among many busy threads, ours gets the GIL seldom
 _SIGNAL_WAIT_S = 2.0
 _POLL_S = 0.02
 _AT_ONCE = 64
@@ -39,6 +40,21 @@ class Python:
     questions: str
     answers: str
 
+    def ask(self, question: bytes) -> None:
+        with contextlib.suppress(OSError):  # it has ended, or has thousands to answer
+            pipe = os.open(self.questions, os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                os.write(pipe, question)
+            finally:
+                os.close(pipe)
+
+    def poke(self) -> None:
+        self.ask(stacks.POKE)
+
+
+_Frame = tuple[str, int, str]  # file, line and function
+_Thread = tuple[str, list[_Frame]]  # its title, and its frames from the innermost
+
 
 def main() -> None:
     # Every wait here is short, and ending amid one would leave a stopped worker running.
@@ -52,7 +68,7 @@ def of_pod(pod: Pod) -> list[dict[str, object]]:
     os.environ[briefing.FILE_VARIABLE] = str(pod.briefing_file)
     brief = briefing.current()
     assert brief
-    found = list(filter(None, map(_find, processes.visible_pids())))
+    found = list(filter(None, map(find, processes.visible_pids())))
     # A launcher is of interest only until it has started its workers.
     found = [python for python in found if python.rank in brief.ranks] or found
     with concurrent.futures.ThreadPoolExecutor(_AT_ONCE) as pool:
@@ -69,7 +85,7 @@ def of_pod(pod: Pod) -> list[dict[str, object]]:
     ]
 
 
-def _find(pid: int) -> Python | None:
+def find(pid: int) -> Python | None:
     links, rank = {}, ""
     with contextlib.suppress(OSError):
         for number in os.listdir(f"/proc/{pid}/fd"):
@@ -94,17 +110,24 @@ def _examine(python: Python, pod: Pod) -> tuple[str, str] | None:
             if state == "t":
                 return "", _TRACED
             stopped = state == "T"
-            _put_question(python)  # first, so that a stopped process runs as little as it can
+            python.ask(stacks.ASK)  # first, so that a stopped process runs as little as it can
             with _running(python.pid) if stopped else contextlib.nullcontext():
-                answer = _thread_answer(answers) or _ask_handler(python, answers)
+                threads, holds_gil = _await_answer(python, answers)
     except (FileNotFoundError, ProcessLookupError):
         return None
-    text = answer.decode(errors="replace")
-    if answer.endswith(stacks.END):  # the thread's, even if it came after the signal
-        return text.rstrip("\0"), _STOPPED if stopped else ""
     stopped = stopped or _state(python.pid) == "T"
-    note = _STOPPED if stopped else _HOLDS_GIL if answer else _SILENT
-    return as_traceback(text, str(pod.library)), note
+    note = _STOPPED if stopped else _SILENT if not threads else _HOLDS_GIL if holds_gil else ""
+    return _format(threads, str(pod.library)), note
+
+
+def _await_answer(python: Python, answers: BinaryIO) -> tuple[list[_Thread], bool]:
+    """The threads, and whether it took a signal to get them."""
+    _wait(lambda: stacks.HEARD in _content(answers), _GIL_WAIT_S)
+    dumped = [] if stacks.HEARD in _content(answers) else _ask_handler(python, answers)
+    if stacks.HEARD in _content(answers) or not dumped:
+        _wait(lambda: stacks.END in _content(answers) or _is_still(python.pid), _BUSY_WAIT_S)
+    text, end, _ = _content(answers).partition(stacks.BEGIN)[2].partition(stacks.END)
+    return (json.loads(text), False) if end else (dumped, True)
 
 
 def _lock(answers: BinaryIO) -> None:
@@ -121,7 +144,7 @@ def _running(pid: int) -> Iterator[None]:
     finally:
         os.kill(pid, signal.SIGSTOP)
         # Or whoever asks next would take it for running.
-        _wait(lambda: _state(pid) in ("T", "Z", None), _SIGNAL_WAIT_S)
+        _wait(lambda: _is_still(pid), _SIGNAL_WAIT_S)
 
 
 def _state(pid: int) -> str | None:
@@ -129,36 +152,33 @@ def _state(pid: int) -> str | None:
     return found.state if found else None
 
 
-def _put_question(python: Python) -> None:
-    pipe = os.open(python.questions, os.O_WRONLY | os.O_NONBLOCK)
-    try:
-        os.write(pipe, b"?")
-    finally:
-        os.close(pipe)
+def _is_still(pid: int) -> bool:
+    return _state(pid) in ("T", "Z", None)
 
 
-def _thread_answer(answers: BinaryIO) -> bytes:
-    _wait(lambda: stacks.END in _content(answers), _THREAD_WAIT_S)
-    text, end, _ = _content(answers).partition(stacks.END)
-    return text + end if end else b""
+def _ask_handler(python: Python, answers: BinaryIO) -> list[_Thread]:
+    found = []
+    for thread in stack_signal.threads_in_native_code(python.pid, python.poke):
+        if _is_still(python.pid) or stacks.HEARD in _content(answers):
+            break
+        dump = _dump(python.pid, thread, answers)
+        if frames := [(file, int(line), name) for file, line, name in _FRAME.findall(dump)]:
+            found.append(("Main thread" if thread == python.pid else "Thread", frames))
+    return found
 
 
-def _ask_handler(python: Python, answers: BinaryIO) -> bytes:
-    """The last resort: it reads frames without the GIL, and crashes if one changes meanwhile."""
-    if not processes.catches(python.pid, stacks.SIGNAL):
-        return b""  # the signal would end it
-    if _state(python.pid) == "T":
-        return b""  # the signal would wait, and come just as its threads wake
-    last = b""
+def _dump(pid: int, thread: int, answers: BinaryIO) -> str:
+    start, last = len(_content(answers)), b""
 
     def has_settled() -> bool:
         nonlocal last
-        before, last = last, _content(answers)
+        before, last = last, _content(answers)[start:]
         return last == before and last.endswith((b"\n", stacks.END))
 
-    os.kill(python.pid, stacks.SIGNAL)
-    _wait(has_settled, _SIGNAL_WAIT_S)
-    return last
+    stack_signal.send(pid, thread, stacks.SIGNAL)
+    # Any other may be a library's own, of which there are many, and which writes nothing.
+    _wait(has_settled, _SIGNAL_WAIT_S if thread == pid else 3 * _POLL_S)
+    return last.decode(errors="replace")
 
 
 def _content(file: BinaryIO) -> bytes:
@@ -172,18 +192,15 @@ def _wait(condition: Callable[[], bool], timeout_s: float) -> None:
         time.sleep(_POLL_S)
 
 
-def as_traceback(dump: str, library: str) -> str:
-    """faulthandler's dump in the form of the thread's answer: it lists both ways backwards."""
-    lines: list[str] = []
-    for block in reversed(dump.strip().split("\n\n")):
-        frames = [found.groups() for found in map(_FRAME.match, block.splitlines()) if found][::-1]
-        if not frames or frames[0][0] == os.path.join(library, "trainshed/worker/background.py"):
+def _format(threads: list[_Thread], library: str) -> str:
+    """As tracebacks, without our own threads or the frames that lead to the user's program."""
+    text = ""
+    for title, innermost_first in threads:
+        frames = innermost_first[::-1]
+        if frames[0][0] == os.path.join(library, "trainshed/worker/background.py"):
             continue
         while len(frames) > 1 and frames[0][0].startswith((library, "<frozen ")):
             del frames[0]
-        lines.append("Thread:" if lines else "Main thread:")
-        for filename, number, function in frames:
-            lines.append(f'  File "{filename}", line {number}, in {function}')
-            if source := linecache.getline(filename, int(number)).strip():
-                lines.append(f"    {source}")
-    return "".join(f"{line}\n" for line in lines)
+        summaries = [traceback.FrameSummary(*frame) for frame in frames]
+        text += f"{title}:\n{''.join(traceback.format_list(summaries))}"
+    return text

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from trainshed.checkpoints import arrow, local
 from trainshed.checkpoints.filesystem import Filesystem, copy_tree, read_if_present
+from trainshed.worker import temporary
 
 METADATA_FILE = ".metadata.json"
 
@@ -97,10 +98,10 @@ class Checkpoint:
 
     def _download_once(self, directory: str) -> None:
         if not os.path.isdir(directory):
-            partial = directory + ".partial"
+            partial = temporary.note(directory + ".partial")
             try:
                 self._download(partial)
-                os.rename(partial, directory)
+                os.rename(partial, temporary.note(directory))
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
 
@@ -117,7 +118,7 @@ def checkpoint_at(files: Filesystem, path: str) -> Checkpoint:
 
 @contextlib.contextmanager
 def _locked(path: str) -> Iterator[None]:
-    with open(path, "ab") as file:
+    with open(temporary.note(path), "ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         try:
             yield

@@ -74,11 +74,16 @@ def commands(script: str, variables: Mapping[str, str]) -> Iterator[Command]:
             may_have_ended |= plain[0] == "exec" or plain in (("exit",), ("exit", "0"))
 
 
+def tokens(script: str) -> Iterator[re.Match[str]]:
+    """Each is a `word`, an `operator`, a `redirection`, an `array` or nothing of note."""
+    return _TOKEN.finditer(script[:_MOST_CHARACTERS] + "\n")
+
+
 def _statements(script: str) -> Iterator[tuple[list[str], bool]]:
     """The words of each as written, and whether it follows `&&` or `||` after a test."""
     words: list[str] = []
     follows_test = is_redirected = False
-    for token in _TOKEN.finditer(script + "\n"):
+    for token in tokens(script):
         if token["array"]:
             items = [item["word"] for item in _TOKEN.finditer(token["items"]) if item["word"]]
             words.append(f"{token['array']}={_GAP.join(items)}")

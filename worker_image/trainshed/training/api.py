@@ -19,7 +19,7 @@ from trainshed.training.options import (
     ValidationFunction,
     ValidationTaskConfig,
 )
-from trainshed.worker import background, draining
+from trainshed.worker import background, channel, draining
 
 
 def report(
@@ -66,7 +66,7 @@ def report(
             function=checkpoint_upload_fn,
             validation=_task(validation) if hasattr(validation, "fn_kwargs") else bool(validation),
         )
-    with active.lifecycle.making_permanent_errors_final():
+    with channel.reporting, active.lifecycle.making_permanent_errors_final():
         if shard and active.storage is None:
             raise storage_faults.not_configured("reported a checkpoint")
         active.reporter.report(metrics, shard, name)

@@ -11,6 +11,7 @@ from trainshed.worker import background, packets
 
 COLLECTIVE_VARIABLE = "TRAINSHED_COLLECTIVE_SOCKET"
 CONTROL_VARIABLE = "TRAINSHED_CONTROL_SOCKET"
+DOOR_VARIABLE = "TRAINSHED_DOOR_SOCKET"  # see `under_shell`
 
 _ABOUT_DRAINS = (packets.Pattern.NOTICE, packets.Pattern.FINISH)
 
@@ -35,6 +36,9 @@ class Channel:
             self._received += self._decoder.feed(data)
         return self._received.pop(0)
 
+    def hand_over(self, connection: socket.socket, label: bytes) -> None:
+        socket.send_fds(self._socket, [label], [connection.fileno()])
+
     def close(self) -> None:
         self._socket.close()
 
@@ -44,8 +48,18 @@ def address(descriptor: int) -> str:
     return f"{descriptor}:{os.fstat(descriptor).st_ino}"
 
 
+def descriptor(variable: str) -> int | None:
+    """Of the socket that `variable` names, if this process holds it."""
+    with contextlib.suppress(KeyError, OSError):
+        number = int(os.environ[variable].partition(":")[0])
+        if address(number) == os.environ[variable]:
+            return number
+    return None
+
+
 _inherited: dict[str, Channel | None] = {}
 calling = threading.RLock()  # may also be held around calls that must follow one another
+reporting = threading.RLock()  # held within `report()`, so that SIGTERM can come between two
 _in_call = False
 calls_begun = 0
 
@@ -54,13 +68,11 @@ def inherited(variable: str) -> Channel | None:
     """The socket that `variable` names, if this process holds it. Its children will not."""
     if variable not in _inherited:
         _inherited[variable] = None
-        with contextlib.suppress(KeyError, OSError):
-            descriptor = int(os.environ[variable].partition(":")[0])
-            if address(descriptor) == os.environ[variable]:
-                connection = socket.socket(fileno=descriptor)
-                connection.setblocking(True)  # whatever `socket.setdefaulttimeout` says
-                connection.set_inheritable(False)
-                _inherited[variable] = Channel(connection)
+        if (number := descriptor(variable)) is not None:
+            connection = socket.socket(fileno=number)
+            connection.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+            connection.set_inheritable(False)
+            _inherited[variable] = Channel(connection)
     return _inherited[variable]
 
 

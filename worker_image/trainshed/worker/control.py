@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable
 
 from trainshed.protocol.messages import Failure
-from trainshed.worker import background, channel, failures, packets, pulse
+from trainshed.worker import background, channel, failures, packets, pulse, stance
 
 UNWIND_WAIT_S = 1.0
 
@@ -28,11 +28,15 @@ at_end: Callable[[BaseException | None], None] | None = None
 
 
 class Control:
-    def __init__(self, rank: int) -> None:
+    """`on_training` is called in its thread, whenever it finds the program training."""
+
+    def __init__(self, rank: int, on_training: Callable[[], object]) -> None:
         self._rank = rank
+        self._on_training = on_training
         self._pid = os.getpid()
         self._main_thread = threading.get_ident()
-        self._reported = False
+        self._observer = stance.Observer(self._main_thread)
+        self.has_reported = False
         self._sending = threading.RLock()
         self._channel = channel.inherited(channel.CONTROL_VARIABLE)
         background.start_deaf(self._answer)
@@ -41,15 +45,24 @@ class Control:
     def report(self, failure: Failure) -> None:
         """Tell the agent of this worker's first failure."""
         # The exceptions of a child that the program forked come up through the runner too.
-        if os.getpid() == self._pid and not self._reported:
-            self._reported = True
+        if os.getpid() == self._pid and not self.has_reported:
+            self.has_reported = True
+            self._send_pulse()
             self._send(packets.Packet(packets.Kind.FAILURE, dataclasses.asdict(failure)))
 
     def _send_last_pulse(self) -> None:
         """So that the agent knows whether a handler for SIGTERM may be why this worker exits."""
         if os.getpid() == self._pid:
-            last = pulse.take(None)
-            self._send(packets.Packet(packets.Kind.PULSE, dataclasses.asdict(last)))
+            self._send_pulse()
+
+    def say_goodbye(self, code: int) -> None:
+        self._send_last_pulse()
+        self._send(packets.Packet(packets.Kind.GOODBYE, {"code": code}))
+
+    def _send_pulse(self, *, with_stack: bool = False) -> pulse.Pulse:
+        taken = pulse.take(self._main_thread if with_stack else None)
+        self._send(packets.Packet(packets.Kind.PULSE, dataclasses.asdict(taken)))
+        return taken
 
     def _send(self, packet: packets.Packet) -> None:
         if self._channel:
@@ -59,16 +72,28 @@ class Control:
     def _answer(self) -> None:
         if not self._channel:
             return
+        with contextlib.suppress(OSError):
+            while True:
+                packet = self._channel.receive()
+                if packet.kind is packets.Kind.HOLD:
+                    packet = self._hold_reports(self._channel, packet)
+                if packet.kind is packets.Kind.STOP:
+                    self._say_last_words(packet)
+                elif packet.kind is packets.Kind.STANCE:
+                    found = self._observer.look(ping=packet.fields["ping"])
+                    self._send(packets.Packet(packet.kind, {"stance": found}))
+                elif self._send_pulse(with_stack=packet.fields["with_stack"]).trains:
+                    self._on_training()
+
+    def _hold_reports(self, agent: channel.Channel, request: packets.Packet) -> packets.Packet:
+        """Return the packet that ends it."""
+        if not channel.reporting.acquire(timeout=request.fields["timeout_s"]):
+            return agent.receive()
         try:
-            while (packet := self._channel.receive()).kind is packets.Kind.PROBE:
-                with_stack = packet.fields["with_stack"]
-                taken = pulse.take(self._main_thread if with_stack else None)
-                self._send(packets.Packet(packets.Kind.PULSE, dataclasses.asdict(taken)))
-                if with_stack:  # after the answer, which a slow log must not hold up
-                    pulse.log_stacks()
-        except OSError:
-            return
-        self._say_last_words(packet)
+            self._send(request)
+            return agent.receive()
+        finally:
+            channel.reporting.release()
 
     def _say_last_words(self, stop: packets.Packet) -> None:
         error = self._exception_in_flight()

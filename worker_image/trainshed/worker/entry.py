@@ -46,6 +46,10 @@ def not_found(summary: str) -> errors.PermanentError:
     return errors.PermanentError("EntrypointNotFound", summary)
 
 
+def is_unloadable(error: BaseException) -> bool:
+    return isinstance(error, errors.PermanentError) and error.reason == "EntrypointInvalid"
+
+
 def unloadable(name: str, error: Exception) -> errors.PermanentError:
     summary = f"cannot load {name!r} with {sys.executable}: {failures.headline(error)}"
     return errors.PermanentError("EntrypointInvalid", summary)

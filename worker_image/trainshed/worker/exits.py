@@ -16,7 +16,7 @@ _requested: SystemExit | None = None
 
 
 def watch() -> None:
-    """For an interpreter that a shell script starts."""
+    """For an interpreter that our runner does not run."""
 
     # An exit hook can see an uncaught exception, but not the code given to `sys.exit`.
     def note_and_exit(code: int | str | None = None, /) -> NoReturn:
@@ -27,14 +27,18 @@ def watch() -> None:
         raise request
 
     sys.exit = note_and_exit
-    atexit.register(_hold_the_shell, os.getpid())
+    hold_the_shell_if_told(error)
 
 
-def _hold_the_shell(pid: int) -> None:
+def hold_the_shell_if_told(has_failed: Callable[[], object]) -> None:
     """A program that a drain cut short must not let `train && publish` go on."""
-    draining = sys.modules.get("trainshed.worker.draining")
-    if draining and draining.was_told() and os.getpid() == pid and not error():
-        draining.end()
+    pid = os.getpid()
+
+    @atexit.register
+    def hold() -> None:
+        draining = sys.modules.get("trainshed.worker.draining")
+        if draining and draining.was_told() and os.getpid() == pid and not has_failed():
+            draining.end()
 
 
 def error() -> BaseException | None:

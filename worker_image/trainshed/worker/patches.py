@@ -4,7 +4,7 @@ import functools
 
 from trainshed import ray_adapter
 from trainshed.replicas import patches as torchft_patches
-from trainshed.worker import ddp_teardown, first_step, local_run
+from trainshed.worker import ddp_teardown, first_step, local_run, temporary
 
 
 @functools.cache
@@ -14,3 +14,4 @@ def install() -> None:
     local_run.install()
     ddp_teardown.install()
     first_step.install()
+    temporary.install()

@@ -19,6 +19,7 @@ from trainshed.worker import background, briefing, channel, failures
 from trainshed.worker.packets import Kind, Packet
 
 _SOCKET_FILE = "post.sock"
+_connecting = threading.RLock()
 
 Answerer = Callable[[Any], object]
 
@@ -108,9 +109,14 @@ def portable(error: BaseException) -> BaseException:
     return error
 
 
-@functools.cache
 def connect() -> Post | None:
     """This worker's line; `None` outside a job. Rank 0 answers questions from now on."""
+    with _connecting:
+        return _connect()
+
+
+@functools.cache
+def _connect() -> Post | None:
     return Post(_answer) if briefing.current() else None
 
 

@@ -2,19 +2,13 @@
 
 import contextlib
 import dataclasses
-import faulthandler
 import os
-import signal
 import sys
 import traceback
 from typing import Any
 
-from trainshed.worker import channel, failures, shortcut, sigterm, stacks
+from trainshed.worker import channel, failures, shortcut, sigterm
 
-# Its handler is in C, so it also works in a process that never lets go of the GIL.
-STACK_SIGNAL = signal.SIGRTMIN + 11
-
-_STDERR = 2
 _COLLECTIVE_CODE = (
     channel.__file__,
     shortcut.__file__,
@@ -32,21 +26,11 @@ class Pulse:
     torch_collectives: int = 0  # in all process groups: a sign of progress
     shared_collectives: int = 0  # those that every rank takes part in, so comparable across ranks
     sigterm_handler: sigterm.Owner | None = None
+    trains: bool = False  # it has had a process group, an optimizer or a training session
     # Only when asked for:
     stack: str = ""
     place: str = ""  # "train.py:12 in main"
     in_collective: bool = False
-
-
-def log_stacks_on_signal() -> None:
-    """For a hang's inquest. From here on `trainshed stacks` gets them too, by a quieter way."""
-    faulthandler.register(STACK_SIGNAL, file=_STDERR, all_threads=True)
-    stacks.answer_questions()
-
-
-def log_stacks() -> None:
-    """What the signal logs, but with the GIL held, so that no frame changes while it is read."""
-    faulthandler.dump_traceback(_STDERR, all_threads=True)
 
 
 def take(thread: int | None) -> Pulse:
@@ -56,6 +40,7 @@ def take(thread: int | None) -> Pulse:
         torch_collectives=sum(counts),
         shared_collectives=sum(counts[:1]) + channel.calls_begun,
         sigterm_handler=sigterm.handler_owner(),
+        trains=bool(counts) or _has_optimizer() or _has_session(),
     )
     frame = sys._current_frames().get(thread) if thread else None
     if frame is None:
@@ -69,6 +54,19 @@ def take(thread: int | None) -> Pulse:
         place=f"{os.path.basename(last.filename)}:{last.lineno} in {last.name}",
         in_collective=any(part in frames[-1].filename for part in _COLLECTIVE_CODE),
     )
+
+
+def _has_optimizer() -> bool:
+    """torch marks an optimizer's class when it makes the first of it."""
+    base = getattr(sys.modules.get("torch.optim.optimizer"), "Optimizer", None)
+    kinds = base.__subclasses__() if base else []
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return any(hasattr(kind.step, "hooked") for kind in kinds)
+
+
+def _has_session() -> bool:
+    return bool(getattr(sys.modules.get("trainshed.training.worker_session"), "_current", None))
 
 
 def _torch_collectives() -> list[int]:

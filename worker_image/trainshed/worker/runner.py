@@ -12,14 +12,16 @@ from trainshed.worker import (
     briefing,
     channel,
     control,
+    entry,
     exits,
     failures,
     function,
     patches,
     post,
-    pulse,
     python_command,
     script,
+    stacks,
+    under_shell,
 )
 
 
@@ -29,21 +31,32 @@ def main(command: Sequence[str]) -> NoReturn:
     The environment, the working directory and the agent's sockets must be in place.
     """
     faulthandler.enable()
-    pulse.log_stacks_on_signal()
+    stacks.answer_questions()
     brief = briefing.current()
     assert brief, "only an agent starts a worker"
     # Both are settled now, before the program can change the environment or start children.
     rank = context.get_context().get_replica_rank()
     channel.inherited(channel.COLLECTIVE_VARIABLE)
-    agent = control.Control(rank)
+    parsed = python_command.parse(command) if command else None
+    in_script = under_shell.join(parsed)
+
+    def hold_the_run() -> None:
+        if parsed and rank == 0 and brief.job.storage_path:
+            post.connect()  # another rank may be the first to ask for its checkpoint
+
+    # Any of a script's Pythons may be `pip`, or `prepare.py`, until it shows otherwise.
+    agent = control.Control(rank, on_training=hold_the_run if in_script else lambda: None)
+    if in_script:
+        under_shell.tell_of_end(agent.say_goodbye)
+        exits.hold_the_shell_if_told(lambda: agent.has_reported)
     try:
         patches.install()
-        if brief.job.start_ray:
-            data.ensure_cluster()
-        if command:
-            if rank == 0 and brief.job.storage_path:
-                post.connect()  # another rank may be the first to ask for its checkpoint
-            _run_script(command)
+        if not in_script:
+            if brief.job.start_ray:
+                data.ensure_cluster()
+            hold_the_run()
+        if parsed:
+            _run_script(parsed)
         else:
             function.run(brief.job)
     except SystemExit as request:
@@ -53,19 +66,19 @@ def main(command: Sequence[str]) -> NoReturn:
             data.leave_cluster()
         raise
     except BaseException as error:
-        _fail(error, rank, agent)
+        # A script may only be asking whether there is a module.
+        is_plain = in_script and entry.is_unloadable(error)
+        _fail(error.__cause__ if is_plain and error.__cause__ else error, rank, agent)
     data.leave_cluster()
     if not command:
         exits.abandon_threads_soon()
     sys.exit(0)
 
 
-def _run_script(command: Sequence[str]) -> None:
-    parsed = python_command.parse(command)
-    assert parsed, "the agent has parsed the same command"
+def _run_script(command: python_command.PythonCommand) -> None:
     ending: BaseException | None = None
     try:
-        script.run(parsed)
+        script.run(command)
     except BaseException as error:
         ending = error if not isinstance(error, SystemExit) or error.code else None
         raise

@@ -1,0 +1,174 @@
+"""A Python that a shell script starts is a worker like any other."""
+
+import os
+import signal
+
+import pytest
+
+from tests.agent import harness
+from tests.agent.programs import kept, program
+from tests.agent.test_drains import drained, order_drain
+
+RAISES = "def step(): raise ValueError('bad batch')\nstep()"
+
+
+@pytest.fixture
+def shell(pods, run):
+    def shell(script, count=1, interpreter="sh", **sources):
+        files = {f"{name}.py": source for name, source in sources.items()} | {"run.sh": script}
+        command = [interpreter, "run.sh"]
+        return pods.start(count, files=files, command=command, storage_path=str(run.parent))
+
+    return shell
+
+
+@pytest.mark.parametrize(
+    ("script", "source", "summary"),
+    [
+        ("python train.py", RAISES, "raised ValueError: bad batch"),
+        ("python train.py | tee log", RAISES, "raised ValueError: bad batch (in train.py, though"),
+        ("python train.py; python -c pass", "raise SystemExit(3)", "exited with code 3 (in"),
+        ("python train.py; echo done", "import os; os._exit(4)", "exited with code 4 (in"),
+        ("python train.py", "import os; os.kill(os.getpid(), 9)", "was killed by SIGKILL"),
+        ("python train.py | cat", "import os; os.kill(os.getpid(), 9)", "was killed by a signal"),
+        ("python train.py || true; exit 5", RAISES, "exited with code 5"),
+        ("python train.py", "import absent", "raised ModuleNotFoundError"),
+        ("python gone.py", "", "cannot open the script"),
+    ],
+)
+async def test_the_status_gives_the_programs_failure(shell, script, source, summary):
+    [state] = await (await shell(script, train=source)).run()
+    assert state.failure.summary.startswith(summary)
+    assert not any([state.succeeded, state.failure.permanent, state.failure.collateral])
+    assert ("line 1, in step" in state.failure.detail) == (source is RAISES)
+
+
+async def test_what_a_script_provides_for_may_fail_and_so_may_a_programs_children(shell):
+    script = """
+        python optional.py || true
+        python -c 'import absent'
+        python monitor.py & until [ -e $SHARED/monitoring ]; do sleep 0.01; done; kill $!; wait
+        until python train.py; do touch again; done
+        echo "$(python -c 'print(6 * 7)')" > $SHARED/answer
+    """
+    train = """
+        import subprocess
+        trainshed.report({})
+        assert os.path.exists("again")
+        assert subprocess.call([sys.executable, "optional.py"], close_fds=False) == 1
+        if os.fork() == 0:
+            raise ValueError("only a child")
+        os.wait()
+    """
+    monitor = "import helpers; helpers.put('monitoring'); helpers.get('never')"
+    group = await shell(script, optional=RAISES, monitor=monitor, train=program(train))
+    await group.succeed()
+    assert await group.get("answer") == 42
+
+
+@pytest.mark.parametrize("rest", ["; sleep 1000", " || sleep 1000"])
+async def test_a_crash_is_the_root_cause_though_its_script_goes_on(shell, rest):
+    source = """
+        trainshed.report({})
+        if RANK == 1:
+            raise ValueError("bad batch")
+        get("never")
+    """
+    group = await shell(f"python train.py{rest}", 2, train=program(source))
+    group.order_run()
+    await group[1].logged("ValueError: bad batch")
+    if "||" not in rest:
+        await group[1].operator.wait_for(lambda state: state.failure)
+    group.order_stop()
+    bystander, culprit = (state.failure for state in await group.ended())
+    assert (bystander, culprit.summary) == (None, "raised ValueError: bad batch")
+
+
+async def test_an_error_that_only_says_that_a_peer_has_gone_is_collateral(shell):
+    source = "trainshed.report({}); RANK and os.kill(os.getpid(), 9); trainshed.report({})"
+    group = await shell("python train.py; exit", 2, train=program(source))
+    bystander, culprit = (state.failure for state in await group.run())
+    assert (bystander.reason, bystander.collateral) == ("Exception", True)
+    assert (culprit.summary, culprit.collateral) == ("was killed by SIGKILL", False)
+
+
+async def test_what_a_launcher_turns_into_is_the_worker(shell, run):
+    launcher = "import os; os.execvp('python', ['python', 'train.py'])"
+    train = program("trainshed.report({}, shard(1), 'first')\n" + RAISES)
+    [state] = await (await shell("python launch.py; true", launch=launcher, train=train)).run()
+    assert state.failure.summary.startswith("raised ValueError: bad batch")
+    assert kept(run) == ["first"]
+
+
+SAVES_WHEN_ASKED = """
+    import os, signal, sys, helpers
+    asked = []
+    if (loader := os.fork()) == 0:
+        helpers.get("never")
+    signal.signal(signal.SIGTERM, lambda *_: asked.append(helpers.put("asked")))
+    helpers.put("training")
+    helpers.get("asked"), helpers.get("save")
+    assert os.waitpid(loader, os.WNOHANG) == (0, 0) and os.path.exists("scratch")
+    os.kill(loader, signal.SIGKILL)
+    print("SAVED", len(asked))
+"""
+
+
+@pytest.mark.parametrize(
+    ("interpreter", "script", "traps"),
+    [
+        ("sh", "python train.py; touch $SHARED/went-on", False),
+        ("bash", "timeout 1000 python train.py | python tee.py; touch $SHARED/went-on", False),
+        ("sh", "trap 'touch $SHARED/trap; exit' TERM; python train.py | tee log; echo", True),
+        ("bash", "trap 'rm scratch; touch $SHARED/trap' EXIT; python train.py; echo", True),
+        ("sh", "python - < train.py; touch $SHARED/went-on", False),
+    ],
+)
+async def test_a_drains_sigterm_is_for_the_program_and_then_for_its_script(
+    shell, interpreter, script, traps
+):
+    tee = "import sys; sys.stdout.writelines(sys.stdin)"
+    group = await shell(f"touch scratch; {script}", 1, interpreter, train=SAVES_WHEN_ASKED, tee=tee)
+    group.order_run()
+    await group.get("training")
+    order_drain(group)
+    await group.get("asked")
+    group.put("save")
+    await drained(group)
+    await group[0].logged("was drained")
+    assert "SAVED 1" in group[0].log()
+    assert not (group.shared / "went-on").exists()
+    assert (group.shared / "trap").exists() == traps
+
+
+async def test_a_shell_that_traps_sigterm_has_it_while_its_program_runs(shell):
+    script = "trap 'echo 1 > $SHARED/save; wait' TERM; touch scratch; python train.py & wait"
+    source = SAVES_WHEN_ASKED.replace('helpers.get("save")', 'helpers.get("go")')
+    group = await shell(script, train=source)
+    group.order_run()
+    await group.get("training")
+    order_drain(group)
+    await harness.until((group.shared / "save").exists)
+    group.put("go")
+    await drained(group)
+    await group[0].logged("SAVED 1")
+
+
+async def test_a_script_with_no_python_gets_sigterm_as_a_whole(shell):
+    inner = "trap 'touch $SHARED/saved; exit' TERM; echo 1 > $SHARED/up; sleep 1000 & wait"
+    group = await shell('sh -c "$(cat inner.py)"; touch $SHARED/went-on', inner=inner)
+    group.order_run()
+    await harness.until((group.shared / "up").exists)
+    order_drain(group)
+    await drained(group)
+    assert sorted(os.listdir(group.shared)) == ["saved", "up"]
+
+
+async def test_a_program_that_is_killed_in_a_drain_has_not_succeeded(shell):
+    source = "import os, helpers; helpers.put('pid', os.getpid()); helpers.get('never')"
+    group = await shell("python train.py | cat", train=source)
+    group.order_run()
+    pid = await group.get("pid")
+    assert not harness.processes.catches(pid, signal.SIGTERM)
+    order_drain(group)
+    await drained(group)

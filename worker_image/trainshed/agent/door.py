@@ -1,0 +1,117 @@
+"""The agent's end of `worker.under_shell`: it admits a script's Python programs one by one."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import socket
+import struct
+import time
+from collections.abc import Callable
+
+from trainshed.agent import processes, scripts
+from trainshed.agent.lines import Line
+from trainshed.protocol.messages import Failure
+from trainshed.worker import failures
+
+_CREDENTIALS = struct.Struct("iII")
+
+
+class Door:
+    """Calls `on_fatal` with a failure that nothing later in the script can mend."""
+
+    def __init__(
+        self, door: socket.socket, root: int, rank: int, on_fatal: Callable[[Failure], None]
+    ) -> None:
+        self._door = door
+        self._root = root
+        self._rank = rank
+        self._on_fatal = on_fatal
+        self._runs: list[scripts.Run] = []
+        self._running: dict[Line, scripts.Run] = {}
+        self._last: Line | None = None
+        door.setblocking(False)
+        asyncio.get_running_loop().add_reader(door, self._admit)
+
+    @property
+    def lines(self) -> list[Line]:
+        return list(self._running)
+
+    @property
+    def foremost(self) -> Line | None:
+        """Not a monitor that the script started earlier, nor a filter that it pipes into."""
+        return max(
+            reversed(self.lines),
+            key=lambda line: (line.has_trained, not processes.reads_a_pipe(line.pid)),
+            default=self._last,
+        )
+
+    def failure_at_exit(self, code: int) -> Failure | None:
+        """What the script leaves running has no say from here on."""
+        for line in self.lines:
+            line.read()
+        self._on_fatal = lambda _: None
+        run = scripts.cause_of_exit(self._runs, code)
+        if not (run and run.failure):
+            return None
+        if run.failure.reason == "Signal" and code > 128:  # a shell's way to name the signal
+            return failures.from_exit(128 - code, self._rank, run.failure.time)
+        if code or run.is_fatal:
+            return run.failure
+        summary = f"{run.failure.summary} (in {run.name}, though its script exited with 0)"
+        return dataclasses.replace(run.failure, summary=summary)
+
+    def failure_at_stop(self) -> Failure | None:
+        """A program's crash may be what has stopped the other ranks, while its script goes on."""
+        run = scripts.unforgiven(self._runs)
+        return run.failure if run and (run.trained or run is self._runs[-1]) else None
+
+    def close(self) -> None:
+        if self._door.fileno() >= 0:
+            asyncio.get_running_loop().remove_reader(self._door)
+            self._door.close()
+        for line in self.lines:
+            line.close()
+
+    def _admit(self) -> None:
+        try:
+            target, descriptors, _, _ = socket.recv_fds(self._door, 4096, 1)
+        except OSError:
+            return
+        for descriptor in descriptors:
+            control = socket.socket(fileno=descriptor)
+            control.set_inheritable(False)
+            credentials = control.getsockopt(
+                socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
+            )
+            pid, name = _CREDENTIALS.unpack(credentials)[0], os.fsdecode(target)
+            texts = [processes.script_of(one) for one in processes.ancestors(pid, self._root)]
+            run = scripts.Run(name=name, handling=scripts.handling_of(name, texts))
+            # A script may run thousands, and those that were neither here nor there tell nothing.
+            self._runs = [one for one in self._runs if one.failure or one.trained or not one.ended]
+            self._runs.append(run)
+            self._running[Line(control, pid, self._note)] = run
+            with contextlib.suppress(OSError):
+                control.send(b"\n")
+
+    def _note(self, line: Line) -> None:
+        run = self._running[line]
+        run.trained = line.has_trained
+        if line.failure:
+            # What the script does first, such as `pip install`, may go better the next time.
+            permanent = line.failure.permanent and not line.failure.reason.startswith("Entrypoint")
+            run.failure = dataclasses.replace(line.failure, permanent=permanent)
+        if line.closed.is_set():
+            del self._running[line]
+            self._last, run.ended = line, True
+            run.failure = run.failure or self._silent_failure(line)
+        if run.failure and (run.is_fatal or run.failure.permanent):
+            self._on_fatal(run.failure)
+
+    def _silent_failure(self, line: Line) -> Failure | None:
+        if line.goodbye:
+            return failures.from_exit(line.goodbye, self._rank, time.time())
+        if line.goodbye == 0 or processes.is_running(line.pid):  # it has only closed the socket
+            return None
+        summary = "was killed by a signal, or ended in native code"
+        return Failure(rank=self._rank, reason="Signal", summary=summary, time=time.time())
