@@ -90,6 +90,19 @@ def test_what_a_program_shows_of_its_secrets_stays_in_its_pod(jobs, operator):
     assert_no_leak(jobs, operator, [raises, exits, reports, blurts])
 
 
+def test_a_secrets_plain_settings_mangle_no_metric(jobs):
+    jobs.create("secrets", "settings", stringData={"STEPS": "100000", "STAGE": "training"})
+    code = """
+import os, trainshed
+
+def main():
+    trainshed.report({"step": 100000, os.environ["STAGE"] + "_loss": 0.5})
+"""
+    trainer = {"name": "trainer", "envFrom": [{"secretRef": {"name": "settings"}}]}
+    job = jobs.submit(code=code, podTemplate={"spec": {"containers": [trainer]}})
+    assert job.wait(state="Finished")["metrics"] == {"step": "100000", "training_loss": "0.5"}
+
+
 def test_credentials_in_the_spec_are_not_repeated(jobs, operator):
     saves = "import trainshed\ndef main(): trainshed.get_checkpoint()"
     stored = jobs.submit(

@@ -2,6 +2,9 @@
 
 Text has been quoted, wrapped and cut short by the time it gets here. So besides whole values, any
 run of `FRAGMENT_CHARACTERS` from one is masked.
+
+Secrets also hold settings, such as `training` or `100000`, which numbers, names and paths contain
+by chance. Programs read those fields, so they are masked only where chance cannot explain a match.
 """
 
 import contextlib
@@ -11,7 +14,7 @@ import itertools
 import json
 import pathlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from trainshed.agent.pod import Pod
 from trainshed.protocol import job as layout
@@ -26,19 +29,26 @@ MAX_FILES = 64
 
 # For what a wrapper or an admission webhook has put into the environment.
 _TELLING_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|(API|ACCESS|SECRET|PRIVATE)_?KEY)$", re.I)
+# One, or an item of a list as Python abridges it.
+_NUMBER = re.compile(r"[\[(]*(-?(\d{1,20}(\.\d{1,20})?(e[-+]\d+)?|inf|nan)|\.\.\.)[,\])]*")
+# What people write: not `hunter2`, nor a run of letters or digits that is too long for a word.
+_WORD = re.compile(r"[A-Z]?[a-z]{1,14}|\d{0,11}")
+_LONGEST_CHANCE_MATCH = 2 * FRAGMENT_CHARACTERS
 
 
 class Mask:
-    def __init__(self, secrets: Iterable[str], public_path: str = "") -> None:
-        """`public_path` is in the spec for all to read, so paths keep what they share with it."""
+    def __init__(self, secrets: Iterable[str], public_path: str = "", spec: str = "") -> None:
+        """`public_path` and the text `spec` are in the TrainJob, for all to read."""
+        self._spec = spec
+        self._secrets = {each for each in map(str.strip, secrets) if len(each) >= SHORTEST_SECRET}
         self._public_parts = redaction.without_credentials(public_path).split("/")
+        self._long_numbers = list(filter(_is_long_number, self._secrets))
         self._pieces: dict[int, set[str]] = {}  # by length
-        for secret in map(str.strip, secrets):
-            if len(secret) >= SHORTEST_SECRET:
-                size = min(len(secret), FRAGMENT_CHARACTERS)
-                self._pieces.setdefault(size, set()).update(_windows(secret, size))
+        for secret in self._secrets:
+            size = min(len(secret), FRAGMENT_CHARACTERS)
+            self._pieces.setdefault(size, set()).update(_windows(secret, size))
         # Most of a state is as it was in the last.
-        self.text = functools.lru_cache(256)(self._text)
+        self._masked = functools.lru_cache(512)(self._mask)
 
     @classmethod
     def of_pod(cls, pod: Pod, environment: Mapping[str, str]) -> "Mask":
@@ -54,7 +64,14 @@ class Mask:
         values += itertools.islice(_read_files(told.get("mounts", ())), MAX_FILES)
         storage = redaction.without_credentials(pod.job.storage_path or "").rstrip("/")
         run_path = f"{storage}/{pod.job.run_name or pod.job.default_run_name}"
-        return cls([pod.key.decode(errors="replace"), *values], run_path)
+        job = pod.job
+        spec = json.dumps([job.files, job.command, job.train_loop_config, run_path])
+        spec += job.checkpoint_score_attribute or ""
+        return cls([pod.key.decode(errors="replace"), *values], run_path, spec)
+
+    def text(self, text: str) -> str:
+        """For prose, such as an error, where every match goes."""
+        return self._masked(text, None)
 
     def state(self, state: AgentState) -> AgentState:
         return dataclasses.replace(
@@ -89,7 +106,7 @@ class Mask:
             checkpoint=self._checkpoint(progress.checkpoint),
             best_checkpoint=self._checkpoint(progress.best_checkpoint),
             return_value=returned
-            and json.dumps(redaction.in_json(json.loads(returned), self.text)),
+            and json.dumps(redaction.in_json(json.loads(returned), self._value, self._name)),
             warning=progress.warning and self.text(progress.warning),
         )
 
@@ -99,28 +116,71 @@ class Mask:
         )
 
     def _metrics(self, metrics: dict[str, str]) -> dict[str, str]:
-        return {self.text(name): self.text(value) for name, value in metrics.items()}
+        return {self._name(name): self._metric(value) for name, value in metrics.items()}
+
+    def _metric(self, value: str) -> str:
+        is_numeric = all(map(_NUMBER.fullmatch, value.split(", ")))
+        if is_numeric and not any(each in value for each in self._long_numbers):
+            return value
+        return self._value(value)
+
+    def _value(self, text: str) -> str:
+        """A weak password is a word too, and a logged configuration has it as a value."""
+        return self._masked(text, self._is_public)
+
+    def _name(self, text: str) -> str:
+        return self._masked(text, self._may_be_chance)
+
+    def _is_public(self, match: str, _: str) -> bool:
+        """A token that is also in the spec stays masked, since a status travels further."""
+        return _is_words(re.sub(r"(?<=[a-z])\d{1,3}(?![^\W_])", "", match)) and match in self._spec
+
+    def _may_be_chance(self, match: str, rest: str) -> bool:
+        if self._is_public(match, rest) or re.fullmatch(r"/?checkpoint[-_][\d_.-]*", match):
+            return True
+        whole = any(len(each) >= FRAGMENT_CHARACTERS and each in match for each in self._secrets)
+        is_cut = rest == "..." and len(match) >= FRAGMENT_CHARACTERS
+        return _is_words(match) and len(match) < _LONGEST_CHANCE_MATCH and not (whole or is_cut)
 
     def _path(self, path: str) -> str:
         parts = path.split("/")
         pairs = zip(parts, self._public_parts, strict=False)
         shared = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
-        rest = [self.text("/".join(parts[shared:]))] if parts[shared:] else []
+        rest = [self._name("/".join(parts[shared:]))] if parts[shared:] else []
         return redaction.without_credentials("/".join(parts[:shared] + rest))
 
-    def _text(self, text: str) -> str:
+    def _mask(self, text: str, spares: Callable[[str, str], bool] | None) -> str:
+        """`spares` is asked of each match, and given the text that follows it."""
+        kept, done = [], 0
+        for start, end in self._matches(text):
+            if not (spares and spares(text[start:end], text[end:])):
+                kept += [text[done:start], MASK]
+                done = end
+        return redaction.without_credentials("".join(kept) + text[done:])
+
+    def _matches(self, text: str) -> list[list[int]]:
+        """The start and end of each. Those that touch are one."""
         found = sorted(
             (start, start + size)
             for size, pieces in self._pieces.items()
             for start, window in enumerate(_windows(text, size))
             if window in pieces
         )
-        kept, masked_to = [], -1
+        merged: list[list[int]] = []
         for start, end in found:
-            if start > masked_to:
-                kept += [text[max(masked_to, 0) : start], MASK]
-            masked_to = max(masked_to, end)
-        return redaction.without_credentials("".join(kept) + text[max(masked_to, 0) :])
+            if merged and start <= merged[-1][1]:
+                merged[-1][1] = max(merged[-1][1], end)
+            else:
+                merged.append([start, end])
+        return merged
+
+
+def _is_words(text: str) -> bool:
+    return all(map(_WORD.fullmatch, re.split(r"[-_./ ]", text)))
+
+
+def _is_long_number(text: str) -> bool:
+    return text.isdigit() and len(text.strip("0")) >= FRAGMENT_CHARACTERS
 
 
 def _windows(text: str, size: int) -> Iterator[str]:

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+Clean = Callable[[str], str]
+
 _WORD = re.compile(r"\S+")
 # HTTP clients quote a bare path too: "Max retries exceeded with url: /key?X-Amz-Signature=...".
 _NAMED_QUERY = re.compile(r"\?[\w.%-]+=[^'\"]*")
@@ -27,12 +29,13 @@ def without_credentials(text: str) -> str:
     return _WORD.sub(lambda word: _clean(word.group()), text)
 
 
-def in_json(value: Any, clean: Callable[[str], str]) -> Any:
+def in_json(value: Any, clean: Clean, clean_key: Clean | None = None) -> Any:
     """Clean each string of a JSON value. Cleaning its text could break the quoting."""
     if isinstance(value, dict):
-        return {clean(key): in_json(item, clean) for key, item in value.items()}
+        clean_key = clean_key or clean
+        return {clean_key(key): in_json(item, clean, clean_key) for key, item in value.items()}
     if isinstance(value, list):
-        return [in_json(item, clean) for item in value]
+        return [in_json(item, clean, clean_key) for item in value]
     return clean(value) if isinstance(value, str) else value
 
 
