@@ -32,7 +32,33 @@ wait_for() {
 spawn() {
   local name=$1
   shift
-  { env --default-signal "$@" >"$dir/log/$name" 2>&1 || echo "$name" >>"$dir/failed"; } &
+  mkdir -p "$dir/daemons"
+  while :; do
+    env --default-signal "$@" >>"$dir/log/$name" 2>&1 &
+    echo $! >"$dir/daemons/$name.pid"
+    wait $! && exit
+    [[ -e $dir/daemons/$name.held ]] || { echo "$name" >>"$dir/failed"; exit; }
+    rm "$dir/daemons/$name.pid"
+    while [[ -e $dir/daemons/$name.held ]]; do sleep 0.1; done
+  done &
+}
+
+# hold NAME...: kills these daemons, until `let_go` starts them again.
+hold() {
+  local name
+  for name; do
+    touch "$dir/daemons/$name.held"
+    if [[ -e $dir/daemons/$name.pid ]]; then kill -KILL "$(<"$dir/daemons/$name.pid")"; fi
+    wait_for test ! -e "$dir/daemons/$name.pid"
+  done
+}
+
+let_go() {
+  local name
+  for name; do
+    rm -f "$dir/daemons/$name.held"
+    wait_for test -e "$dir/daemons/$name.pid"
+  done
 }
 
 # cover PATH MOUNT_ARGS...: mounts over PATH, and keeps a checkout that lies under it in sight.
