@@ -8,10 +8,11 @@ from typing import Any
 from trainshed_operator.api import names
 from trainshed_operator.api.job import NewerFormatError, TrainJob
 from trainshed_operator.controller import pod_set
-from trainshed_operator.kube import clock, logs, tasks
+from trainshed_operator.kube import clock, logs, rewinds, tasks
 from trainshed_operator.kube.client import NotLeaderError
 from trainshed_operator.kube.pod_cache import PodCache, job_uid_of
 from trainshed_operator.kube.reconciler import Reconciler
+from trainshed_operator.kube.rewinds import GoneBackError
 from trainshed_operator.kube.routes import NODES, Route
 from trainshed_operator.kube.services import Services
 from trainshed_operator.kube.turns import Turns
@@ -28,12 +29,15 @@ class Jobs:
         self.namespaces = namespaces  # [None] stands for all
         self.pods = PodCache()
         self.turns = Turns()
+        self.needs_listing = asyncio.Event()  # by the watches, from the start
+        self.fresh_starts = 0
         self._services: Services | None = None  # while we lead
         # Every job is in one of these four, by UID.
         self._idle: dict[str, TrainJob] = {}
         self._reconcilers: dict[str, Reconciler] = {}
         self._unreadable: dict[str, int] = {}  # -> resource version
         self._deleted: dict[str, float] = {}  # -> when we learnt of it
+        self._doubted: set[str] = set()  # idle jobs that have not been read since a fresh start
         self._unreadable_pods: dict[str, int] = {}  # UID -> resource version
         self._tasks: set[asyncio.Task[None]] = set()
         self._latest_tasks: dict[tuple[str, str], asyncio.Task[None]] = {}  # by namespace and name
@@ -83,18 +87,41 @@ class Jobs:
         uid = metadata["uid"]
         job = self._reconcilers[uid].job if uid in self._reconcilers else self._idle.get(uid)
         known = max(int(job.resource_version) if job else 0, self._unreadable.get(uid, 0))
-        return uid not in self._deleted and known < int(metadata["resourceVersion"])
+        is_newer = uid in self._doubted or known < int(metadata["resourceVersion"])
+        return is_newer and uid not in self._deleted
+
+    def versions(self, route: Route) -> dict[str, int]:
+        """The lowest with which each object that we know, by UID, could still be listed."""
+        if route.resource == "pods":
+            return self.pods.versions(route.namespace) | self._unreadable_pods
+        trusted = (job for job in self._all() if job.uid not in self._doubted)
+        versions = {job.uid: int(job.resource_version) for job in trusted}
+        return versions | self._unreadable | dict.fromkeys(self._deleted, rewinds.NEVER_AGAIN)
+
+    def start_afresh(self) -> None:
+        """The API server has gone back. Each job is taken on anew, once it has been read."""
+        logger.warning("the API server's state has gone back, as after a restore: reading all anew")
+        for task in self._tasks:
+            task.cancel()
+        self._idle |= {uid: reconciler.job for uid, reconciler in self._reconcilers.items()}
+        self._doubted = set(self._idle)
+        self._reconcilers, self._unreadable, self._deleted, self._unreadable_pods = {}, {}, {}, {}
+        self.pods.clear()
+        self.turns.doubt_nodes()
+        self.fresh_starts += 1
+        self.needs_listing.set()
 
     def keep_only(self, listed: Iterable[Body], list_version: str, namespace: str | None) -> None:
         """Forget the jobs whose deletion was missed."""
         existing = {item["metadata"]["uid"] for item in listed}
-        for job in [*self._idle.values(), *(each.job for each in self._reconcilers.values())]:
-            covered = namespace in (None, job.namespace)
-            if (
-                covered
-                and job.uid not in existing
-                and int(job.resource_version) <= int(list_version)
-            ):
+        for job in self._all():
+            if namespace not in (None, job.namespace) or job.uid in existing:
+                continue
+            if job.uid in self._doubted:
+                self._doubted.remove(job.uid)
+                self._adopt([job])  # to take leave of it, which ends its metrics
+                self._forget(job.uid)
+            elif int(job.resource_version) <= int(list_version):
                 self._forget(job.uid)
 
     def tidy(self) -> None:
@@ -124,9 +151,13 @@ class Jobs:
             if each.pace.is_stuck(now):
                 yield f"a pass over {each.job.namespace}/{each.job.name} does not end"
 
+    def _all(self) -> list[TrainJob]:
+        return [*self._idle.values(), *(each.job for each in self._reconcilers.values())]
+
     def _take_in(self, body: Body) -> None:
         metadata = body["metadata"]
         uid = metadata["uid"]
+        self._doubted.discard(uid)
         try:
             if uid in self._reconcilers:
                 self._reconcilers[uid].update(body)
@@ -142,7 +173,7 @@ class Jobs:
 
     def _adopt(self, jobs: Iterable[TrainJob]) -> None:
         for job in jobs:
-            if self._services and not job.deleting:
+            if self._services and not job.deleting and job.uid not in self._doubted:
                 with logs.about(job.namespace, job.name):
                     try:
                         self._start(Reconciler(job, self._services))
@@ -164,7 +195,7 @@ class Jobs:
         if self._latest_tasks.get((job.namespace, job.name)) is task:
             del self._latest_tasks[job.namespace, job.name]
         error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, NotLeaderError):
+        if error and not isinstance(error, NotLeaderError | GoneBackError):
             logger.error("%s/%s: its task has died", job.namespace, job.name, exc_info=error)
         if self._reconcilers.get(job.uid) is reconciler:
             del self._reconcilers[job.uid]
@@ -172,10 +203,13 @@ class Jobs:
                 self._forget(job.uid)
             else:
                 self._idle[job.uid] = job
+            if isinstance(error, GoneBackError):
+                self.start_afresh()
 
     def _forget(self, uid: str) -> None:
         self._deleted[uid] = clock.now()
         self._idle.pop(uid, None)
+        self._doubted.discard(uid)
         self._unreadable.pop(uid, None)
         if reconciler := self._reconcilers.pop(uid, None):
             reconciler.stop()

@@ -8,6 +8,7 @@ either: that is read off the HTTP session that it is given.
 import asyncio
 import contextlib
 import itertools
+import math
 import types
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from typing import Any
@@ -21,11 +22,14 @@ from trainshed_operator.kube.client import Client
 from trainshed_operator.kube.jobs import Jobs
 from trainshed_operator.kube.routes import Route
 
+WATCH_GAP_S = 0.5  # the least time between the openings of two watches of one collection
+
 
 class KopfWatch:
     def __init__(self, api: Client, jobs: Jobs, seen: sight.Sight) -> None:
         self._api, self._jobs, self._sight = api, jobs, seen
         self._sessions: list[aiohttp.ClientSession] = []
+        self._opened_at: dict[Route, float] = {}
 
     @contextlib.asynccontextmanager
     async def running(self, with_nodes: bool) -> AsyncIterator[Collection[asyncio.Task[Any]]]:
@@ -89,7 +93,13 @@ class KopfWatch:
         while self._sessions:
             await self._sessions.pop().close()
 
-    async def _on_request(self, _: object, request: types.SimpleNamespace, __: object) -> None:
+    async def _on_request(self, _: object, request: types.SimpleNamespace, sent: Any) -> None:
+        if "watch" in sent.url.query:
+            route = routes.parse(sent.url.path)
+            self._sight.note_position(route, sent.url.query.get("resourceVersion", "0"))
+            # kopf opens the next watch as soon as one ends, even if each ends at once.
+            await asyncio.sleep(self._opened_at.get(route, -math.inf) + WATCH_GAP_S - clock.now())
+            self._opened_at[route] = clock.now()
         request.sent_at = clock.now()
 
     async def _on_outcome(self, _: object, request: types.SimpleNamespace, outcome: Any) -> None:

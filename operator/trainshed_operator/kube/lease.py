@@ -19,6 +19,7 @@ RENEW_INTERVAL_S = 2
 POLL_INTERVAL_S = 0.5  # a standby's, which bounds the takeover after a clean stop
 ROUND_TIMEOUT_S = 4  # so that a connection that died silently costs one try, and not the term
 RELEASE_TIMEOUT_S = 3
+RELEASE_RETRY_S = 0.1
 
 # Tells apart the processes that one pod, or one machine, runs under the same name.
 _PROCESS = f"{names.GROUP}/process"
@@ -87,7 +88,7 @@ class Lease:
         try:
             async with asyncio.timeout(RELEASE_TIMEOUT_S):
                 while self._has_claimed and not await self._try_release():
-                    pass
+                    await asyncio.sleep(RELEASE_RETRY_S)
         except (ApiError, TimeoutError) as error:
             logger.warning("cannot release the Lease, so it will run out: %r", error)
 

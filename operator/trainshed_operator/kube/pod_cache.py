@@ -50,6 +50,18 @@ class PodCache:
         entries[pod.name] = _Entry(version, pod_status.gone(pod) if gone else pod, gone)
         return job_uid if not known or known.pod != entries[pod.name].pod else None
 
+    def versions(self, namespace: str | None) -> dict[str, int]:
+        """The lowest with which each pod, by UID, could still be listed."""
+        return {
+            entry.pod.uid: entry.version + entry.gone
+            for (where, _), entries in self._jobs.items()
+            if namespace in (None, where)
+            for entry in entries.values()
+        }
+
+    def clear(self) -> None:
+        self._jobs.clear()
+
     def find_stale(self, listed: Iterable[Body]) -> dict[tuple[str, str], set[str]]:
         """The names of the pods that are newer than we know, by namespace and job UID."""
         stale: dict[tuple[str, str], set[str]] = {}

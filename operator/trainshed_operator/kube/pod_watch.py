@@ -63,6 +63,7 @@ class PodWatch:
 
     async def _watch(self, version: str) -> None:
         query = _OURS | {"resourceVersion": version, "allowWatchBookmarks": "true"}
+        self._sight.note_position(self._route, version)
         async with self._api.watch(client.path(*self._route), query, sight.WATCH_S) as events:
             self._note_answer(200)
             opened_at = clock.now()

@@ -27,6 +27,7 @@ from trainshed_operator.kube.observer import Observer
 from trainshed_operator.kube.pace import Pace
 from trainshed_operator.kube.pod_writer import Change, PodWriter
 from trainshed_operator.kube.rationing import Ticket
+from trainshed_operator.kube.rewinds import GoneBackError
 from trainshed_operator.kube.scheduling import Scheduling
 from trainshed_operator.kube.services import Services
 
@@ -98,7 +99,7 @@ class Reconciler:
             try:
                 with self.pace.one_pass():
                     wake_at = await self._pass(hooks)
-            except NotLeaderError:
+            except (NotLeaderError, GoneBackError):
                 raise
             except Exception as error:
                 own_metrics.RECONCILE_ERRORS.inc()
@@ -196,6 +197,8 @@ class Reconciler:
             if error.code not in (404, 409):
                 raise
             await self._read_again(where)
+            if self.job.resource_version == job.resource_version and not self.found_deleted:
+                raise  # nothing has changed, so the same write would be refused at once
             return None
         if status.state is not job.status.state:
             logger.info("%s/%s is %s: %s", job.namespace, job.name, status.state, status.message)
@@ -206,6 +209,7 @@ class Reconciler:
         return written
 
     async def _read_again(self, where: str) -> None:
+        known = int(self.job.resource_version)
         try:
             body = await self._services.client.call("GET", where)
         except ApiError as error:
@@ -213,10 +217,12 @@ class Reconciler:
                 raise
             self.stop()
             return
-        if body["metadata"]["uid"] == self.job.uid:
-            self.update(body)
-        else:
+        if body["metadata"]["uid"] != self.job.uid:
             self.stop()
+        elif int(body["metadata"]["resourceVersion"]) < known:
+            raise GoneBackError
+        else:
+            self.update(body)
 
     async def _run_hooks(self, hooks: HookRunner, job: TrainJob, observation: Observation) -> None:
         members = group.members(job, job.status, observation)

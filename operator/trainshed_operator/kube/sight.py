@@ -22,11 +22,13 @@ class _Watch:
     code: int = 0  # of the latest answer
     listing: bool = True
     warm: bool = False
+    position: int = 0  # the version from which it was last opened
 
 
 class Sight:
     def __init__(self) -> None:
         self.on_listed: Callable[[], None] = lambda: None  # a listing has ended, or is forbidden
+        self.on_resumed: Callable[[], None] = lambda: None  # a watch goes on after an outage
         self.trouble: str | None = None  # why there are no watches at all
         self._watches: dict[Route, _Watch] = {}
 
@@ -34,17 +36,31 @@ class Sight:
         """These are about to be listed and watched. Starting again is no sign of life."""
         self._watches = {route: self._watches.get(route) or _Watch(now, now) for route in routes}
         for watch in self._watches.values():
-            watch.asked_at, watch.listing = now, True
+            watch.asked_at, watch.listing, watch.position = now, True, 0
 
     def note_answer(self, route: Route, code: int, now: float, *, to_list: bool) -> None:
         if not (watch := self._watches.get(route)):
             return
         listed = (watch.listing and not to_list) or (code == 403 and not watch.warm)
+        resumed = code == 200 and not to_list and (watch.code == 0 or watch.code >= 500)
         watch.code, watch.asked_at, watch.listing = code, now, to_list
         # A namespace that is closed to us must not hold up the others.
         watch.warm = watch.warm or not to_list or code == 403
         if listed:
             self.on_listed()
+        elif resumed:
+            self.on_resumed()
+
+    def note_position(self, route: Route, version: str) -> None:
+        if watch := self._watches.get(route):
+            watch.position = int(version)
+
+    def forget_positions(self) -> None:
+        for watch in self._watches.values():
+            watch.position = 0
+
+    def position(self, route: Route) -> int:
+        return self._watches[route].position if route in self._watches else 0
 
     def note_event(self, route: Route, now: float) -> None:
         if watch := self._watches.get(route):

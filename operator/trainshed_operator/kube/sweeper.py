@@ -9,7 +9,7 @@ import logging
 from collections.abc import Iterator
 
 from trainshed_operator.api import names
-from trainshed_operator.kube import client, tasks
+from trainshed_operator.kube import client, rewinds, tasks
 from trainshed_operator.kube.client import ApiError, Body, Client
 from trainshed_operator.kube.jobs import Jobs
 from trainshed_operator.kube.routes import NODES, Route
@@ -59,7 +59,7 @@ class Sweeper:
                     raise
 
     async def _sweep(self) -> None:
-        listings = {}
+        listings, fresh_starts = {}, self._jobs.fresh_starts
         for route in self._jobs.routes():
             with _tolerating(route):
                 if not self._sight.is_listing(route):  # its end will bring us back
@@ -67,6 +67,8 @@ class Sweeper:
         await asyncio.sleep(EVENTS_HEAD_START_S)
         missed = False
         for route, listing in listings.items():
+            if self._jobs.fresh_starts != fresh_starts:  # the watches' new lists bring us back
+                return
             with _tolerating(route):
                 if route == NODES:
                     self._jobs.turns.keep_only_nodes(*listing)
@@ -79,7 +81,14 @@ class Sweeper:
 
     async def _list(self, route: Route) -> tuple[list[Body], str]:
         query = {"labelSelector": names.JOB_UID_LABEL} if route.resource == "pods" else {}
-        return await self._api.list(client.path(*route), query, metadata_only=True)
+        versions = {} if route == NODES else self._jobs.versions(route)
+        known = rewinds.Known(versions, self._sight.position(route))
+        fresh_starts = self._jobs.fresh_starts
+        listing = await self._api.list(client.path(*route), query, metadata_only=True)
+        if self._jobs.fresh_starts == fresh_starts and known.is_ahead_of(*listing):
+            self._jobs.start_afresh()
+            self._sight.forget_positions()
+        return listing
 
     async def _mend_jobs(self, namespace: str | None, listing: tuple[list[Body], str]) -> bool:
         """Returns whether a change had been missed."""

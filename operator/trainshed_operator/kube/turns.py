@@ -42,6 +42,10 @@ class Turns:
         missing = self._node_versions.keys() - {item["metadata"]["name"] for item in listed}
         self._forget_nodes([n for n in missing if self._node_versions[n] <= int(list_version)])
 
+    def doubt_nodes(self) -> None:
+        """Let the next list, whatever its version, say which are left."""
+        self._node_versions = dict.fromkeys(self._node_versions, 0)
+
     async def review_forever(self, wake: Callable[[str], None]) -> None:
         while True:
             await asyncio.sleep(REVIEW_INTERVAL_S)

@@ -26,6 +26,8 @@ class Watcher:
         self.warm = asyncio.Event()  # set once everything has been listed
         self._kopf = KopfWatch(api, jobs, seen)
         seen.on_listed = self._on_listed
+        # From a version that a restore has taken back, a watch is accepted and then says nothing.
+        seen.on_resumed = sweeper.hasten
 
     async def watch_forever(self, take_signals_back: Callable[[], None]) -> None:
         delay = FIRST_RESTART_S
@@ -46,13 +48,15 @@ class Watcher:
             delay = min(delay * 2, LONGEST_RESTART_S)
 
     async def _watch(self, take_signals_back: Callable[[], None]) -> None:
-        """Until a watch breaks, or the right to list nodes comes or goes."""
+        """Until a watch breaks, the caches start over, or the right to list nodes changes."""
         jobs, with_nodes = self._jobs, self._jobs.turns.sees_nodes
+        jobs.needs_listing.clear()
         self._sight.expect(jobs.routes(), clock.now())
         async with self._kopf.running(with_nodes) as kopf_tasks:
             take_signals_back()
             pod_watches = (PodWatch(self._api, jobs, self._sight, each) for each in jobs.namespaces)
-            own_tasks = [asyncio.create_task(watch.run_forever()) for watch in pod_watches]
+            work = [jobs.needs_listing.wait(), *(watch.run_forever() for watch in pod_watches)]
+            own_tasks = [asyncio.create_task(each) for each in work]
             try:
                 await self._supervise([*kopf_tasks, *own_tasks], with_nodes)
             finally:
@@ -63,6 +67,8 @@ class Watcher:
             done, _ = await asyncio.wait(
                 running, timeout=CHECK_INTERVAL_S, return_when=asyncio.FIRST_COMPLETED
             )
+            if self._jobs.needs_listing.is_set():
+                return
             if done:
                 errors = [task.exception() for task in done if not task.cancelled()]
                 raise next(filter(None, errors), RuntimeError("kopf has stopped"))

@@ -19,6 +19,7 @@ from trainshed_operator.kube import rationing, reconciler, tasks
 from trainshed_operator.kube.client import Client
 from trainshed_operator.kube.pod_cache import PodCache
 from trainshed_operator.kube.rationing import Ration
+from trainshed_operator.kube.rewinds import GoneBackError
 from trainshed_operator.kube.turns import Turns
 from trainshed_operator.workers.settings import PodSettings
 
@@ -96,7 +97,7 @@ class Rig(Client):
         self.loop = reconciler.Reconciler(self.world.job, services)
         task = asyncio.create_task(self.loop.run(after=None))
         try:
-            yield
+            yield task
         finally:
             await tasks.cancel(task)
 
@@ -177,3 +178,29 @@ async def test_a_plugin_sees_no_status_that_is_not_stored(rig):
         await until(lambda: seen and (seen[-1].attempt, seen[-1].state) == (2, "Running"))
     assert {"Closing", "Selecting", "Placing"} <= {status.controller.phase for status in seen}
     assert all(status in rig.written for status in seen)
+
+
+async def test_a_job_that_has_gone_back_is_given_up_after_one_write(rig):
+    rig.world.job = dataclasses.replace(rig.world.job, resource_version="9")
+    rig.world.fail(1)
+    async with rig.running(spent()) as task:
+        rig.world.job = dataclasses.replace(rig.world.job, resource_version="3")
+        await until(task.done)
+        assert isinstance(task.exception(), GoneBackError)
+    assert not rig.written
+
+
+async def test_a_conflict_that_nothing_explains_is_retried_after_a_pause(rig, monkeypatch):
+    send, refused = rig._send, []
+
+    async def refuse_writes(method, *rest):
+        if method == "PUT" and len(refused) < 3:
+            refused.append(asyncio.get_running_loop().time())
+            return 409, "", b"{}"
+        return await send(method, *rest)
+
+    monkeypatch.setattr(rig, "_send", refuse_writes)
+    rig.world.fail(1)
+    async with rig.running(spent()):
+        await until(lambda: rig.written)
+    assert refused[-1] - refused[0] > 2 * reconciler.FIRST_RETRY_S

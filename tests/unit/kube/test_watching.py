@@ -10,7 +10,7 @@ from aiohttp import web
 from tests.unit.kube.test_pod_cache import pod
 from trainshed_operator.api import names
 from trainshed_operator.controller.observation import Stage
-from trainshed_operator.kube import pod_watch, routes, sweeper, tasks, watching
+from trainshed_operator.kube import kopf_watch, pod_watch, routes, sweeper, tasks, watching
 from trainshed_operator.kube.jobs import Jobs
 from trainshed_operator.kube.sight import Sight
 
@@ -46,13 +46,14 @@ class Cluster:
         self.scripts = collections.defaultdict(asyncio.Queue)  # bytes to send; None ends the watch
         self.refusals = []  # of the next pod watches
         self.pod_calls = []  # "list", or the version that a watch is from
+        self.job_watches = []  # when each was opened
         self.jobs, self.sight = Jobs([None]), Sight()
 
     async def answer(self, request):
         if request.path in DISCOVERY:
             return web.json_response(DISCOVERY[request.path])
         if request.path.endswith(f"/{names.PLURAL}/j"):  # a sweep may come before kopf's event
-            return web.json_response(JOB)
+            return web.json_response(next(iter(self.items[names.PLURAL]), JOB))
         resource = routes.parse(request.path).resource
         if resource not in self.items:
             return web.json_response({"message": "forbidden"}, status=403)
@@ -63,6 +64,8 @@ class Cluster:
             return web.json_response({"items": self.items[resource], "metadata": metadata})
         if resource == "pods" and self.refusals:
             return web.json_response({"message": "no"}, status=self.refusals.pop())
+        if resource == names.PLURAL:
+            self.job_watches.append(asyncio.get_running_loop().time())
         response = web.StreamResponse()
         await response.prepare(request)
         while chunk := await self.scripts[resource].get():
@@ -116,6 +119,7 @@ async def test_both_watches_fill_the_caches_and_follow_changes(cluster):
     cluster.send(line[:50], line[50:] + event("DELETED", pod(12, "node")))
     await until(lambda: cluster.pod.loss)
     assert (cluster.pod.node, cluster.pod.loss.reason) == ("node", "PodDeleted")
+    cluster.items[names.PLURAL] = []
     cluster.send(event("DELETED", JOB), resource=names.PLURAL)
     await until(lambda: not len(cluster.jobs))
     assert cluster.pod_calls == ["list", "10"]
@@ -167,3 +171,48 @@ async def test_an_error_that_ends_kopf_starts_all_watches_again(cluster, caplog)
     cluster.send(event("ERROR", {"code": 500, "message": "broken"}), None, resource=names.PLURAL)
     await until(lambda: cluster.pod_calls.count("list") == 2)
     assert "the watches have ended" in caplog.text
+
+
+def job_at(version, **metadata):
+    return JOB | {"metadata": JOB["metadata"] | {"resourceVersion": str(version)} | metadata}
+
+
+def outage(cluster):
+    cluster.refusals = [503]
+    cluster.send(None)
+
+
+@pytest.mark.parametrize("version", ["8", "1000"], ids=["as it was", "raised"])
+async def test_a_restore_takes_the_caches_back(cluster, version):
+    cluster.send(event("ADDED", job_at(20, uid="later", name="k")), resource=names.PLURAL)
+    cluster.send(event("DELETED", pod(21, "node")))
+    await until(lambda: len(cluster.jobs) == 2 and cluster.pod.loss)
+    cluster.items, cluster.version = {names.PLURAL: [job_at(4)], "pods": [pod(7)]}, version
+    outage(cluster)
+    await until(lambda: cluster.jobs.versions(routes.Route("pods")) == {"u": 7})
+    await until(lambda: len(cluster.jobs) == 1)
+    await until(lambda: cluster.jobs.versions(routes.Route(names.PLURAL)).get("job") == 4)
+    assert (cluster.pod.node, cluster.pod.loss, cluster.jobs.fresh_starts) == (None, None, 1)
+
+
+async def test_a_restore_brings_a_deleted_job_back(cluster):
+    await until(lambda: len(cluster.jobs) == 1)
+    cluster.send(event("DELETED", job_at(9)), resource=names.PLURAL)
+    await until(lambda: not len(cluster.jobs))
+    outage(cluster)
+    await until(lambda: len(cluster.jobs) == 1)
+
+
+async def test_a_watch_from_a_version_that_is_yet_to_come_is_started_again(cluster):
+    cluster.send(event("BOOKMARK", {"metadata": {"resourceVersion": "500"}}), None)
+    await until(lambda: "500" in cluster.pod_calls)
+    cluster.sight.note_answer(routes.Route("pods"), 0, 0, to_list=False)  # no answer, for once
+    cluster.send(None)
+    await until(lambda: cluster.pod_calls[-3:] == ["500", "list", "10"])
+
+
+async def test_kopf_pauses_between_watches_that_end_at_once(cluster, monkeypatch):
+    monkeypatch.setattr(kopf_watch, "WATCH_GAP_S", 0.05)
+    cluster.send(*[None] * 9, resource=names.PLURAL)
+    await until(lambda: len(cluster.job_watches) == 10)
+    assert cluster.job_watches[-1] - cluster.job_watches[1] > 4 * 0.05
