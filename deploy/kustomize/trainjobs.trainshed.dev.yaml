@@ -695,7 +695,7 @@ spec:
                     reason:
                       type: string
                       description: 'Why it ended: a failure''s reason, Finished, Aborted, Suspended, Resized,
-                        Drained or GroupReplaced.'
+                        Drained, GroupReplaced or Restored.'
                     message:
                       type: string
                       description: The same, in one short line.

@@ -37,8 +37,8 @@ class Attempt(Model):
     end_time: datetime.datetime | None = None
     """When it ended. Unset while it runs."""
     reason: str | None = None
-    """Why it ended: a failure's reason, Finished, Aborted, Suspended, Resized, Drained or
-    GroupReplaced."""
+    """Why it ended: a failure's reason, Finished, Aborted, Suspended, Resized, Drained,
+    GroupReplaced or Restored."""
     message: str | None = None
     """The same, in one short line."""
     rank: int | None = None

@@ -55,6 +55,13 @@ def has_attempt_ended(draft: Draft) -> bool:
     return was_live and draft.memory.phase not in LIVE_PHASES
 
 
+def note_leap(draft: Draft, why: str) -> None:
+    """The workers have turned out to be in a later attempt than the one on record."""
+    if draft.status.history:
+        _close(draft, "Restored", why.capitalize(), None)
+        _open(draft)
+
+
 def _open(draft: Draft) -> None:
     status = draft.status
     new = Attempt(attempt=status.attempt, workers=status.workers, start_time=draft.now)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import TERMINAL_STATES, Hooks, Phase, State, Status
 from trainshed_operator.controller import (
+    catching_up,
     conditions,
     ending,
     files,
@@ -87,6 +88,8 @@ def _advance(draft: Draft) -> None:
     if state is None:
         draft.move(State.INITIALIZING, "the operator has taken the job")
         draft.fire(Hook.AFTER_CONTROLLER_START)
+    elif catching_up.is_due(draft):
+        catching_up.proceed(draft)
     elif callback_error and draft.memory.ending in (None, State.FINISHED):
         ending.fail(draft, Cause(None, Reason.CALLBACK_FAILED, callback_error))
     elif draft.memory.ending:

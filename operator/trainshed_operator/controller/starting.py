@@ -157,13 +157,13 @@ def _meet_refusal(draft: Draft, refusal: Refusal) -> None:
 
 def _gather(draft: Draft) -> None:
     if seating.has_gathered(draft, len(draft.members), draft.sound_spares()):
-        _launch(draft)
+        launch(draft)
     else:
         progress = f"{len(draft.members)} of up to {draft.bounds.most} pods ready"
         draft.say(f"{progress}: giving the others a moment", Reason.WAITING_FOR_PODS)
 
 
-def _launch(draft: Draft) -> None:
+def launch(draft: Draft) -> None:
     seating.decide(draft, len(draft.members))
     spares.forget_uncreated(draft)
     draft.status.attempt += 1

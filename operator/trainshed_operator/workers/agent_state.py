@@ -86,6 +86,7 @@ def _failure(failure: Failure) -> Failure:
         detail=_text(failure.detail[-2 * MAX_DETAIL_CHARACTERS :])[-MAX_DETAIL_CHARACTERS:],
         time=_seconds(failure.time),
         collectives=_count(failure.collectives),
+        later_attempt=_count(failure.later_attempt),
     )
 
 

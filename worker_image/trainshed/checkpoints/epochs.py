@@ -83,7 +83,8 @@ def claim(files: Filesystem, root: str, claimant: Claimant | None = None) -> Fen
     highest = max(_epochs(files, f"{root}/{layout.CLAIMS}"), default="0")
     if claimant and claimant.is_behind(highest):
         raise errors.SupersededError(
-            f"A later attempt of this job already holds the run at {files.url(root)}"
+            f"A later attempt of this job already holds the run at {files.url(root)}",
+            later_attempt=int(highest.partition("-")[2][_JOB_DIGITS:], 16),
         )
     token = claimant.token if claimant else secrets.token_hex(6)
     fence = Fence.of(files, root, f"{_number(highest) + 1:010d}-{token}")

@@ -40,6 +40,10 @@ class DamagedRunError(StorageError):
 class SupersededError(StorageError):
     """Another attempt or job has opened the run since; this one must stop."""
 
+    def __init__(self, message: str, later_attempt: int = 0) -> None:
+        super().__init__(message)
+        self.later_attempt = later_attempt  # of the same job, if that is who has it
+
 
 class ScoreError(ValueError):
     """A score is not a number. Raised after the checkpoint has been committed."""

@@ -104,6 +104,7 @@ class Failure:
     collateral: bool = False  # it only says that a peer has gone, like a collective's broken pipe
     permanent: bool = False  # another attempt cannot help, like a missing module
     collectives: int = 0  # for a Hang, how many the rank had begun: the one with fewest is stuck
+    later_attempt: int = 0  # one of this job's that has held the run, and so shuts this one out
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -57,6 +57,7 @@ def from_exception(error: BaseException, rank: int, now: float) -> Failure | Non
         time=now,
         collateral=collateral,
         permanent=isinstance(error, errors.PermanentError),
+        later_attempt=max(map(_later_attempt, _chain(error))),
     )
 
 
@@ -111,6 +112,11 @@ def _chain(error: BaseException | None) -> list[BaseException]:
         chain.append(error)
         error = error.__cause__ or error.__context__
     return chain
+
+
+def _later_attempt(error: BaseException) -> int:
+    attempt = vars(error).get("later_attempt")  # of `checkpoints.SupersededError`
+    return attempt if type(attempt) is int else 0
 
 
 def _says_peer_has_gone(error: BaseException) -> bool:
