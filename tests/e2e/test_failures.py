@@ -3,6 +3,7 @@
 import os
 import signal
 
+import psutil
 import pytest
 
 from tests.e2e.cluster import NO_FAILURES, WAITER, dropping, wait_until
@@ -126,6 +127,22 @@ def test_a_dead_agent_costs_a_worker_failure_and_its_pod(jobs):
     status = job.wait(state="Running", attempt=2)
     assert status["failures"] == NO_FAILURES | {"worker": 1}
     assert job.pod_names() != [first]
+
+
+def test_a_container_that_is_slow_to_die_is_not_taken_for_a_preemption(jobs):
+    """As one that frees much memory after the kernel has killed its agent."""
+    manifest = jobs.manifest(code=WAITER, workers=2)
+    [trainer] = manifest["spec"]["podTemplate"]["spec"]["containers"]
+    trainer["command"] = ["/bin/sh", "-c", '"$@" || { sleep 13; exit 137; }', "wrapper"]
+    job = jobs.apply(manifest)
+    job.wait(state="Running")
+    jobs.note("start-0-1"), jobs.note("start-1-1")
+    agent = min(psutil.Process(job.agent_pids()[1]).children(), key=lambda child: child.pid)
+    for process in [agent, *agent.children(recursive=True)]:
+        process.kill()
+    status = job.wait(lambda status: "lastFailure" in status)
+    assert status["lastFailure"]["reason"] == "AgentExited"
+    assert status["failures"] == NO_FAILURES | {"worker": 1}
 
 
 def test_a_failure_while_another_node_is_unreachable_waits_a_bounded_time(jobs):

@@ -33,6 +33,7 @@ def proceed(draft: Draft) -> None:
     stored = draft.status.drain.reason if draft.status.drain else DrainReason.PREEMPTION
     drain = _publish(draft, _reason(draft) or stored)
     busy = any(member.working and not member.saving for member in draft.members)
+    busy = busy or _may_train_unheard(draft, drain)
     failed = any(m.failure and not m.failure.collateral for m in draft.members)
     if busy and not failed and not _is_overdue(draft, drain):
         _wait(draft, drain)
@@ -61,6 +62,16 @@ def _wait(draft: Draft, drain: Drain) -> None:
         stopping.stop_hung(draft)
     else:
         spares.tend(draft)  # so that replacements warm up meanwhile
+
+
+def _may_train_unheard(draft: Draft, drain: Drain) -> bool:
+    """A passing break in our own connections must not throw away the steps of a long wait."""
+    if drain.method not in _AT_A_CHECKPOINT or any(member.broken for member in draft.members):
+        return False
+    timeout = datetime.timedelta(seconds=draft.spec.drain_timeout_s)
+    agents = (m.agent for m in draft.members if m.agent.problem and not (m.succeeded or m.benched))
+    since = [agent.disconnected_at or draft.observation.watched_since for agent in agents]
+    return bool(since) and not draft.reached(max(since) + timeout)
 
 
 def _is_overdue(draft: Draft, drain: Drain) -> bool:
@@ -115,6 +126,8 @@ def _method(draft: Draft) -> DrainMethod | None:
 
 def _is_damaged(draft: Draft) -> bool:
     """Whether the next checkpoint may never come. Replica groups need each other's votes for it."""
+    if any(member.benched for member in draft.members) and hangs.describe_silence(draft):
+        return True  # they may lack a quorum, and no group is replaced during a drain
     ended_counts = draft.memory.replicas is not None
     broken = (member for member in draft.members if member.broken)
     return any(m.loss or m.failure or m.terminating or ended_counts for m in broken)

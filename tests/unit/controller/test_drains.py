@@ -119,6 +119,30 @@ def test_an_eviction_during_the_wait_has_a_deadline_of_its_own(begin):
     assert world.wait(1).failures == Failures(preemption=1)
 
 
+def test_the_wait_outlasts_a_passing_break_in_the_operators_connections():
+    world = draining()
+    heard = dict(world.agents)
+    world.wait(1000)
+    world.cut_off(world.name(0)), world.cut_off(world.name(1))
+    assert world.wait(119).controller.phase is Phase.DRAINING
+    world.agents, world.deaf = heard, set()
+    assert world.wait(DAY).controller.phase is Phase.DRAINING
+    world.cut_off(world.name(0)), world.cut_off(world.name(1))
+    assert world.wait(200).state is State.SUSPENDED
+
+
+@pytest.mark.parametrize("stalled", [False, True])
+def test_replica_groups_that_lack_one_are_waited_for_while_they_train(stalled):
+    world = Replicated()
+    world.vanish(world.name(2))
+    world.settle()
+    suspend(world)
+    world.settle()
+    if stalled:
+        world.go_quiet(0, 1)
+    assert (world.wait(200).state is State.SUSPENDED) == stalled
+
+
 def test_a_hang_ends_the_wait_and_is_counted():
     world = draining(hangTimeoutS=300, maxFailures=1)
     world.go_quiet(0, 1)

@@ -63,6 +63,21 @@ async def test_a_closed_link_is_freed_without_a_garbage_collection(monkeypatch, 
     await asyncio.wait_for(freed.wait(), 10)
 
 
+async def test_a_refusal_shows_that_the_agent_is_gone_and_a_timeout_does_not(monkeypatch):
+    errors, seen = asyncio.Queue(), asyncio.Queue()
+
+    async def dial(*address, **identity):
+        raise await errors.get()
+
+    monkeypatch.setattr(stream, "dial", dial)
+    dialling = link.Link(POD, b"key", str, lambda: seen.put_nowait(0), lambda: True, lambda: None)
+    with contextlib.closing(dialling):
+        for error, absent in ((ConnectionRefusedError(), True), (TimeoutError(), False)):
+            errors.put_nowait(error)
+            await asyncio.wait_for(seen.get(), 10)
+            assert dialling.agent.absent == absent
+
+
 RUNNING = AgentState(attempt=1, phase="running", progress=Progress())
 FAILURE = Failure(rank=0, reason="Exception", summary="raised")
 
