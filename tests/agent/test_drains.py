@@ -359,7 +359,7 @@ async def test_a_program_that_completes_in_a_terminating_pod_has_succeeded(start
     group[0].process.terminate()
     await group[0].operator.wait_for(lambda state: state.drain == "checkpoint")
     group.put("finish")
-    assert (await group[0].operator.wait_for(lambda state: state.succeeded)).drain
+    assert (await group[0].operator.wait_for(lambda state: state.succeeded)).wary
 
 
 @pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: sys.exit(0)"])

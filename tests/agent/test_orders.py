@@ -136,7 +136,9 @@ async def test_sigterm_reaches_workers_which_may_take_their_time(pods, command):
     assert await group[0].exit_code() == 128 + signal.SIGTERM
     assert await group.get("saved")
     last = await group[0].operator.wait_for(lambda state: state.drained)
-    assert last == messages.AgentState(attempt=1, phase="terminating", drain="signal", drained=True)
+    assert last == messages.AgentState(
+        attempt=1, phase="terminating", wary=True, drain="signal", drained=True
+    )
 
 
 async def test_sigterm_ends_an_idle_agent_and_one_that_waits_for_peers(pods):

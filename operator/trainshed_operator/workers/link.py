@@ -140,8 +140,7 @@ class Link:
 
     def _hear(self, state: AgentState) -> None:
         previous = self.agent.state
-        # An agent that names no drain may not know that its workers got the signal too.
-        if state.phase == "terminating" and not state.drain:
+        if state.phase == "terminating" and not state.wary:  # its workers may have had SIGTERM too
             had_succeeded = bool(
                 previous and previous.attempt == state.attempt and previous.succeeded
             )

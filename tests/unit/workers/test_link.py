@@ -122,6 +122,18 @@ async def test_only_progress_is_news_and_never_on_a_new_connection(monkeypatch, 
     subject.close()
 
 
+@pytest.mark.parametrize("wary", [False, True])
+async def test_only_a_wary_agent_is_believed_to_succeed_as_it_terminates(monkeypatch, wary):
+    said, heard = asyncio.Queue(), asyncio.Event()
+    state = AgentState(attempt=1, phase="terminating", succeeded=True, wary=wary)
+    said.put_nowait(json.dumps(messages.to_json(state)).encode())
+    connection = mock.Mock(stream.Stream, receive_warily=lambda _: said.get())
+    monkeypatch.setattr(stream, "dial", mock.AsyncMock(return_value=connection))
+    with contextlib.closing(link.Link(POD, b"key", str, heard.set, lambda: True, heard.set)) as own:
+        await asyncio.wait_for(heard.wait(), 10)
+        assert own.agent.state.succeeded == wary
+
+
 async def resetting_agent(orders, *, after_handshake):
     """It resets its first connection once told to, and takes an order on the second."""
     connections, may_reset = [], asyncio.Event()

@@ -105,7 +105,7 @@ class Supervisor:
     def _refresh(self) -> None:
         state = self._attempt.state() if self._attempt else self._idle
         if self._terminating:
-            state = dataclasses.replace(state, phase="terminating")
+            state = dataclasses.replace(state, phase="terminating", wary=True)
         if state != self._state:
             self._state = state
             for watcher in self._watchers:

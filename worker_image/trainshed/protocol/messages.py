@@ -182,6 +182,7 @@ class AgentState:
     phase: Literal["idle", "running", "ended", "terminating"] = "idle"
     warming: bool = False  # it is idle, and the template that workers fork from is still importing
     succeeded: bool = False
+    wary: bool = False  # it is terminating, and takes no exit that SIGTERM caused for a success
     failure: Failure | None = None
     drain: DrainKind | None = None
     continued: int = 0  # the `generation` of the order that took the last drain back
