@@ -74,7 +74,7 @@ def of(pod: Pod, origin: Origin, entrypoint: list[str]) -> Launch:
     names_launcher = _LAUNCHER.search(_DEEPSPEED_FLAG.sub("", text))
     if not (names_launcher or asked > 1 or (origin.only_pet and not is_python)):
         if not is_python:
-            message = "runs as one worker in each pod: if it starts torchrun, add launch: PerPod"
+            message = "runs as one worker in each pod: if it starts others, add launch: PerPod"
             origin.source.note(origin.path, message)
         return Launch(_expanded(words, pod, origin), 1)
     origin.source.note(origin.path, "runs once in each pod, and must start that pod's workers")
@@ -182,7 +182,7 @@ def _expanded(
 
     if not any(late for word in words for _, late in pieces(word)):
         return ["".join(text for text, _ in pieces(word)) for word in words]
-    if launcher:  # behind a shell, torchrun would start a group of its own in every worker
+    if launcher:  # its flags are gone, so a plain Python says the same
         python = [] if launcher.no_python else ["python3", *["-m"] * launcher.module]
         words = [*python, launcher.target, *launcher.args]
     origin.source.note(origin.path, "now runs through sh, which fills in its $(VARIABLES)")

@@ -175,11 +175,11 @@ class Spec(Model):
     """The function that every worker calls, as module:function. Give this or command."""
     command: list[str] | None = Field(None, min_length=1)
     """The program to run, never through a shell. `python ...` runs once per worker with torchrun's
-    environment variables, `torchrun ...` is read as the script that it names, and others follow
-    launch. Give this or trainLoopPerWorker."""
+    environment variables, and torchrun, `accelerate launch` and deepspeed are read as the program
+    that they name, also in a shell script. Give this or trainLoopPerWorker."""
     launch: Literal["PerWorker", "PerPod"] = "PerWorker"
-    """Run command once per worker (PerWorker, the default), or once per pod if it is a launcher
-    that starts the workers itself (PerPod)."""
+    """Run command once per worker (PerWorker, the default), or once per pod if it starts its own
+    processes (PerPod)."""
     train_loop_config: JsonObject | None = None
     """Any JSON object up to 256 KiB, passed to trainLoopPerWorker if that takes an argument."""
     files: dict[str, str] = Field(default_factory=dict, max_length=MAX_FILES)

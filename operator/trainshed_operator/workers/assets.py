@@ -29,7 +29,7 @@ def config_map(job: TrainJob, settings: PodSettings, pod: Manifest) -> Manifest:
     if excess := limits.find_excess(job.spec.model_dump(mode="json", exclude_defaults=True)):
         raise InvalidJobError(excess)
     described = document(job, settings, template.trainer(pod))
-    _check_size(job, described.gpus_per_worker)
+    _check_size(described)
     local_mounts = storage.pod_local_mounts(pod)
     encoded = dataclasses.replace(described, pod_local_mounts=local_mounts).encode()
     if len(encoded) > limits.MAX_COMPRESSED_BYTES:
@@ -97,7 +97,7 @@ def document(job: TrainJob, settings: PodSettings, trainer: Manifest) -> pod_lay
         train_loop_config=spec.train_loop_config,
         command=spec.command,
         launch=spec.launch,
-        has_size=spec.scaling_config.has_size,
+        has_size=spec.scaling_config.has_size or bool(job.status.attempt),  # it goes on as it began
         files=spec.files,
         workers_per_pod=workers,
         gpus_per_worker=resources.gpus(trainer, settings.gpu_resource) // workers,
@@ -122,14 +122,14 @@ def document(job: TrainJob, settings: PodSettings, trainer: Manifest) -> pod_lay
     )
 
 
-def _check_size(job: TrainJob, gpus: int) -> None:
-    """What only a run would show is left to the pod, and a job that has started goes on."""
-    spec = job.spec
-    if not spec.command or spec.scaling_config.has_size or job.status.attempt:
+def _check_size(job: pod_layout.Job) -> None:
+    """What only a run would show is left to the pod."""
+    if not job.command or job.has_size:
         return
-    files = {posixpath.normpath(name): text for name, text in spec.files.items()}
-    size = launchers.requested_size(spec.command, lambda path: files.get(posixpath.normpath(path)))
-    if size and size.is_certain and size.processes(gpus) > 1:
+    gpus, is_per_pod = job.gpus_per_worker, job.launch == "PerPod"
+    files = {posixpath.normpath(name): text for name, text in job.files.items()}
+    size = launchers.requested_size(job.command, lambda path: files.get(posixpath.normpath(path)))
+    if size and size.is_certain and size.needs_size(gpus, is_per_pod=is_per_pod):
         raise InvalidJobError(f"the job has {size.without_size(gpus)}")
 
 

@@ -11,6 +11,7 @@ from trainshed.agent import (
     commands,
     environment,
     hangs,
+    launches,
     log,
     network,
     peers,
@@ -199,6 +200,7 @@ class Attempt:
             master_port = await self._membership.join(self.hub)
             await self._keeper.restore(brief)
             program = commands.resolve(self._pod.job, self._pod.work_dir, os.environ)
+            commands.check_size(program, brief)
             await self._start_workers(brief, program, master_port)
         except errors.PermanentError as error:
             self._fail(error.reason, error.summary, permanent=True)
@@ -211,10 +213,15 @@ class Attempt:
 
     async def _await_workers(self) -> None:
         watching = asyncio.create_task(self._monitor.watch(self._workers, self._post))
+        assert self._brief
+        guarding = asyncio.create_task(
+            launches.watch(self._pod, self._brief, self._tree, self._fail_rank)
+        )
         try:
             await asyncio.gather(*(worker.wait() for worker in self._workers))
         finally:
             watching.cancel()
+            guarding.cancel()
         if self.hub and self._draining.begun:
             await self.hub.emptied.wait()  # if this pod left now, it would take the hub along
 
@@ -231,7 +238,7 @@ class Attempt:
         if replica:
             shared |= await self._gateway.open(replica)
         if isinstance(program.command, tuple):
-            shared = environment.with_startup_hook(self._pod, shared)
+            shared = environment.with_shims(self._pod, shared)
         groups = [brief.ranks] if program.per_pod else [range(r, r + 1) for r in brief.ranks]
         for local_rank, ranks in enumerate(groups):
             if program.per_pod:

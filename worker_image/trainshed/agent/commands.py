@@ -7,13 +7,12 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from trainshed import errors
-from trainshed.launchers import command_line
+from trainshed.agent import launches
+from trainshed.launchers import command_line, size
 from trainshed.protocol.job import Job
 from trainshed.worker import python_command
+from trainshed.worker.briefing import Briefing
 from trainshed.worker.python_command import PythonCommand
-
-_TORCHRUN_MODULE = "torch.distributed.run"
-_OLD_LAUNCHER_MODULE = "torch.distributed.launch"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,17 +22,25 @@ class Program:
     per_pod: bool = False
     local_rank_flag: bool = False  # the old launcher passes --local-rank=N
     notes: tuple[str, ...] = ()  # for the log
+    asked: size.Size | None = None  # by a launcher that has been left out
 
 
 def interpret(command: Sequence[str], launch: str) -> Program:
     """Read a `command` without looking at the machine."""
     python = python_command.parse(command)
-    if os.path.basename(command[0]) == "torchrun":
-        interpreter = os.path.join(os.path.dirname(command[0]), "python3")
-        return _unwrap(PythonCommand(interpreter, (), "-m", _TORCHRUN_MODULE, tuple(command[1:])))
-    if python and python.kind == "-m" and python.target in (_TORCHRUN_MODULE, _OLD_LAUNCHER_MODULE):
-        return _unwrap(python)
+    if found := command_line.recognise(command):
+        launcher, arguments = found
+        if launcher.is_torchs:  # it has no settings for the program, which can so be forked
+            beside = os.path.join(os.path.dirname(command[0]), "python3")
+            interpreter, flags = (python.interpreter, python.flags) if python else (beside, ())
+            return _unwrap(command_line.parse(arguments, launcher), interpreter, flags)
+        python = None  # it is taken over as it starts, like a launcher in a script
     return Program(command=python or tuple(command), per_pod=launch == "PerPod")
+
+
+def check_size(program: Program, brief: Briefing) -> None:
+    if summary := size.missing(program.asked, brief, is_per_pod=False):
+        raise errors.PermanentError(size.MISSING_REASON, summary)
 
 
 def resolve(job: Job, work_dir: pathlib.Path, variables: Mapping[str, str]) -> Program:
@@ -46,7 +53,7 @@ def resolve(job: Job, work_dir: pathlib.Path, variables: Mapping[str, str]) -> P
     if isinstance(command, PythonCommand):
         interpreter = _find(command.interpreter, work_dir, variables)
         command = dataclasses.replace(command, interpreter=interpreter)
-    else:
+    elif command[0] not in launches.MODULES:  # or its shim finds it
         command = (_find(command[0], work_dir, variables), *command[1:])
     return dataclasses.replace(program, command=command)
 
@@ -60,25 +67,24 @@ def _with_torchrun_located(command: Sequence[str], work_dir: pathlib.Path) -> Se
     return command
 
 
-def _unwrap(launcher: PythonCommand) -> Program:
-    launch = command_line.parse(launcher.args)
+def _unwrap(launch: command_line.Launch, interpreter: str, flags: tuple[str, ...]) -> Program:
     command: PythonCommand | tuple[str, ...]
     if launch.no_python:
         words = (launch.target, *launch.args)
         command = python_command.parse(words) or words
     else:
-        command = dataclasses.replace(
-            launcher,
-            kind="-m" if launch.module else "script",
-            target=launch.target,
-            args=launch.args,
-            spelling=(),
+        command = PythonCommand(
+            interpreter, flags, "-m" if launch.module else "script", launch.target, launch.args
         )
     note = f"running {launch.target} once per worker, without its launcher"
     if launch.ignored:
         note += f"; the TrainJob's spec wins over the launcher's flags: {' '.join(launch.ignored)}"
-    passes_flag = launcher.target == _OLD_LAUNCHER_MODULE and not launch.use_env
-    return Program(command=command, local_rank_flag=passes_flag, notes=(note,))
+    return Program(
+        command=command,
+        local_rank_flag=bool(launch.local_rank_flag),
+        notes=(note,),
+        asked=size.of(launch, lambda _: None),
+    )
 
 
 def _find(name: str, work_dir: pathlib.Path, variables: Mapping[str, str]) -> str:

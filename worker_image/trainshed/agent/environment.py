@@ -3,8 +3,9 @@
 import os
 from collections.abc import Mapping
 
-from trainshed.agent import network
+from trainshed.agent import launches, network
 from trainshed.agent.pod import Pod
+from trainshed.launchers import place
 from trainshed.workdir import placement
 from trainshed.worker import briefing
 
@@ -22,8 +23,11 @@ def for_any_attempt(pod: Pod, inherited: Mapping[str, str]) -> dict[str, str]:
         defaults["GLOO_SOCKET_IFNAME"] = interface
     if pod.job.command and "TORCH_NCCL_BLOCKING_WAIT" not in inherited:
         defaults["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1"
-    path = [pod.library, pod.work_dir if pod.job.files else None, inherited.get("PYTHONPATH")]
-    fixed = _text(
+    # Any Python below a command may be a launcher, or one of the program's own ranks.
+    startup = launches.startup_directory(pod) if pod.job.command else None
+    files = pod.work_dir if pod.job.files else None
+    path = [startup, pod.library, files, inherited.get("PYTHONPATH")]
+    fixed = place.text(
         PYTHONPATH=os.pathsep.join(str(entry) for entry in path if entry),
         PWD=pod.work_dir,
     )
@@ -35,57 +39,33 @@ def for_any_attempt(pod: Pod, inherited: Mapping[str, str]) -> dict[str, str]:
 def for_pod(
     pod: Pod, brief: briefing.Briefing, master_port: int, inherited: Mapping[str, str]
 ) -> dict[str, str]:
-    place = brief.assignment
-    fixed = _text(
-        MASTER_ADDR=place.leader_host,
-        MASTER_PORT=master_port,
-        WORLD_SIZE=place.world_size,
-        LOCAL_WORLD_SIZE=brief.local_world_size,
-        NODE_RANK=place.pod_rank,
-    )
+    fixed = place.Place(brief, master_port).pod_variables()
     fixed[briefing.FILE_VARIABLE] = str(pod.briefing_file)
+    fixed[place.PORT_VARIABLE] = str(master_port)
+    if "CUDA_VISIBLE_DEVICES" in inherited:
+        fixed[place.DEVICES_VARIABLE] = inherited["CUDA_VISIBLE_DEVICES"]
     return for_any_attempt(pod, inherited) | fixed
 
 
-def with_startup_hook(pod: Pod, variables: dict[str, str]) -> dict[str, str]:
-    """For a command that is not Python, and so starts its interpreters without our runner."""
-    startup = pod.library / "trainshed" / "worker" / "startup"
-    return variables | {"PYTHONPATH": f"{startup}{os.pathsep}{variables['PYTHONPATH']}"}
+def with_shims(pod: Pod, variables: dict[str, str]) -> dict[str, str]:
+    """For a command that is not Python: a script, which may set PYTHONPATH anew."""
+    return variables | {"PATH": launches.path_with_shims(pod, variables)}
 
 
 def for_worker(brief: briefing.Briefing, local_rank: int) -> dict[str, str]:
-    place = brief.assignment
-    rank = place.first_rank + local_rank
-    ranks = _text(RANK=rank, LOCAL_RANK=local_rank)
-    if not brief.job.command:
-        return ranks  # libraries that see torchrun's variables act otherwise than under Ray Train
-    return ranks | _text(
-        GROUP_RANK=place.pod_rank,
-        GROUP_WORLD_SIZE=place.pod_count,
-        ROLE_NAME="default",
-        ROLE_RANK=rank,
-        ROLE_WORLD_SIZE=place.world_size,
-        TORCHELASTIC_RUN_ID=brief.job.uid,
-        TORCHELASTIC_RESTART_COUNT=brief.attempt - 1,
-        TORCHELASTIC_MAX_RESTARTS=brief.attempt - 1,
-        TORCHELASTIC_USE_AGENT_STORE=False,
-    )
+    return place.worker_variables(brief, local_rank)
 
 
 def for_launcher(brief: briefing.Briefing, master_port: int) -> dict[str, str]:
     """No RANK or LOCAL_RANK: with those, a launcher takes itself for a worker."""
-    place = brief.assignment
-    return _text(
-        NNODES=place.pod_count,
+    group = brief.assignment
+    return place.text(
+        NNODES=group.pod_count,
         NPROC_PER_NODE=brief.local_world_size,
         # torchrun reads the default of each flag from PET_<FLAG>.
-        PET_NNODES=place.pod_count,
+        PET_NNODES=group.pod_count,
         PET_NPROC_PER_NODE=brief.local_world_size,
-        PET_NODE_RANK=place.pod_rank,
-        PET_MASTER_ADDR=place.leader_host,
+        PET_NODE_RANK=group.pod_rank,
+        PET_MASTER_ADDR=group.leader_host,
         PET_MASTER_PORT=master_port,
     )
-
-
-def _text(**variables: object) -> dict[str, str]:
-    return {name: str(value) for name, value in variables.items()}

@@ -14,6 +14,10 @@ class Launcher:
     # The flags that take no value. Every other flag takes one, so a newer release's mostly work.
     switches: str
 
+    @property
+    def is_torchs(self) -> bool:
+        return self.name.startswith("torch")
+
 
 TORCHRUN = Launcher("torchrun", "module no-python run-path standalone use-env virtual-local-rank")
 OLD_TORCHRUN = Launcher("torch.distributed.launch", TORCHRUN.switches)

@@ -6,9 +6,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from trainshed.launchers import command_line, shell
-from trainshed.launchers.command_line import Launch
+from trainshed.launchers.command_line import Flag, Launch
+from trainshed.worker.briefing import Briefing
 
 ReadFile = Callable[[str], str | None]
+
+MISSING_REASON = "SizeNotSet"
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "source", ".")
 _WRAPPERS = ("env", "exec", "eval", "command", "time", "nohup", "nice", "timeout", "stdbuf")
@@ -30,6 +33,10 @@ class Size:
     def processes(self, gpus_per_node: int) -> int:
         return self.nodes * (self.per_node or max(gpus_per_node, 1))
 
+    def needs_size(self, gpus_per_node: int, *, is_per_pod: bool) -> bool:
+        """Whether one worker falls short of it. A command for a whole pod is a whole machine."""
+        return (self.nodes if is_per_pod else self.processes(gpus_per_node)) > 1
+
     def without_size(self, gpus_per_node: int) -> str:
         """What to tell a job that names no size. It follows "has"."""
         count = self.processes(gpus_per_node)
@@ -46,6 +53,24 @@ def requested_size(command: Sequence[str], read_file: ReadFile) -> Size | None:
     """
     sizes = list(_Search(read_file).sizes(shell.Command(tuple(command))))
     return max(sizes, key=lambda size: (size.processes(1), not size.per_node), default=None)
+
+
+def missing(asked: Size | None, brief: Briefing, *, is_per_pod: bool) -> str | None:
+    """What a worker says if its job must name a size."""
+    gpus = brief.job.gpus_per_worker
+    if brief.job.has_size or brief.assignment.world_size > 1:
+        return None
+    if asked and asked.needs_size(gpus, is_per_pod=is_per_pod):
+        return f"is in a job that has {asked.without_size(gpus)}"
+    return None
+
+
+def with_defaults(launch: Launch, variables: Mapping[str, str]) -> Launch:
+    """torchrun reads the default of each flag from PET_<FLAG>."""
+    names = ["nproc-per-node", *([] if launch.has("standalone") else ["nnodes"])]
+    values = {name: variables.get(f"PET_{name.upper().replace('-', '_')}") for name in names}
+    defaults = [Flag(name, value, ()) for name, value in values.items() if value]
+    return dataclasses.replace(launch, flags=(*defaults, *launch.flags))
 
 
 def of(launch: Launch, read_file: ReadFile) -> Size | None:

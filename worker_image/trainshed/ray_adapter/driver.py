@@ -20,6 +20,7 @@ from typing import Any, NoReturn
 from ray.train._internal import utils
 
 from trainshed import context, errors
+from trainshed.launchers import place
 from trainshed.ray_adapter import (
     conversions,
     data,
@@ -75,6 +76,7 @@ def _train(trainer: Any) -> session.Outcome:
     hook_arguments.trainer = trainer
     for name in [name for name in os.environ if name.startswith(_TORCHRUN_PREFIXES)]:
         del os.environ[name]
+    os.environ[place.SWITCH_VARIABLE] = "0"  # the trainer's backend decides what group there is
     function = _bind(trainer.train_loop_per_worker, trainer.train_loop_config)
     settings = script_settings.settings_for(trainer, brief.job)
 

@@ -3,6 +3,7 @@
 import functools
 
 from trainshed import ray_adapter
+from trainshed.launchers import groups, trainers
 from trainshed.replicas import patches as torchft_patches
 from trainshed.worker import ddp_teardown, first_step, local_run, temporary
 
@@ -15,3 +16,5 @@ def install() -> None:
     ddp_teardown.install()
     first_step.install()
     temporary.install()
+    groups.install()
+    trainers.install()

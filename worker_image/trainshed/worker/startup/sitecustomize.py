@@ -1,7 +1,6 @@
-"""Installs our patches in a Python that a shell script starts, where no runner of ours can.
+"""The way into every Python that a command starts, be it a launcher, a worker or a worker's child.
 
-Otherwise `sh -c "python train.py"` would start a Ray of its own in every worker. The agent puts
-this directory on the PYTHONPATH of such commands, and any interpreter may run this file.
+The agent puts this directory on a command's PYTHONPATH, and any interpreter may run this file.
 """
 
 import os
@@ -25,7 +24,9 @@ def _run_the_images_own() -> None:
 
 # Ray's own processes have no briefing.
 if sys.version_info >= _OLDEST_PYTHON and "TRAINSHED_BRIEFING" in os.environ:
+    from trainshed.launchers import intercept
     from trainshed.worker import under_shell
 
-    under_shell.enter()
+    if not intercept.take_over():
+        under_shell.enter()
 _run_the_images_own()

@@ -1,0 +1,150 @@
+"""A launcher becomes the one worker that runs it. These programs import no torch."""
+
+import os
+import pathlib
+
+import pytest
+
+from tests.agent import harness
+
+BIN = pathlib.Path(harness.PYTHON).parent
+SEEN = """
+    import os, sys, helpers, trainshed
+    trainshed.barrier()
+    helpers.put(f"{sys.argv[-1]}-{os.environ['RANK']}", dict(os.environ, args=sys.argv[1:]))
+"""
+
+
+def start(pods, script, count=1, files=None, **options):
+    files = {"seen.py": SEEN, "run.sh": f"#!/bin/bash\nset -e\n{script}\n"} | (files or {})
+    return pods.start(count, files=files, command=["./run.sh"], **options)
+
+
+async def test_every_way_to_call_a_launcher_in_one_script(pods):
+    lines = [
+        "torchrun --standalone --nproc_per_node=8 seen.py",
+        "env A=b torchrun --nnodes 4 --rdzv-endpoint=nowhere:1 -m seen",
+        f"{BIN}/torchrun --no-python python seen.py",
+        "python -u -m torch.distributed.run --nproc-per-node 2 seen.py",
+        f"PATH={BIN}:$PATH torchrun --nproc-per-node 2 seen.py",
+        "PYTHONPATH=src torchrun --nproc-per-node 2 seen.py",
+        "PYTHONPATH=src python3 -m torch.distributed.launch --nproc_per_node 2 seen.py",
+        "deepspeed --num_gpus 2 seen.py",
+        "exec deepspeed --no_local_rank --include localhost:0,1 --module seen",
+    ]
+    exports = "export MASTER_ADDR=localhost MASTER_PORT=1 WORLD_SIZE=8 RANK=0 LOCAL_RANK=0"
+    script = "\n".join([exports, *(f"{line} {index}" for index, line in enumerate(lines))])
+    files = {".deepspeed_env": "NCCL_DEBUG=INFO\n"}
+    group = await start(pods, script, 2, files, host="127.0.0.2", workers_per_pod=2)
+    await group.succeed()
+    for index in range(len(lines)):
+        for rank in range(4):
+            seen = await group.get(f"{index}-{rank}")
+            place = [seen[name] for name in ("WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR")]
+            assert place == ["4", str(rank % 2), "127.0.0.2"]
+            assert seen["MASTER_PORT"] != "1"
+            flags = {6: [f"--local-rank={rank % 2}"], 7: [f"--local_rank={rank % 2}"]}
+            assert seen["args"] == [*flags.get(index, []), str(index)]
+    assert (await group.get("5-0"))["PYTHONPATH"].endswith(":src")
+    last = await group.get("7-3")
+    assert [last[name] for name in ("LOCAL_SIZE", "CROSS_RANK", "NCCL_DEBUG")] == ["2", "1", "INFO"]
+
+
+async def test_a_script_goes_on_only_when_its_launchers_program_has_ended_everywhere(pods):
+    slow = """
+        import os, helpers
+        if os.environ["RANK"] == "0":
+            helpers.get("release")
+            helpers.put("model")
+    """
+    script = 'torchrun --nproc_per_node 2 slow.py\ntest -e "$SHARED/model"'
+    group = await start(pods, script, 2, {"slow.py": slow})
+    group.order_run()
+
+    def is_at_the_barrier():
+        family = [group[1].process.pid]
+        for pid in family:
+            tasks = pathlib.Path(f"/proc/{pid}/task").glob("*/children")
+            family += [child for task in tasks for child in read(task).split()]
+        return any("-m\0trainshed.launchers.barrier" in read(f"/proc/{p}/cmdline") for p in family)
+
+    await harness.until(is_at_the_barrier, group.logs)
+    group.put("release")
+    assert all(state.succeeded for state in await group.ended()), group.logs()
+
+
+def read(path):
+    try:
+        return pathlib.Path(path).read_text()
+    except OSError:
+        return ""
+
+
+async def test_one_worker_may_run_a_launcher_by_itself(pods):
+    script = 'if [ $RANK = 0 ]; then torchrun --standalone alone.py; fi; echo "rank $RANK is done"'
+    await (await start(pods, script, 1, {"alone.py": ""}, workers_per_pod=2)).succeed()
+
+
+async def test_a_launchers_failure_is_its_programs(pods):
+    script = "torchrun --nproc_per_node 2 bad.py || echo code $?"
+    group = await start(pods, script, 1, {"bad.py": "raise SystemExit(7)"}, workers_per_pod=2)
+    await group.run()
+    await group[0].logged("code 7")
+
+
+@pytest.mark.parametrize(
+    ("pods_own", "scripts", "expected"),
+    [(None, "4,5", None), ("2,3", "0,1", "2,3"), (None, "", "")],
+)
+async def test_a_scripts_list_of_gpus_gives_way_to_the_pods(pods, pods_own, scripts, expected):
+    group = await start(
+        pods,
+        f"CUDA_VISIBLE_DEVICES={scripts} torchrun --nproc_per_node 2 seen.py x",
+        workers_per_pod=2,
+        gpus_per_worker=1,
+        env={"CUDA_VISIBLE_DEVICES": pods_own} if pods_own else {},
+    )
+    await group.succeed()
+    assert (await group.get("x-1")).get("CUDA_VISIBLE_DEVICES") == expected
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["torchrun", "--nproc_per_node=3", "seen.py"],
+        ["deepspeed", "--num_gpus=3", "seen.py"],
+        ["sh", "-c", "torchrun --nproc_per_node=$((1 + 2)) seen.py || true"],
+    ],
+)
+async def test_a_job_with_no_size_fails_for_good_if_its_launcher_asks_for_several(pods, command):
+    group = await pods.start(files={"seen.py": SEEN}, command=command, has_size=False)
+    [state] = await group.run()
+    assert (state.failure.reason, state.failure.permanent) == ("SizeNotSet", True)
+    assert "set scalingConfig.numWorkers to 3" in state.failure.summary
+    assert not os.listdir(group.shared)
+
+
+async def test_a_job_with_no_size_may_have_a_launcher_that_asks_for_one(pods):
+    await (await start(pods, "torchrun --standalone seen.py x", has_size=False)).succeed()
+
+
+async def test_per_pod_forms_one_world_though_its_launcher_asks_for_a_world_in_each(pods):
+    script = "torchrun --standalone --nproc_per_node=2 seen.py x"
+    group = await start(pods, script, 2, launch="PerPod")
+    await group.succeed()
+    assert [(await group.get(f"x-{rank}"))["WORLD_SIZE"] for rank in (0, 1)] == ["2", "2"]
+
+
+async def test_a_launcher_out_of_reach_is_refused(pods):
+    files = {"bin/torchrun": f"#!{harness.PYTHON}\nimport signal; signal.pause()"}
+    script = "export PYTHONPATH=src PATH=$PWD/bin:$PATH\ntorchrun --nproc_per_node=2 seen.py"
+    [state] = await (await start(pods, script, 1, files, workers_per_pod=2)).run()
+    assert (state.failure.reason, state.failure.permanent) == ("WorldMismatch", True)
+    assert "PYTHONPATH=src:$PYTHONPATH" in state.failure.summary
+
+
+async def test_other_uses_of_a_launchers_name_reach_the_real_one(pods):
+    files = {"bin/accelerate": '#!/bin/sh\necho "real $1, $2"'}
+    group = await start(pods, "PATH=${PATH%%:*}:$PWD/bin accelerate env 'a b'", 1, files)
+    await group.succeed()
+    assert "real env, a b" in group[0].log()
