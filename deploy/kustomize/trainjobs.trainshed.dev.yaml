@@ -82,11 +82,11 @@ spec:
                 minItems: 1
                 type: array
                 description: The program to run, never through a shell. `python ...` runs once per worker
-                  with torchrun's environment variables, `torchrun ...` is read as the script that it
-                  names, and others follow launch. Give this or trainLoopPerWorker.
+                  with torchrun's environment variables, and torchrun, `accelerate launch` and deepspeed
+                  are read as the program that they name, also in a shell script. Give this or trainLoopPerWorker.
               launch:
                 description: Run command once per worker (PerWorker, the default), or once per pod if
-                  it is a launcher that starts the workers itself (PerPod).
+                  it starts its own processes (PerPod).
                 enum:
                 - PerWorker
                 - PerPod
