@@ -3,6 +3,7 @@
 import ast
 import gzip
 import io
+import pathlib
 import zipfile
 
 import pytest
@@ -103,6 +104,20 @@ def test_a_job_document_is_versioned():
     assert job.Job.decode(document.encode()) == document
     with pytest.raises(ValueError, match="version 99"):
         job.Job.decode(gzip.compress(b'{"version": 99}'))
+
+
+def test_the_archive_has_the_same_code_on_the_same_lines():
+    def code(source):
+        tree = ast.parse(source)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                node.value.value = ""
+        return ast.dump(tree), [getattr(node, "lineno", 0) for node in ast.walk(tree)]
+
+    package = pathlib.Path(bundle.__file__).parents[2]
+    with zipfile.ZipFile(io.BytesIO(bundle.build())) as archive:
+        for name in set(archive.namelist()) - {"__main__.py"}:
+            assert code(archive.read(name)) == code((package / name).read_bytes()), name
 
 
 def test_the_archive_is_reproducible_and_boots_on_old_pythons():

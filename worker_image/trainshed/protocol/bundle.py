@@ -2,9 +2,17 @@
 
 import io
 import pathlib
+import re
 import zipfile
 
 _PACKAGE = pathlib.Path(__file__).parent.parent
+# Strings are matched so that nothing in them is taken for prose. `tokenize` would take a second.
+_PROSE = re.compile(
+    rb"""(?<![^\n])(?P<indent>\ *)"{3}(?P<docstring>(?:[^"]|"(?!""))*)"{3}(?=\n)
+    | "{3}.*?"{3} | '{3}.*?'{3} | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'
+    | (?P<comment>\#[^\n]*)""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def build() -> bytes:
@@ -17,5 +25,13 @@ def build() -> bytes:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, path in sorted(sources.items()):
             # A bare ZipInfo carries a fixed date, and no owner or mode of the file.
-            archive.writestr(zipfile.ZipInfo(name), path.read_bytes(), zipfile.ZIP_DEFLATED, 9)
+            source = _PROSE.sub(_blank, path.read_bytes())
+            archive.writestr(zipfile.ZipInfo(name), source, zipfile.ZIP_DEFLATED, 9)
     return buffer.getvalue()
+
+
+def _blank(found: re.Match[bytes]) -> bytes:
+    """Comments and docstrings would take room from the user's files. Lines keep their numbers."""
+    if found["docstring"] is not None:
+        return found["indent"] + b'""' + b"\n" * found["docstring"].count(b"\n")
+    return b"" if found["comment"] else found[0]
