@@ -1,5 +1,7 @@
 """Whole Ray Train scripts as a job's command."""
 
+import pytest
+
 SCRIPT = """
 import atexit, contextlib, os, pathlib, tempfile
 import helpers, ray, ray.train
@@ -157,6 +159,33 @@ async def test_the_spec_wins_over_the_scripts_name_and_storage(pods, tmp_path):
     assert "bucket" not in published(group)
     for field in ("name", "storagePath"):
         assert f"the spec's runConfig.{field} wins over the script's" in group.logs()
+
+
+async def test_the_scripts_storage_wins_over_the_clusters_default(pods, tmp_path):
+    group = await pods.script(NAMED, storage_path=str(tmp_path / "runs"), storage_is_default=True)
+    await group.succeed()
+    assert (await group.get("result"))[:2] == ["bucket/mine", "subtree"]
+    assert "storagePath wins" not in group.logs()
+
+
+@pytest.mark.parametrize("ends_with_pod", [False, True])
+async def test_the_default_serves_if_the_scripts_directory_is_not_kept(
+    pods, tmp_path, ends_with_pod
+):
+    for name in ("disk", "volume"):
+        (tmp_path / name).mkdir()
+    mount = 'mount --bind "$0/disk" "$0/volume" && exec "$@"'
+    group = await pods.script(
+        NAMED.replace('"bucket", files', repr(f"{tmp_path}/volume/own")),
+        wrapper=["unshare", "--mount", "--map-root-user", "sh", "-c", mount, str(tmp_path)],
+        storage_path=str(tmp_path / "runs"),
+        storage_is_default=True,
+        pod_local_mounts=[f"{tmp_path}/volume"] if ends_with_pod else [],
+    )
+    await group.succeed()
+    place = "runs" if ends_with_pod else "volume/own"
+    assert (await group.get("result"))[0] == f"{tmp_path}/{place}/mine"
+    assert ("kept in the cluster's default storage" in group.logs()) == ends_with_pod
 
 
 TORCH = """

@@ -3,10 +3,13 @@
 import contextlib
 import dataclasses
 import json
+import math
 import pathlib
+import select
 import shutil
 import socket
 import subprocess
+import threading
 import time
 import urllib.parse
 
@@ -81,6 +84,45 @@ def serve(directory, address="127.0.0.1", timeout_s=90):
         for name in _LISTENERS:  # no flag moves these sockets
             port = ports[f"{name}.port.grpc"]
             pathlib.Path(f"/tmp/seaweedfs-{name}-grpc-{port}.sock").unlink(missing_ok=True)
+
+
+class Link:
+    """A way to a server that can be cut. `server` is the same server, reached this way."""
+
+    def __init__(self, target):
+        address, _, port = target.endpoint.rpartition(":")
+        self._target = (address, int(port))
+        self._listener = socket.create_server((address, 0))
+        self.server = S3Server(f"{address}:{self._listener.getsockname()[1]}")
+        self.bytes_left = math.inf  # in both directions; at zero, every connection is dropped
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self, after_bytes=0):
+        self.bytes_left = after_bytes
+
+    def mend(self):
+        self.bytes_left = math.inf
+
+    def close(self):
+        self.cut()
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client = self._listener.accept()[0]
+                threading.Thread(target=self._relay, args=[client], daemon=True).start()
+
+    def _relay(self, client):
+        with contextlib.suppress(OSError), client, socket.create_connection(self._target) as server:
+            while True:
+                for source in select.select([client, server], [], [])[0]:
+                    data = source.recv(1 << 20)
+                    self.bytes_left -= len(data)
+                    if not data or self.bytes_left < 0:
+                        return
+                    (server if source is client else client).sendall(data)
 
 
 def _identity(name, actions):

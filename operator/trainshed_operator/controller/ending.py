@@ -2,6 +2,7 @@
 
 import datetime
 
+from trainshed.protocol.messages import STORAGE_UNREACHABLE
 from trainshed_operator.api.spec import FailureConfig
 from trainshed_operator.api.status import LIVE_PHASES, Phase, State
 from trainshed_operator.controller import failure_policy, replicas
@@ -28,6 +29,8 @@ def survives(draft: Draft, cause: Cause) -> bool:
     written = draft.spec.run_config.failure_config.model_dump(exclude_none=True, by_alias=False)
     config = FailureConfig.model_validate((draft.memory.script_limits or {}) | written)
     draft.record(cause)
+    if cause.reason == STORAGE_UNREACHABLE:
+        return True
     draft.fire(Hook.BEFORE_FAILURE_DECISION)
     draft.status.failures, decision = failure_policy.charge(
         config, draft.status.failures, cause.budget

@@ -54,6 +54,7 @@ STUCK = frozenset(
         Reason.POD_REPLACED,
         *REFUSALS,
         Reason.AGENT_UNREACHABLE,
+        Reason.WAITING_FOR_STORAGE,
         Reason.WORKERS_WARN,
         Reason.NO_PROGRESS,
     }

@@ -50,6 +50,7 @@ def parse(document: dict[str, Any], show_path: ShowPath = str) -> AgentState:
         state,
         attempt=_count(state.attempt),
         continued=_count(state.continued),
+        storage_problem=state.storage_problem and _text(state.storage_problem, MAX_LINE_CHARACTERS),
         worker_times=[_times(times) for times in state.worker_times[:MAX_WORKER_TIMES]],
         failure=state.failure and _failure(state.failure),
         progress=state.progress and _progress(state.progress, show_path),

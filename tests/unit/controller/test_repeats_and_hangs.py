@@ -36,6 +36,23 @@ def test_without_a_timeout_the_silence_is_only_named():
     assert (status.state, status.reason) == (State.RUNNING, "NoProgress")
 
 
+def test_any_pods_wait_for_storage_is_named_before_who_waits_for_that_pod():
+    world = started()
+    world.tell(world.name(0), progress=Progress(warning="report() has waited 60 s for rank 1"))
+    world.tell(world.name(1), storage_problem="it does not answer")
+    status = world.wait(600)
+    assert (status.state, status.reason) == (State.RUNNING, "WaitingForStorage")
+    assert status.message.endswith(f"{world.name(1)} is waiting for storage: it does not answer")
+
+
+def test_a_failure_while_storage_is_away_restarts_and_spends_no_budget():
+    world = started(maxFailures=0)
+    world.fail(0, "raised OSError: Stale file handle", reason="StorageUnreachable")
+    status = world.settle()
+    assert (status.state, status.attempt, status.failures.worker) == (State.RUNNING, 2, 0)
+    assert status.last_failure.reason == "StorageUnreachable"
+
+
 def test_the_same_error_backs_off_until_there_is_a_new_checkpoint():
     world = started(maxFailures=-1)
     delays = []

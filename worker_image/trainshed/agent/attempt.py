@@ -101,6 +101,7 @@ class Attempt:
             quiet=self._monitor.quiet and not ended and work_dir.stage != "saving",
             work_dir=work_dir,
             in_step=self._post.in_step,
+            storage_problem=self._post.storage_problem,
             progress=self._progress(),
             worker_times=[
                 dataclasses.replace(times, rank=times.rank + self._offset)

@@ -30,6 +30,7 @@ class Signs(NamedTuple):
     stdout_bytes: int = 0
     stderr_bytes: int = 0
     finished: bool = False  # a script goes on after its training
+    at_storage: bool = False  # a worker is in a call to storage, and the others may wait for it
 
 
 class Monitor:
@@ -56,7 +57,9 @@ class Monitor:
         # A heartbeat thread prints on through a hang, so output counts only for want of better.
         in_step = signs.collectives and self._collective_changes >= _HABIT
         has_better = (signs.reporting_s or in_step) and not signs.finished
-        if trained or (signs != last and not has_better):
+        if signs.at_storage or last.at_storage:
+            self._last_change = now
+        if trained or (signs._replace(at_storage=last.at_storage) != last and not has_better):
             self._changes += 1
             self._last_change = now
             # A warning or two on stderr is what imports leave, long before training.
@@ -73,6 +76,7 @@ def _read_signs(workers: Sequence[Worker], post: PostOffice) -> Signs:
         stdout_bytes=sum(worker.stdout.byte_count for worker in workers),
         stderr_bytes=sum(worker.stderr.byte_count for worker in workers),
         finished=post.has_finished,
+        at_storage=post.is_at_storage,
     )
 
 

@@ -77,6 +77,7 @@ class Mask:
         return dataclasses.replace(
             state,
             failure=state.failure and self._failure(state.failure),
+            storage_problem=state.storage_problem and self.text(state.storage_problem),
             progress=state.progress and self._progress(state.progress),
             work_dir=self._work_dir(state.work_dir),
         )

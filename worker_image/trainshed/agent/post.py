@@ -34,6 +34,7 @@ class PostOffice:
         self._times: dict[int, WorkerTimes] = {}
         self._times_timer: asyncio.TimerHandle | None = None
         self._lines: dict[int, Outbox] = {}
+        self._at_storage: dict[Outbox, str | None] = {}  # who is in a call to it, and any problem
         self._undelivered: dict[int, list[Packet]] = collections.defaultdict(list)
         self._leader_gone = False
         self._finished_leader: Outbox | None = None
@@ -43,6 +44,14 @@ class PostOffice:
     @property
     def worker_times(self) -> list[WorkerTimes]:
         return [times for _, times in sorted(self._times.items())]
+
+    @property
+    def is_at_storage(self) -> bool:
+        return bool(self._at_storage)
+
+    @property
+    def storage_problem(self) -> str | None:
+        return next(filter(None, self._at_storage.values()), None)
 
     async def open(self, briefing_file: pathlib.Path) -> None:
         # The name must outlive the server: from Python 3.13 on, closing that removes the socket.
@@ -102,6 +111,7 @@ class PostOffice:
                 for packet in decoder.feed(data):
                     self._receive(packet, line)
         self._lines = {rank: other for rank, other in self._lines.items() if other is not line}
+        self._note_storage(line, busy=False, problem=None)
 
     def _receive(self, packet: Packet, line: Outbox) -> None:
         if packet.kind is Kind.HELLO:
@@ -112,6 +122,8 @@ class PostOffice:
                 line.send(Packet(Kind.LEADER_GONE))
         elif packet.kind is Kind.NEWS:
             self._note(WorkerTimes(**packet.fields["times"]), packet.fields["progress"])
+        elif packet.kind is Kind.STORAGE:
+            self._note_storage(line, **packet.fields)
         elif packet.kind is Kind.IN_STEP:
             self.in_step = True
             self._on_news()
@@ -132,6 +144,16 @@ class PostOffice:
         elif self._times_timer is None:
             loop = asyncio.get_running_loop()
             self._times_timer = loop.call_later(_TIMES_DELAY_S, self._announce_times)
+
+    def _note_storage(self, line: Outbox, busy: bool, problem: str | None) -> None:
+        before = self.storage_problem
+        self._at_storage[line] = problem
+        if not busy:
+            del self._at_storage[line]
+        if self.storage_problem != before:
+            if not before:
+                log.say(f"waiting for storage: {problem}")
+            self._on_news()
 
     def _announce_times(self) -> None:
         self._times_timer = None

@@ -54,6 +54,7 @@ class Checkpoint:
     def as_directory(self) -> Iterator[str]:
         """Yields a local directory to read: the checkpoint itself, or a download that then goes."""
         if isinstance(self._files, local.LocalFilesystem):
+            self._files.kind(self.path)  # in a worker, this waits for a mount that is away
             yield self.path
             return
         directory = self._temporary_directory()

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, Literal, Protocol
 
+from trainshed.checkpoints import patience
+
 Kind = Literal["file", "directory"]
 
 CHUNK_BYTES = 16 * 1024 * 1024
@@ -83,6 +85,7 @@ def chunks(reader: Reader) -> Iterator[bytes]:
     reader.seek(0)
     while chunk := reader.read(CHUNK_BYTES):
         yield chunk
+        patience.note_movement()
 
 
 def read_if_present(filesystem: Filesystem, path: str) -> bytes | None:

@@ -17,6 +17,7 @@ from typing import Any
 
 from trainshed.checkpoints import errors, outages
 from trainshed.checkpoints.filesystem import Filesystem, Kind, Reader, chunks
+from trainshed.checkpoints.patience import patient
 
 _FULL = {errno.ENOSPC, errno.EDQUOT}
 _REFUSED = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST}
@@ -50,6 +51,7 @@ class LocalFilesystem:
     def resolve(self, path: str) -> str:
         return os.path.realpath(path)
 
+    @patient
     def kind(self, path: str) -> Kind | None:
         with _explained("read", path):
             try:
@@ -57,6 +59,7 @@ class LocalFilesystem:
             except (FileNotFoundError, NotADirectoryError):
                 return None
 
+    @patient
     def list(self, path: str) -> dict[str, Kind]:
         with _explained("read", path):
             try:
@@ -65,19 +68,23 @@ class LocalFilesystem:
             except (FileNotFoundError, NotADirectoryError):
                 return {}
 
+    @patient
     def read(self, path: str) -> bytes:
         with _explained("read", path), open(path, "rb") as file:
             return file.read()
 
+    @patient
     def open(self, path: str) -> Reader:
         with _explained("read", path):
             return open(path, "rb")
 
+    @patient
     def write(self, path: str, data: bytes, *, durable: bool = True) -> None:
         files = self if durable else dataclasses.replace(self, durable=False)
         with files._replacing(path) as temporary:
             files._fill(temporary, [data])
 
+    @patient
     def copy_in(self, source: Filesystem, source_path: str, path: str) -> None:
         with self._replacing(path) as temporary:
             # Within one holder's run the source is a committed file, which never changes.
@@ -88,6 +95,7 @@ class LocalFilesystem:
             with contextlib.closing(source.open(source_path)) as reader:
                 self._fill(temporary, chunks(reader))
 
+    @patient
     def make_directory(self, path: str) -> None:
         with _explained("write", path):
             if self.scratch:
@@ -95,15 +103,16 @@ class LocalFilesystem:
             for changed in _make_directories(path):
                 self._sync(changed)
 
+    @patient
     def remove(self, path: str) -> None:
         with _explained("write", path):
-            if not os.path.lexists(path):
+            if not _exists(path):
                 return
             trash = self._temporary(path)
             try:
                 os.rename(path, trash)
             except FileNotFoundError:
-                if os.path.lexists(path):
+                if _exists(path):
                     raise
             except OSError as error:
                 if error.errno not in _CANNOT_RENAME | _FULL:
@@ -111,9 +120,10 @@ class LocalFilesystem:
                 trash = path
             _erase(trash)
 
+    @patient
     def flush(self, path: str) -> None:
         with _explained("write", path):
-            for directory, _, files in os.walk(path):
+            for directory, _, files in os.walk(path, onerror=_raise_unless_missing):
                 for name in files:
                     # Another rank may be renaming its own files into place.
                     with contextlib.suppress(FileNotFoundError):
@@ -163,10 +173,25 @@ class LocalFilesystem:
             os.close(descriptor)
 
 
+def _exists(path: str) -> bool:
+    """The tests of `os.path` take a mount that is away for a missing file."""
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
+def _raise_unless_missing(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
 def _make_directories(path: str) -> list[str]:
     """Returns the directories that gained an entry, for the caller to sync."""
-    if not path or os.path.isdir(path):
-        return []
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        if not path or stat.S_ISDIR(os.stat(path).st_mode):
+            return []
     parent = os.path.dirname(path)
     changed = _make_directories(parent)
     os.makedirs(path, exist_ok=True)
@@ -192,7 +217,7 @@ def _explained(verb: str, path: str) -> Iterator[None]:
         cause = f"cannot {verb} {path}: {error.strerror or error}"
         if error.errno in _FULL:
             raise errors.StorageFullError(f"Storage is full: {cause}") from error
-        if outages.is_outage(error):
+        if error.errno and outages.is_outage(error):  # without one, it is a signal handler's
             raise errors.StorageUnreachableError(f"Storage is unreachable: {cause}") from error
         if error.errno in _REFUSED and verb == "write":
             raise errors.StorageUnwritableError(

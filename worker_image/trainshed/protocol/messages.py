@@ -13,6 +13,8 @@ from trainshed.protocol import typed
 
 # An agent calls its workers quiet when they have shown no sign of progress for this long.
 QUIET_AFTER_S = 2.0
+# The reason of a failure that came while mounted storage was away. It spends no budget.
+STORAGE_UNREACHABLE = "StorageUnreachable"
 
 # How a pod's workers are drained: they stop at their next checkpoint, they have been sent SIGTERM,
 # both of these, or they only ask for the notice.
@@ -189,6 +191,7 @@ class AgentState:
     drained: bool = False  # its workers are gone, and it was a drain that ended them
     progressed: bool = False  # a worker has shown a sign of progress in this attempt
     quiet: bool = False  # none has for `QUIET_AFTER_S`
+    storage_problem: str | None = None  # why a worker of the pod waits for storage
     in_step: bool = False  # its replica group has taken a step with the others
     work_dir: WorkDir = WorkDir()
     # These two lag while the attempt runs, by a second and by ten, and are final once it ends.

@@ -66,6 +66,22 @@ def _train_functions(module: Any) -> None:
     module.set_train_fn_utils(_ours("train_functions").TrainFunctions())
 
 
+def _checkpoint(module: Any) -> None:
+    """Ray's checkpoints download themselves."""
+
+    def patient(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            from trainshed.checkpoints import patience
+
+            return patience.patiently(lambda: function(*args, **kwargs), is_ours=False)
+
+        return call
+
+    for name in ("_download_from_fs_path", "_exists_at_fs_path"):
+        if hasattr(module, name):
+            setattr(module, name, patient(getattr(module, name)))
+
+
 def _callbacks(_module: Any) -> None:
     from trainshed.training import hooks
 
@@ -107,6 +123,7 @@ BY_MODULE: dict[str, import_hooks.Hook] = {
     "ray.air._internal.device_manager": _devices,
     "ray.air.session": lambda module: _refuse(module, _TRAIN_FUNCTIONS, *_V1),
     "ray.train": _train,
+    "ray.train._checkpoint": _checkpoint,
     "ray.train.base_trainer": _v1_trainer,
     "ray.train.lightgbm": _lightgbm,
     "ray.train.lightgbm.config": _lightgbm,

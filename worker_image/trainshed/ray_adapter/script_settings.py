@@ -1,4 +1,7 @@
-"""Joins a driver script's trainer with the spec. Where both have a setting, the spec wins."""
+"""Joins a driver script's trainer with the spec. Where both have a setting, the spec wins.
+
+The cluster's default storage is not the spec's choice, so the script's own comes before it.
+"""
 
 import contextlib
 import copy
@@ -14,7 +17,7 @@ from ray.train.v2._internal.callbacks import env_callback
 from trainshed import collectives, context
 from trainshed.protocol.job import Job
 from trainshed.ray_adapter import conversions, core, data, refusals
-from trainshed.training import options
+from trainshed.training import options, storage_faults
 from trainshed.training.settings import RunSettings
 
 _T = TypeVar("_T")
@@ -33,13 +36,14 @@ def settings_for(trainer: Any, job: Job) -> RunSettings:
         logging.getLogger("ray.train").setLevel(logging_config.log_level)
 
     spec = RunSettings.from_job(job)
-    name, storage_path = _location(run)
+    name, storage_path = _location(run, job)
+    spec_path = None if job.storage_is_default and storage_path else job.storage_path
     keeping, limits = run.checkpoint_config, run.failure_config
     return dataclasses.replace(
         spec,
         name=_choose("runConfig.name", job.run_name, name) or spec.name,
-        storage_path=_choose("runConfig.storagePath", job.storage_path, storage_path),
-        storage_filesystem=None if job.storage_path else run.storage_filesystem,
+        storage_path=_choose("runConfig.storagePath", spec_path, storage_path),
+        storage_filesystem=None if spec_path else run.storage_filesystem,
         num_to_keep=_choose("checkpointConfig.numToKeep", job.num_to_keep, keeping.num_to_keep),
         **_score(keeping, job),
         callbacks=[*env_callback._initialize_env_callbacks(), *spec.callbacks, *run.callbacks],
@@ -80,12 +84,28 @@ def _choose(field: str, spec: _T | None, script: _T | None) -> _T | None:
     return script if spec is None else spec
 
 
-def _location(run: Any) -> tuple[str | None, str | None]:
+def _location(run: Any, job: Job) -> tuple[str | None, str | None]:
     """The run's name and storage path, where the script chose them rather than Ray."""
     name = None if _DEFAULT_NAME.fullmatch(run.name) else run.name
     path = None if run.storage_path == constants.DEFAULT_STORAGE_PATH else run.storage_path
+    if path and job.storage_is_default and not _is_usable(os.fspath(path), run, job):
+        refusals.note(
+            "the script's storage_path is not on a volume that the pods keep and can write to, "
+            "so the run is kept in the cluster's default storage"
+        )
+        path = None
     # Each rank has run the script, and may have read its own clock or made its own directory.
     return collectives.broadcast_from_rank_zero((name, path and os.fspath(path)))
+
+
+def _is_usable(path: str, run: Any, job: Job) -> bool:
+    """A script from a workstation or a Ray cluster may name a directory that only they had."""
+    if run.storage_filesystem is not None and run.storage_filesystem.type_name != "local":
+        return True
+    directory = path.removeprefix("file://")
+    if "://" in directory:
+        return not directory.startswith("pvc://")  # only the spec can have a claim mounted
+    return storage_faults.can_keep(os.path.expanduser(directory), job.pod_local_mounts)
 
 
 def _score(keeping: Any, job: Job) -> dict[str, Any]:

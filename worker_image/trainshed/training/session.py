@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trainshed import callbacks, checkpoints, context, errors
-from trainshed.training import storage_faults, summaries
+from trainshed.training import storage_faults, storage_watch, summaries
 from trainshed.training.holder import Holder
 from trainshed.training.hooks import Hooks
 from trainshed.training.lifecycle import Lifecycle
@@ -62,6 +62,8 @@ class Session:
         self._resumed: Start | None = None  # a replica group's `_start` moves with each takeover
         self.storage: checkpoints.Storage | None = None
         if settings.storage_path is not None:
+            if self._line:
+                storage_watch.start(self._line)
             with storage_faults.while_locating():
                 self.storage = checkpoints.Storage.at(
                     settings.storage_path, settings.name, settings.storage_filesystem

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+import pathlib
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from trainshed import checkpoints, errors
 from trainshed.checkpoints import layout, local
@@ -65,18 +66,31 @@ def _permanent(error: Exception) -> Exception:
 def ephemeral_warning(storage: checkpoints.Storage) -> str | None:
     if local_run.is_on() or not isinstance(storage.files, local.LocalFilesystem):
         return None
-    try:
-        with open("/proc/self/mountinfo", errors="replace") as file:
-            place = ephemeral_place(os.path.realpath(storage.path), file.read())
-    except OSError:
-        return None
+    place = _ephemeral_place_of(os.path.realpath(storage.path))
     return place and (
         f"{storage.url()} is on {place}, so its checkpoints are lost with the pod: "
         "set runConfig.storagePath to a persistent volume or an object store"
     )
 
 
-def ephemeral_place(path: str, mountinfo: str) -> str | None:
+def can_keep(directory: str, pod_local_mounts: list[str] | None) -> bool:
+    """Whether this process can write in `directory`, and that outlives its pod, if it has one."""
+    path = pathlib.Path(directory).resolve()
+    existing = next(each for each in (path, *path.parents) if os.path.exists(each))
+    if not os.access(existing, os.W_OK):
+        return False
+    return pod_local_mounts is None or not _ephemeral_place_of(str(path), pod_local_mounts)
+
+
+def _ephemeral_place_of(path: str, pod_local_mounts: Container[str] = ()) -> str | None:
+    try:
+        with open("/proc/self/mountinfo", errors="replace") as file:
+            return ephemeral_place(path, file.read(), pod_local_mounts)
+    except OSError:
+        return None
+
+
+def ephemeral_place(path: str, mountinfo: str, pod_local_mounts: Container[str] = ()) -> str | None:
     """What `path` is on, by the text of /proc/self/mountinfo, if that does not outlive a pod."""
     place, deepest = None, ""
     for line in mountinfo.splitlines():
@@ -89,6 +103,8 @@ def ephemeral_place(path: str, mountinfo: str) -> str | None:
                 place = "the container's own filesystem"
             elif "kubernetes.io~empty-dir" in source:
                 place = "an emptyDir"
+            elif point in pod_local_mounts:
+                place = "a volume of the pod's own"
             else:
                 place = "a volume in memory" if kind == "tmpfs" and source == "/" else None
     return place

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trainshed import checkpoints
-from trainshed.checkpoints import local
+from trainshed.checkpoints import local, patience
 from trainshed.checkpoints.checkpoint import checkpoint_at, files_of
 from trainshed.checkpoints.filesystem import Reader
 from trainshed.training import copies, storage_faults
@@ -71,7 +71,9 @@ class Shard:
             assert upload
             if function := self.function:
                 given = type(self.checkpoint)(self.copy) if self.copy else self.checkpoint
-                stored = function(given, upload.directory)
+                stored = patience.patiently(
+                    lambda: function(given, upload.directory), is_ours=False
+                )
                 return storage.adopt(as_checkpoint(stored, "checkpoint_upload_fn's result"))
             source = self._source
             if self.copy:

@@ -9,8 +9,8 @@ from types import TracebackType
 
 from trainshed import errors
 from trainshed.protocol import redaction
-from trainshed.protocol.messages import Failure
-from trainshed.worker import ray_errors
+from trainshed.protocol.messages import STORAGE_UNREACHABLE, Failure
+from trainshed.worker import mount, ray_errors
 
 MAX_SUMMARY_CHARACTERS = 400
 MAX_DETAIL_CHARACTERS = 4000
@@ -49,6 +49,8 @@ def from_exception(error: BaseException, rank: int, now: float) -> Failure | Non
         detail = _traceback(error.__cause__) if error.__cause__ else ""
     else:
         reason, summary, detail = "Exception", f"raised {headline(error)}", _traceback(error)
+    if not (collateral or isinstance(error, errors.PermanentError)) and mount.is_away():
+        reason, summary = STORAGE_UNREACHABLE, f"{summary}, while storage was away"
     return Failure(
         rank=rank,
         reason=reason,

@@ -45,6 +45,7 @@ class Kind(str, enum.Enum):
     # On the worker's post socket, which also carries FAILURE. The last four cross the hub.
     HELLO = "hello"  # rank
     NEWS = "news"  # times, progress
+    STORAGE = "storage"  # busy, problem: the worker is in a call to storage, which may be away
     IN_STEP = "in_step"  # the worker's replica group has taken a step
     COOPERATE = "cooperate"  # the program reports checkpoints, so a drain can wait for one
     QUESTION = "question"  # to, from, number, opening; one part

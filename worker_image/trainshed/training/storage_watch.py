@@ -1,0 +1,39 @@
+"""Tells the agent when this worker is held up by storage, which is no hang."""
+
+import functools
+import time
+
+from trainshed.checkpoints import patience
+from trainshed.protocol import redaction
+from trainshed.worker import background, post
+from trainshed.worker.packets import Kind, Packet
+
+# A hard NFS mount never fails, and a store's client tries for long before it does.
+STALLED_AFTER_S = 15.0
+
+_INTERVAL_S = 0.5
+
+
+@functools.cache
+def start(line: post.Post) -> None:
+    patience.begin()
+    background.start_deaf(functools.partial(_watch, line))
+
+
+def describe(calls: list[patience.Call], now: float) -> dict[str, object]:
+    error = next((call.error for call in calls if call.error), None)
+    moments = [call.moved_at for call in calls if call.moved_at is not None]
+    if not error and now - min(moments, default=now) >= STALLED_AFTER_S:
+        error = "it does not answer"
+    problem = error and redaction.without_credentials(error)
+    return {"busy": bool(problem or moments), "problem": problem}
+
+
+def _watch(line: post.Post) -> None:
+    told = describe([], 0)
+    while True:
+        time.sleep(_INTERVAL_S)
+        news = describe(patience.calls(), time.monotonic())
+        if news != told:
+            line.send(Packet(Kind.STORAGE, news))
+            told = news
