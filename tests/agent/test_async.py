@@ -167,3 +167,30 @@ def main():
         assert kept(run) == list("1234")
     await group.succeed(attempt=2)
     assert await group.get("resumed") == {"rank-0": newest, "rank-1": newest}
+
+
+async def test_a_restart_leaves_no_copy_download_or_half_upload(start, run, temporary):
+    source = """
+def main():
+    if trainshed.get_checkpoint():
+        return put("left", os.listdir(tempfile.gettempdir()))
+    import pyarrow.fs
+
+    put("upload-whole")
+    trainshed.report({}, shard(1), "whole")
+    trainshed.report({}, shard(2), "half", Mode.ASYNC)
+    root = trainshed.get_context().get_storage().experiment_fs_path
+    shard(2).to_directory(f"{root}/half")
+    remote = pyarrow.fs.SubTreeFileSystem(root, pyarrow.fs.LocalFileSystem())
+    with trainshed.Checkpoint("whole", remote).as_directory():
+        put("made", os.listdir(tempfile.gettempdir()))
+        os.kill(os.getpid(), 9)
+    """
+    group = await start(HELD + source, 1, env={"EACH": "1", "TMPDIR": str(temporary)})
+    await group.run()
+    made = await group.get("made")
+    for prefix in ("trainshed-upload-", "checkpoint_tmp_"):
+        assert any(name.startswith(prefix) for name in made)
+    await group.succeed(attempt=2)
+    assert not set(made) & set(await group.get("left"))
+    assert (kept(run), (run / "half").exists()) == (["whole"], False)
