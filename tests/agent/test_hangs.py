@@ -78,6 +78,27 @@ async def test_torch_collectives_are_progress_and_the_rank_with_fewest_is_stuck(
     assert " in backward" in group[0].log()
 
 
+async def test_under_a_shell_the_stuck_rank_is_named_and_its_children_show_their_stacks(pods):
+    source = """
+        import os, helpers, trainshed
+        def load_batch():
+            os.fork() and os.wait()
+            helpers.get("never")
+        trainshed.report({})
+        if os.environ["RANK"] == "1":
+            load_batch()
+        trainshed.report({})
+    """
+    files = {"train.py": source, "monitor.py": "import helpers; helpers.get('never')"}
+    command = ["sh", "-c", "python monitor.py & python train.py | tee log"]
+    group = await pods.start(2, files=files, command=command)
+    group.order_run()
+    await fall_quiet(group)
+    failure = await culprit(group)
+    assert (failure.rank, failure.summary) == (1, "hung at train.py:4 in load_batch")
+    assert "line 5 in load_batch" in group[1].log()
+
+
 async def test_taking_the_stacks_does_not_crash_a_rank_whose_threads_run(start):
     source = """
         import threading

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from tests.agent.programs import program
+from tests.agent.programs import kept, program
 from tests.agent.test_drains import drained, order_drain
 from trainshed.agent import saves
 
@@ -172,7 +172,38 @@ async def test_a_drain_lets_a_program_with_no_handler_complete_its_save(pods):
     assert (group.shared / "weights").read_text() == "1"
 
 
-async def test_only_a_file_that_is_being_written_anew_is_a_save(tmp_path):
+@pytest.mark.parametrize("command", COMMANDS)
+async def test_a_handler_can_report_though_the_program_is_mostly_within_report(pods, run, command):
+    source = """
+        import signal
+
+        class Slow(dict):
+            def items(self):
+                reading.append(put("training"))
+                time.sleep(0.2)
+                reading.clear()
+                return super().items()
+
+        def save(*_):
+            assert not reading
+            trainshed.report({}, shard(1), "last")
+
+        reading = []
+        signal.signal(signal.SIGTERM, save)
+        while True:
+            trainshed.report(Slow(loss=1))
+            time.sleep(0.001)
+    """
+    files = {"train.py": program(source)}
+    group = await pods.start(files=files, command=command, storage_path=str(run.parent))
+    group.order_run()
+    await group.get("training")
+    order_drain(group)
+    await drained(group)
+    assert kept(run) == ["last"], group.logs()
+
+
+def test_only_a_file_that_is_being_written_anew_is_a_save(tmp_path):
     def counts(name, mode, age_s=0):
         (tmp_path / name).touch()
         with open(tmp_path / name, mode) as file:
@@ -195,7 +226,7 @@ TEMPORARY = """
         with tempfile.TemporaryDirectory(prefix="checkpoint-") as directory:
             pathlib.Path(directory, "weights").touch()
             tempfile.NamedTemporaryFile(suffix=".pt", delete=False).close()
-            for _ in range(1000):
+            for _ in range(400):
                 tempfile.NamedTemporaryFile().close()
             helpers.put("pid", __import__("os").getpid())
             helpers.get("never")

@@ -92,6 +92,23 @@ async def test_an_error_that_only_says_that_a_peer_has_gone_is_collateral(shell)
     assert (culprit.summary, culprit.collateral) == ("was killed by SIGKILL", False)
 
 
+async def test_once_rank_0_trains_another_rank_may_be_the_first_to_ask_for_its_checkpoint(
+    pods, run
+):
+    source = """
+        import torch.distributed as dist
+        dist.init_process_group("gloo")
+        if RANK == 1:
+            put("resumed", read(trainshed.get_checkpoint()))
+        dist.barrier()
+        dist.destroy_process_group()
+    """
+    files, command = {"train.py": program(source)}, ["sh", "-c", "python -c pass; python train.py"]
+    group = await pods.start(2, files=files, command=command, storage_path=str(run.parent))
+    await group.succeed()
+    assert await group.get("resumed") is None
+
+
 async def test_what_a_launcher_turns_into_is_the_worker(shell, run):
     launcher = "import os; os.execvp('python', ['python', 'train.py'])"
     train = program("trainshed.report({}, shard(1), 'first')\n" + RAISES)

@@ -24,6 +24,7 @@ KILL_TIMEOUT_S = 60.0  # freeing hundreds of gigabytes, or a GPU, takes a while
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PF_EXITING = 0x4
+_CENSUS_LIFE_S = 0.01
 _SHELL = re.compile(r"(ba|da|a|z|k)?sh|busybox")
 _SCRIPT_DESCRIPTORS = (255, 10)  # where bash, and the other shells, keep their script open
 _MAX_SCRIPT_CHARACTERS = 64 << 10
@@ -45,6 +46,9 @@ class Status(NamedTuple):
     parent: int
     session: int
     exiting: bool
+
+
+_census: tuple[float, list[Status]] = 0, []
 
 
 def status(pid: int) -> Status | None:
@@ -73,7 +77,11 @@ def threads(pid: int) -> list[Status]:
 
 def family(leader: int) -> list[Status]:
     """The processes of a session, and all that descend from them."""
-    everyone = list(filter(None, map(status, visible_pids())))
+    global _census
+    if time.monotonic() > _census[0]:  # a stop asks twice for each worker, and a restart waits
+        taken = list(filter(None, map(status, visible_pids())))
+        _census = time.monotonic() + _CENSUS_LIFE_S, taken
+    everyone = _census[1]
     found = [process for process in everyone if process.session == leader]
     others = [process for process in everyone if process.session != leader]
     for process in found:

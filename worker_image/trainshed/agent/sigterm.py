@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from trainshed.agent import processes, scripts
 
-_LOADER = "pt_data_worker"  # torch's name for the process
+_LOADER, _TORCHRUN = "pt_data_worker", "pt_elastic"  # torch's names for these processes
 
 
 @dataclasses.dataclass
@@ -70,13 +70,16 @@ def plan(root: int, workers: Collection[int]) -> Plan:
         return Plan(programs=started)
     made = Plan()
     for pid in found:
-        ranks = [] if processes.handles_sigterm(pid) else list(own_ranks(pid))
+        if family[pid].name == _TORCHRUN:  # it would pass the signal on to the loaders too
+            ranks = list(filter(pythons.__contains__, below(children[pid], pythons)))
+        else:
+            ranks = [] if processes.handles_sigterm(pid) else list(own_ranks(pid))
         made.programs += ranks or [pid]
     above = {one for pid in made.programs for one in processes.ancestors(pid, root)} & set(family)
     for pid in below(tops, made.programs):
-        if pid in above:
+        if pid in above and family[pid].name != _TORCHRUN:  # which serves its ranks' store
             traps = pid not in pythons and scripts.traps_sigterm(processes.script_of(pid))
             (made.traps if traps and processes.handles_sigterm(pid) else made.held).append(pid)
-        elif pid in started and pid not in made.programs:
+        elif (pid in started or pid in above) and pid not in made.programs:
             made.bystanders.append(pid)
     return made
