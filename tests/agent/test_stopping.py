@@ -113,6 +113,21 @@ async def test_a_rank_with_nothing_to_finish_is_not_waited_for(beside_a_failure,
     await ends_by_rank_1(await beside_a_failure(source))
 
 
+async def test_a_rank_that_spins_on_a_gpu_behind_a_collective_is_not_waited_for(beside_a_failure):
+    source = """
+        import types  # stands in for torch: NCCL's wait is a loop in native code
+        world = types.SimpleNamespace(pg_map={})
+        sys.modules["torch.distributed.distributed_c10d"] = types.SimpleNamespace(_world=world)
+        sys.modules["torch.cuda"] = types.SimpleNamespace(_initialized=True)
+        world.pg_map["default"] = None
+        lock, libc = ctypes.c_int(), ctypes.CDLL(None)
+        libc.pthread_spin_init(ctypes.byref(lock), 0), libc.pthread_spin_lock(ctypes.byref(lock))
+        put("ready")
+        libc.pthread_spin_lock(ctypes.byref(lock))
+    """
+    await ends_by_rank_1(await beside_a_failure(FLAG + textwrap.dedent(source)))
+
+
 async def test_a_rank_in_a_torch_collective_is_not_waited_for_though_it_has_a_handler(pods):
     source = """
         import signal, helpers, torch, torch.distributed as dist

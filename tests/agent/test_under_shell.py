@@ -171,13 +171,15 @@ async def test_a_shell_that_traps_sigterm_has_it_while_its_program_runs(shell):
     await group[0].logged("SAVED 1")
 
 
-async def test_a_script_with_no_python_gets_sigterm_as_a_whole(shell):
-    inner = "trap 'touch $SHARED/saved; exit' TERM; echo 1 > $SHARED/up; sleep 1000 & wait"
+@pytest.mark.parametrize("ending", ["drain", "stop"])
+async def test_a_script_with_no_python_gets_sigterm_as_a_whole(shell, ending):
+    inner = "trap 'touch $SHARED/saved; exit' TERM; (: > $SHARED/up; exec sleep 1000)"
     group = await shell('sh -c "$(cat inner.py)"; touch $SHARED/went-on', inner=inner)
     group.order_run()
     await harness.until((group.shared / "up").exists)
-    order_drain(group)
-    await drained(group)
+    order_drain(group) if ending == "drain" else group.order_stop()
+    [state] = await group.ended()
+    assert (state.succeeded, state.failure) == (False, None)
     assert sorted(os.listdir(group.shared)) == ["saved", "up"]
 
 

@@ -21,6 +21,7 @@ _FLUSH_WAIT_S = 1.0
 # How long a program must be seen so before it is taken to have nothing to finish.
 _IN_COLLECTIVE_S = 0.03
 _ASLEEP_S = 0.5
+_ON_DEVICE_S = 2.0
 _UNSEEN_S = 5.0
 
 
@@ -82,13 +83,13 @@ class Ending:
         plan = self.plan()
         if not (has_saved or plan.is_handled):
             await self.await_saves()
-        told = [pid for pid in plan.programs if processes.handles_sigterm(pid)]
         failed = [line.pid for line in self._get_lines() if line.failure]  # it has had its time
-        told = [pid for pid in told if not (pid in failed or self._has_ended(pid))]
-        if not (told or any(map(processes.handles_sigterm, plan.traps + plan.held))):
+        told = [pid for pid in plan.programs if not (pid in failed or self._has_ended(pid))]
+        waiting = list(filter(processes.handles_sigterm, told))
+        if not (waiting or any(map(processes.handles_sigterm, plan.traps + plan.held))):
             return
         self._signal(plan, told)
-        while told := [pid for pid in told if await self._can_use_time(pid)]:
+        while waiting := [pid for pid in waiting if await self._can_use_time(pid)]:
             await asyncio.sleep(_POLL_S)
         await self.await_saves()
         await self._finish(plan)
@@ -134,6 +135,8 @@ class Ending:
             return GRACE_S
         if stance is Stance.COLLECTIVE:
             return _IN_COLLECTIVE_S
+        if stance is Stance.DEVICE:
+            return _ON_DEVICE_S
         if line and line.failure:
             return lines.EXIT_WAIT_S
         if line:

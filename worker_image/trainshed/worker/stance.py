@@ -10,6 +10,7 @@ from typing import Any
 
 _PING = signal.SIGRTMIN + 13
 _TORCH_DISTRIBUTED = f"{os.sep}torch{os.sep}distributed{os.sep}"
+_TORCH_AUTOGRAD = f"{os.sep}torch{os.sep}autograd{os.sep}"
 # torch.save, save_pretrained, numpy.savez, joblib.dump, _atomic_save, write_checkpoint.
 _SAVES = re.compile(
     r"_*((atomic|do|maybe)_)?(save(z|txt)?|dump|(write|store)_(checkpoint|ckpt))(_|$)"
@@ -20,6 +21,7 @@ class Stance(str, enum.Enum):
     FREE = "free"  # a signal handler can run
     SAVING = "saving"
     NATIVE = "native"  # in a call that does not return for a signal, as far as is known yet
+    DEVICE = "device"  # it may wait for other ranks, or be copying its state off the GPU
     COLLECTIVE = "collective"  # it waits for other ranks
 
 
@@ -29,7 +31,7 @@ class Observer:
     def __init__(self, main_thread: int) -> None:
         self._main_thread = main_thread
         self._place: tuple[int, int] | None = None
-        self._pinged = self._answered = False
+        self._pinged = self._answered = self._has_run = False
         signal.signal(_PING, self._answer)
 
     def look(self, *, ping: bool) -> Stance:
@@ -39,6 +41,7 @@ class Observer:
             return Stance.FREE
         place, before = (id(frame), frame.f_lasti), self._place
         self._place = place
+        self._has_run |= self._answered or before not in (None, place)
         if place != before:
             self._pinged = self._answered = False
         _, is_torchs, module = frame.f_code.co_filename.partition(_TORCH_DISTRIBUTED)
@@ -53,16 +56,19 @@ class Observer:
             return Stance.FREE
         if self._answered:
             return Stance.FREE
-        return Stance.COLLECTIVE if _may_hide_a_collective(frame) else Stance.NATIVE
+        if not _has_process_group():
+            return Stance.NATIVE
+        # DDP's collectives are within `backward()`. NCCL's return at once, and a later call waits.
+        if _TORCH_AUTOGRAD in frame.f_code.co_filename:
+            return Stance.COLLECTIVE
+        if getattr(sys.modules.get("torch.cuda"), "_initialized", False):
+            return Stance.DEVICE if self._has_run else Stance.COLLECTIVE
+        return Stance.NATIVE
 
     def _answer(self, *_: object) -> None:
         self._answered = True
 
 
-def _may_hide_a_collective(frame: Any) -> bool:
-    """DDP's are within `backward()`. NCCL's return at once, and any later call waits for them."""
+def _has_process_group() -> bool:
     c10d: Any = sys.modules.get("torch.distributed.distributed_c10d")
-    if not getattr(getattr(c10d, "_world", None), "pg_map", None):
-        return False
-    uses_cuda = getattr(sys.modules.get("torch.cuda"), "_initialized", False)
-    return uses_cuda or f"{os.sep}torch{os.sep}autograd{os.sep}" in frame.f_code.co_filename
+    return bool(getattr(getattr(c10d, "_world", None), "pg_map", None))
