@@ -55,9 +55,9 @@ def cut_off(node):
 
 
 @contextlib.contextmanager
-def dropping(chain, *match):
-    """Silently drop packets in the sandbox's own network namespace."""
-    rule = [chain, *match, "--jump", "DROP"]
+def dropping(chain, *match, target=("DROP",)):
+    """Drop packets in the sandbox's own network namespace, by default silently."""
+    rule = [chain, *match, "--jump", *target]
     subprocess.run(["iptables", "--wait", "--insert", *rule], check=True)
     try:
         yield

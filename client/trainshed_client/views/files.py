@@ -9,10 +9,9 @@ from trainshed_client.views import text
 def facts(job: Job) -> dict[str, str]:
     """By their headings, those that apply."""
     status = job.raw_status
-    keeps_files = job.storage_path and job.raw_spec.get("command") and status.get("runPath")
     unsaved = _described(status.get("unsavedFiles"))
     found = {
-        "Files": f"{status['runPath']}/workdir" if keeps_files else "",
+        "Files": status.get("workDirPath"),
         "Unsaved": unsaved and f"{unsaved}; only in the pods, and lost with them",
         "Lost": _described(status.get("lostFiles")),
     }

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent import futures
 
@@ -12,6 +13,7 @@ from trainshed.checkpoints import outages
 from trainshed.training import storage_faults
 
 SUPERSEDED = storage_faults.REASONS[checkpoints.SupersededError]
+SILENCE_S = 30.0
 
 
 class _AbandonedError(Exception):
@@ -26,6 +28,7 @@ class Calls:
         self._loop = asyncio.get_running_loop()
         self._queue: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._abandoned = threading.Event()  # of the call that the thread is in
+        self._moved_at = 0.0
         # Not an executor's thread: the agent must be able to exit while a mount hangs.
         threading.Thread(target=self._serve, name="workdir", daemon=True).start()
 
@@ -47,6 +50,7 @@ class Calls:
                     outcome.set_exception(error)
 
         self._queue.put(run)
+        self._moved_at, listening = time.monotonic(), asyncio.create_task(self._mind_silence())
         try:
             await asyncio.wrap_future(outcome)
         except errors.PermanentError:
@@ -56,11 +60,19 @@ class Calls:
             raise errors.PermanentError(reason, _summary(error)) from error
         finally:
             abandoned.set()
+            listening.cancel()
 
     def go_on(self) -> None:
         """For a call to make now and then. Raises once nobody waits for it."""
+        self._moved_at = time.monotonic()
         if self._abandoned.is_set():
             raise _AbandonedError
+
+    async def _mind_silence(self) -> None:
+        """A mount that hangs raises nothing, and a store's client takes minutes to."""
+        while (left_s := self._moved_at + SILENCE_S - time.monotonic()) > 0:
+            await asyncio.sleep(left_s)
+        self._on_outage(_summary(f"storage has not answered for {SILENCE_S:.0f} s"))
 
     def _wait(self, error: Exception) -> None:
         self.go_on()
@@ -72,7 +84,7 @@ class Calls:
             self._queue.get()()
 
 
-def _summary(error: Exception) -> str:
+def _summary(error: Exception | str) -> str:
     return f"cannot keep the working directory: {error}"
 
 
