@@ -81,6 +81,9 @@ test-schedulers: setup tools ## Check queues and gangs against the CRDs in UPSTR
 test-replicas: setup tools $(TORCHFT)/.installed ## Fail and heal replica groups with torchft (slow; not in `test`)
 	hack/sandbox run pytest tests/replicas
 
+test-programs: setup tools ## Train Transformers, Lightning and a torch loop under each launcher, through faults (slow)
+	hack/sandbox run pytest tests/programs
+
 test-sharing: setup tools ## Run 20 jobs on 8 advertised GPUs, and elastic ones on changing room (slow)
 	hack/sandbox run pytest tests/sharing
 

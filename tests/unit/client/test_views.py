@@ -231,20 +231,10 @@ def with_files(storage=None, **changes):
     return made
 
 
-@pytest.mark.parametrize(
-    ("storage", "default", "is_kept"),
-    [
-        ("pvc://runs", None, True),
-        ("default", "pvc://runs", True),
-        (None, "pvc://runs", True),
-        (None, None, False),  # the run is on a Ray script's own storage
-        ("none", None, False),
-    ],
-)
-def test_a_command_with_storage_says_where_its_files_are(storage, default, is_kept):
-    shown = with_files(storage, controller={"defaultStorage": default})
-    assert files.lines(shown) == ["Files: pvc://runs/a/workdir"] * is_kept
-    del shown.raw_spec["command"]
+def test_a_job_with_storage_says_where_its_files_are():
+    shown = with_files("pvc://runs", workDirPath="pvc://runs/a/workdir")
+    assert files.lines(shown) == ["Files: pvc://runs/a/workdir"]
+    del shown.raw_status["workDirPath"]
     assert files.lines(shown) == []
 
 
