@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.agent import harness
-from tests.agent.programs import kept
+from tests.agent.programs import kept, program
 from trainshed.protocol import job
 from trainshed.protocol.messages import Notice
 
@@ -206,9 +206,9 @@ async def test_a_program_that_reports_only_metrics_gets_sigterm(start):
     await drained(group)
 
 
-@pytest.mark.parametrize("kind", ["function", "script"])
+@pytest.mark.parametrize("command", [["python", "train.py"], ["sh", "-c", "python train.py; :"]])
 async def test_a_handler_gets_sigterm_and_the_checkpoint_that_it_asks_for_ends_the_drain(
-    start, run, kind
+    pods, run, command
 ):
     """It is on rank 0 alone, and comes after the drain has begun."""
     source = """
@@ -231,7 +231,8 @@ async def test_a_handler_gets_sigterm_and_the_checkpoint_that_it_asks_for_ends_t
         if __name__ == "__main__":
             main()
     """
-    group = await start(source, 2, kind)
+    files = {"train.py": program(source)}
+    group = await pods.start(2, files=files, command=command, storage_path=str(run.parent))
     group.order_run()
     await group.get("ready-0"), await group.get("ready-1")
     await in_drain(group, "checkpoint")
@@ -348,6 +349,23 @@ async def test_a_drain_cannot_be_taken_back_once_its_checkpoint_has_begun(start,
     group.put("upload")
     await drained(group)
     assert not any(state.continued for state in group[0].operator.states)
+
+
+async def test_a_program_that_ignores_sigterm_and_completes_has_succeeded(start):
+    source = """
+        import signal
+
+        def main():
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            put("ready")
+            get("finish")
+    """
+    group = await start(source, 1)
+    group.order_run()
+    await group.get("ready")
+    await in_drain(group, "signal")
+    group.put("finish")
+    assert (await group[0].operator.ended()).succeeded
 
 
 async def test_a_program_that_completes_in_a_terminating_pod_has_succeeded(start):

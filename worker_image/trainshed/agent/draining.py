@@ -49,11 +49,10 @@ class Draining:
         log.say(f"draining: {_ANNOUNCEMENTS[kind]}")
         self._stop_looking()
         if kind == "signal":
-            for worker in self._workers:
-                self._signal(worker)
+            self._look()
         else:
             self._look_soon()
-        self._on_change()
+            self._on_change()
 
     def withdraw(self, generation: int) -> bool:
         """False if a worker here has had SIGTERM meanwhile, or the pod itself has."""
@@ -87,16 +86,20 @@ class Draining:
 
     def _look(self) -> None:
         for worker in self._workers:
-            wants_it = worker.pulse.sigterm_handler == "program" and worker.is_running
-            if wants_it and worker not in self._signalled:
-                log.say(f"draining: rank {worker.rank} handles SIGTERM, and so gets it")
-                self._signal(worker)
+            if self._is_due_sigterm(worker):
+                if self._kind != "signal":
+                    log.say(f"draining: rank {worker.rank} handles SIGTERM, and so gets it")
+                self._signalled.append(worker)
+                worker.terminate()
         self._look_soon()
         self._on_change()
 
-    def _signal(self, worker: Worker) -> None:
-        self._signalled.append(worker)
-        worker.terminate()
+    def _is_due_sigterm(self, worker: Worker) -> bool:
+        if worker in self._signalled:
+            return False
+        if self._kind == "signal":  # one that ignores it is not told, and may still finish
+            return not (worker.line and processes.ignores(worker.line.pid, signal.SIGTERM))
+        return worker.pulse.sigterm_handler == "program" and worker.is_running
 
     def _stop_looking(self) -> None:
         if self._looking:
@@ -104,7 +107,8 @@ class Draining:
 
 
 def _handles_sigterm(worker: Worker) -> bool:
-    catches = worker.is_running and processes.catches(worker.pid, signal.SIGTERM)
+    pids = [worker.pid, *(line.pid for line in worker.lines)] if worker.is_running else []
+    catches = any(processes.catches(pid, signal.SIGTERM) for pid in pids)
     return catches or worker.pulse.sigterm_handler is not None
 
 

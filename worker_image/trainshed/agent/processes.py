@@ -115,6 +115,10 @@ def catches(pid: int, number: int) -> bool:
     return _has_bit(field(pid, "SigCgt"), number)
 
 
+def ignores(pid: int, number: int) -> bool:
+    return _has_bit(field(pid, "SigIgn"), number)
+
+
 def handles_sigterm(pid: int) -> bool:
     """Whether it has a handler, or holds the signal off for now."""
     return catches(pid, signal.SIGTERM) or _has_bit(field(pid, "SigBlk"), signal.SIGTERM)
