@@ -100,7 +100,7 @@ async def test_a_save_under_way_completes(beside_a_failure, source):
 @pytest.mark.parametrize(
     "source",
     [
-        "log = open('train.log', 'w')\nwhile True: print(put('ready'), file=log, flush=True)",
+        "log = open('steps', 'w')\nwhile True: print(put('ready'), file=log, flush=True)",
         "signal.signal(signal.SIGTERM, signal.SIG_IGN); put('ready'); get('never')",
         FLAG + "put('ready')\nwhile True: trainshed.barrier()",
         FLAG + "lock = ctypes.create_string_buffer(64); put('ready')\n"
@@ -219,9 +219,10 @@ async def test_a_handler_can_report_though_the_program_is_mostly_within_report(p
 
 
 def test_only_a_file_that_is_being_written_anew_is_a_save(tmp_path):
-    def counts(name, mode, age_s=0):
+    def counts(name, mode, age_s=0, content=b""):
         (tmp_path / name).touch()
-        with open(tmp_path / name, mode) as file:
+        with open(tmp_path / name, mode, buffering=0) as file:
+            content and file.write(content)
             now = os.stat(file.name).st_mtime
             os.utime(file.name, (now, now - age_s))
             return saves._is_save(f"/proc/self/fd/{file.fileno()}", 60)
@@ -229,6 +230,9 @@ def test_only_a_file_that_is_being_written_anew_is_a_save(tmp_path):
     assert all(counts(name, "wb") for name in ("model.pt", "state.json", "dialog.bin", ".tmpA1"))
     logs = ("train.log", "log_0", "metrics.csv", "events.out.tfevents.1.pod", "run.wandb", "a.lock")
     assert not any(counts(name, "wb") for name in logs)
+    assert not counts("steps-0", "wb", content=b"step 1\nstep 2\n")
+    assert counts("steps-0", "wb", content=b"\x80\x04\n")
+    assert counts("trainer_state.json", "wb", content=b"{\n")
     assert not any([counts("a.pt", "rb"), counts("a.pt", "ab"), counts("a.pt", "r+b", 100)])
 
 

@@ -13,6 +13,9 @@ _NOT_SAVES = re.compile(
     r"|(tfevents[^/]*|(?<![a-z])logs?(?![a-z])[^/]*|lock|\.(txt|[ct]sv|jsonl|out|err|wandb))$"
     r"|\.(db|sqlite3?)(-\w+)?$"
 )
+_SAVES = re.compile(r"ckpt|checkpoint|model|weights|state|config|save|te?mp|part|\.(pth?|bin)$")
+_BINARY = re.compile(rb"[\0-\x08\x0e-\x1a]")
+_TAIL_BYTES = 4096
 
 
 def is_writing(pids: Iterable[int], within_s: float) -> bool:
@@ -35,4 +38,15 @@ def _is_save(link: str, within_s: float) -> bool:
     if flags & os.O_ACCMODE == os.O_RDONLY or flags & os.O_APPEND:
         return False
     found = os.stat(link)
-    return stat.S_ISREG(found.st_mode) and time.time() - found.st_mtime < within_s
+    if not stat.S_ISREG(found.st_mode) or time.time() - found.st_mtime >= within_s:
+        return False
+    return bool(_SAVES.search(os.path.basename(path))) or not _holds_lines(link, found.st_size)
+
+
+def _holds_lines(link: str, size: int) -> bool:
+    """Whether it ends as a log does, whatever its name."""
+    with contextlib.suppress(PermissionError), open(link, "rb") as file:
+        file.seek(max(size - _TAIL_BYTES, 0))
+        tail = file.read(_TAIL_BYTES)
+        return b"\n" in tail and not _BINARY.search(tail)
+    return False
