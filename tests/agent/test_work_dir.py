@@ -80,6 +80,13 @@ async def test_a_later_job_takes_the_directory_and_the_earlier_one_ends(start):
     assert (failure.reason, failure.permanent) == ("RunSuperseded", True)
 
 
+async def test_an_attempt_that_is_shut_out_names_the_later_one(start):
+    await (await start(**WAYS["mirror"])).succeed(attempt=18)
+    restored = await start(**WAYS["mirror"])
+    restored.order_run()
+    assert (await restored[0].operator.ended()).failure.later_attempt == 18
+
+
 async def test_without_storage_each_pod_says_what_it_alone_holds(start):
     states = await (await start(storage_path=None)).run()
     assert [state.work_dir.unsaved.paths for state in states] == [["out/1-0"], ["out/1-1"]]

@@ -204,7 +204,8 @@ class Attempt:
             commands.check_size(program, brief)
             await self._start_workers(brief, program, master_port)
         except errors.PermanentError as error:
-            self._fail(error.reason, error.summary, permanent=True)
+            later = failures.later_attempt(error)
+            self._fail(error.reason, error.summary, permanent=True, later_attempt=later)
         except peers.JoinError as error:
             self._fail("LeaderUnreachable", str(error), collateral=True)
         except OSError as error:
@@ -308,7 +309,13 @@ class Attempt:
             self._fail(reason, summary, collateral=True)
 
     def _fail(
-        self, reason: str, summary: str, *, collateral: bool = False, permanent: bool = False
+        self,
+        reason: str,
+        summary: str,
+        *,
+        collateral: bool = False,
+        permanent: bool = False,
+        later_attempt: int = 0,
     ) -> None:
         assert self._brief
         self._own_failure = Failure(
@@ -318,6 +325,7 @@ class Attempt:
             time=time.time(),
             collateral=collateral,
             permanent=permanent,
+            later_attempt=later_attempt,
         )
         self._on_failure()
 

@@ -59,7 +59,7 @@ def from_exception(error: BaseException, rank: int, now: float) -> Failure | Non
         time=now,
         collateral=collateral,
         permanent=isinstance(error, errors.PermanentError),
-        later_attempt=max(map(_later_attempt, _chain(error))),
+        later_attempt=later_attempt(error),
     )
 
 
@@ -116,9 +116,10 @@ def _chain(error: BaseException | None) -> list[BaseException]:
     return chain
 
 
-def _later_attempt(error: BaseException) -> int:
-    attempt = vars(error).get("later_attempt")  # of `checkpoints.SupersededError`
-    return attempt if type(attempt) is int else 0
+def later_attempt(error: BaseException) -> int:
+    """The one that a `checkpoints.SupersededError` among the causes names, or 0."""
+    named = (vars(cause).get("later_attempt") for cause in _chain(error))
+    return next((attempt for attempt in named if type(attempt) is int), 0)
 
 
 def _says_peer_has_gone(error: BaseException) -> bool:
