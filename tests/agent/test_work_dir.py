@@ -49,6 +49,12 @@ async def test_later_attempts_see_what_every_pod_wrote(start, run, way):
     assert "attempt 2 resumes in the working directory of earlier attempts" in later[0].log()
 
 
+async def test_the_documented_path_of_files_leads_to_the_shared_directory(start, run):
+    group = await start()
+    await group.succeed()
+    assert (group[1].root / "scratch/work").resolve() == run / "workdir"
+
+
 async def test_files_reach_storage_while_the_program_runs_and_when_its_pod_is_evicted(start, run):
     group = await start(env={"WAIT": "1"}, **WAYS["mirror"])
     group.order_run()

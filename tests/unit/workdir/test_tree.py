@@ -66,6 +66,11 @@ def test_how_it_is_kept(own, fields, way):
     assert (found.way, str(found.path)) == (way, path)
 
 
+def test_what_an_init_container_put_beside_the_files_stays_in_sight(tmp_path):
+    job = Job(name="j", namespace="n", uid="u", pod_local_mounts=[], storage_path="/claim", **FILES)
+    assert placement.place(job, tmp_path, lambda: ["/claim"]).path == tmp_path
+
+
 def test_the_runs_uri_keeps_its_options():
     job = Job(name="j", namespace="n", uid="u", run_name="a b", storage_path="s3://b/d/?region=x")
     assert placement.run_directory(job) == "s3://b/d/a%20b?region=x"

@@ -8,7 +8,7 @@ import zipfile
 
 from trainshed.protocol import job as layout
 from trainshed.workdir import delivery
-from trainshed.workdir.placement import Placement, mount_points, place
+from trainshed.workdir.placement import Placement, Way, mount_points, place
 from trainshed.worker import briefing
 
 # Moves /trainshed, so that an agent can run outside a pod.
@@ -61,8 +61,12 @@ class Pod:
 
     @functools.cached_property
     def placement(self) -> Placement:
-        own = self.scratch / "work" if self.job.files else pathlib.Path.cwd()
+        own = self._files_dir if self.job.files else pathlib.Path.cwd()
         return place(self.job, own, mount_points)
+
+    @property
+    def _files_dir(self) -> pathlib.Path:
+        return self.scratch / "work"
 
     @property
     def work_dir(self) -> pathlib.Path:
@@ -87,4 +91,7 @@ class Pod:
         self.calm_file.touch()
 
     def write_files(self) -> None:
+        """They have one path in every pod, wherever they are."""
+        if self.placement.way is Way.SHARED:
+            self._files_dir.symlink_to(self.work_dir)
         delivery.write_missing(self.work_dir, self.job.files)

@@ -7,7 +7,7 @@ import time
 from trainshed.checkpoints import Claimant
 from trainshed.protocol.job import WORK_DIR
 from trainshed.protocol.messages import Files
-from trainshed.workdir import download, takeover, tree
+from trainshed.workdir import delivery, download, takeover, tree
 from trainshed.workdir.capture import OvertakenError
 from trainshed.workdir.records import Index
 from trainshed.workdir.store import Store
@@ -41,7 +41,7 @@ class Mirror(Keeping):
             self._from_run, self._uploader = frozenset(self._uploader.held), None
         present = self.scope.scan()
         if self._in_image is None:
-            self._in_image = frozenset(() if self.job.files else present)
+            self._in_image = frozenset(present.keys() - delivery.digests(self.job.files).keys())
         if brief.assignment.pod_rank == 0:
             index = takeover.take_over(store, self.job, self._in_image)
         else:

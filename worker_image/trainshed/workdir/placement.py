@@ -44,7 +44,8 @@ def place(job: Job, own: pathlib.Path, find_mounts: Callable[[], list[str]]) -> 
     mounted = _mounted_path(job)
     if job.storage_path is None or (mounted and ends_with_pod(mounted)):
         return Placement(own, Way.UNKEPT, foreign)
-    if mounted and job.files and job.keep_paths is None:
+    # If it is there already, a volume or an init container has put something beside the files.
+    if mounted and job.files and job.keep_paths is None and not own.is_dir():
         return Placement(pathlib.Path(mounted, run_name(job), WORK_DIR), Way.SHARED)
     return Placement(own, Way.MIRROR, foreign)
 
