@@ -2,6 +2,7 @@
 
 import os
 import signal
+import textwrap
 
 import pytest
 
@@ -33,6 +34,11 @@ def shell(pods, run):
         ("python train.py | cat", "import os; os.kill(os.getpid(), 9)", "was killed by a signal"),
         ("python train.py || true; exit 5", RAISES, "exited with code 5"),
         ("python train.py", "import absent", "raised ModuleNotFoundError"),
+        (
+            "torchrun train.py | tee log",
+            RAISES,
+            "raised ValueError: bad batch (in train.py, though",
+        ),
         ("python gone.py", "", "cannot open the script"),
     ],
 )
@@ -124,7 +130,9 @@ SAVES_WHEN_ASKED = """
         helpers.get("never")
     signal.signal(signal.SIGTERM, lambda *_: asked.append(helpers.put("asked")))
     helpers.put("training")
-    helpers.get("asked"), helpers.get("save")
+    while not asked:
+        helpers.get("asked")
+    helpers.get("save")
     assert os.waitpid(loader, os.WNOHANG) == (0, 0) and os.path.exists("scratch")
     os.kill(loader, signal.SIGKILL)
     print("SAVED", len(asked))
@@ -156,6 +164,25 @@ async def test_a_drains_sigterm_is_for_the_program_and_then_for_its_script(
     assert "SAVED 1" in group[0].log()
     assert not (group.shared / "went-on").exists()
     assert (group.shared / "trap").exists() == traps
+
+
+async def test_the_ranks_of_a_real_torchrun_get_sigterm_alone_and_cannot_fail_unseen(pods):
+    source = textwrap.dedent(SAVES_WHEN_ASKED).replace('"training"', "os.environ['RANK']")
+    files = {"train.py": f"import os; assert not os.path.exists('broken')\n{source}", "scratch": ""}
+    command = ["sh", "-c", "torchrun train.py | tee log"]
+    group = await pods.start(files=files, command=command, launch="PerPod", workers_per_pod=2)
+    group.order_run()
+    await group.get("0"), await group.get("1")
+    order_drain(group)
+    await group.get("asked")
+    group.put("save")
+    await drained(group)
+    await harness.until(lambda: group[0].log().count("SAVED") == 2, group.logs)
+
+    (group[0].root / "scratch" / "work" / "broken").touch()
+    [state] = await group.run(attempt=2)
+    assert state.failure.summary == "exited with code 1"
+    assert "ChildFailedError" in state.failure.detail
 
 
 async def test_a_shell_that_traps_sigterm_has_it_while_its_program_runs(shell):

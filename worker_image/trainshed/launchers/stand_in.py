@@ -9,7 +9,7 @@ from typing import NoReturn
 from trainshed import errors
 from trainshed.launchers import accelerate_settings, command_line, place, size
 from trainshed.launchers.command_line import Launch
-from trainshed.worker import python_command
+from trainshed.worker import python_command, under_shell
 
 _DEVICES = "CUDA_VISIBLE_DEVICES"
 # Switches of torchrun's that no later flag can undo.
@@ -99,7 +99,8 @@ def _start_with_torchrun(launch: Launch, program: list[str], here: place.Place, 
     flags = [f"--{name}={value}" for name, value in ours.items()]
     os.environ.pop("PET_STANDALONE", None)
     os.environ[place.JOINED_VARIABLE] = "1"
-    run.main([*kept, *flags, "--no_python", *program])
+    with under_shell.launching(launch.target):
+        run.main([*kept, *flags, "--no_python", *program])
 
 
 def _restore_devices(here: place.Place) -> None:

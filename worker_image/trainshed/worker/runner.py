@@ -38,7 +38,7 @@ def main(command: Sequence[str]) -> NoReturn:
     rank = context.get_context().get_replica_rank()
     channel.inherited(channel.COLLECTIVE_VARIABLE)
     parsed = python_command.parse(command) if command else None
-    in_script = under_shell.join(parsed)
+    in_script = bool(parsed and under_shell.join("-c" if parsed.kind == "-c" else parsed.target))
 
     def hold_the_run() -> None:
         if parsed and rank == 0 and brief.job.storage_path:

@@ -11,10 +11,11 @@ import functools
 import os
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from trainshed.worker import channel, python_command
+from trainshed.worker.packets import Kind, Packet
 
 _BOOT = os.path.join(os.path.dirname(__file__), "boot.py")
 
@@ -34,18 +35,32 @@ def enter() -> None:
     stacks.answer_questions()
 
 
-def join(command: python_command.PythonCommand | None) -> bool:
-    """In the runner: get a control socket if a script started this, and return whether one did."""
-    if not (command and (door := channel.inherited(channel.DOOR_VARIABLE))):
+def join(name: str) -> bool:
+    """Get a control socket if a script started this program, and return whether one did."""
+    if not (door := channel.inherited(channel.DOOR_VARIABLE)):
         return False
     ours, theirs = socket.socketpair()
     with theirs, contextlib.suppress(OSError):
-        door.hand_over(theirs, b"-c" if command.kind == "-c" else os.fsencode(command.target))
+        door.hand_over(theirs, os.fsencode(name))
         theirs.close()
         ours.setblocking(True)
         ours.recv(1)  # the agent has read the script while it was sure to be there
     os.environ[channel.CONTROL_VARIABLE] = channel.address(ours.detach())
     return True
+
+
+@contextlib.contextmanager
+def launching(name: str) -> Iterator[None]:
+    """Around a launcher that runs a program's ranks as its children: it ends as that program."""
+    code = 1
+    try:
+        yield
+        code = 0
+    finally:
+        if join(name) and (agent := channel.inherited(channel.CONTROL_VARIABLE)):
+            with contextlib.suppress(OSError):
+                agent.send(Packet(Kind.PULSE, {"trains": True}))
+                agent.send(Packet(Kind.GOODBYE, {"code": code}))
 
 
 def tell_of_end(say_goodbye: Callable[[int], None]) -> None:
