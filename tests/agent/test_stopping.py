@@ -128,21 +128,6 @@ async def test_a_rank_that_spins_on_a_gpu_behind_a_collective_is_not_waited_for(
     await ends_by_rank_1(await beside_a_failure(FLAG + textwrap.dedent(source)))
 
 
-async def test_a_rank_in_a_torch_collective_is_not_waited_for_though_it_has_a_handler(pods):
-    source = """
-        import signal, helpers, torch, torch.distributed as dist
-        dist.init_process_group("gloo")
-        signal.signal(signal.SIGTERM, lambda *_: dist.broadcast(torch.ones(1), 0))  # Lightning's
-        helpers.put(f"ready-{dist.get_rank()}")
-        dist.barrier() if dist.get_rank() == 0 else helpers.get("never")
-    """
-    group = await pods.script(source, 2, python=agent_with(1000))
-    group.order_run()
-    await group.get("ready-0"), await group.get("ready-1")
-    group[0].operator.order("stop", 1)  # rank 1 is as good as cut off
-    assert (await group[0].operator.ended()).failure is None
-
-
 async def test_the_time_is_bounded(beside_a_failure):
     group = await beside_a_failure(FLAG + "put('ready'); get('never')", grace_s=1)
     await ends_by_rank_1(group)

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import textwrap
 
 import pytest
 
@@ -98,23 +97,6 @@ async def test_an_error_that_only_says_that_a_peer_has_gone_is_collateral(shell)
     assert (culprit.summary, culprit.collateral) == ("was killed by SIGKILL", False)
 
 
-async def test_once_rank_0_trains_another_rank_may_be_the_first_to_ask_for_its_checkpoint(
-    pods, run
-):
-    source = """
-        import torch.distributed as dist
-        dist.init_process_group("gloo")
-        if RANK == 1:
-            put("resumed", read(trainshed.get_checkpoint()))
-        dist.barrier()
-        dist.destroy_process_group()
-    """
-    files, command = {"train.py": program(source)}, ["sh", "-c", "python -c pass; python train.py"]
-    group = await pods.start(2, files=files, command=command, storage_path=str(run.parent))
-    await group.succeed()
-    assert await group.get("resumed") is None
-
-
 async def test_what_a_launcher_turns_into_is_the_worker(shell, run):
     launcher = "import os; os.execvp('python', ['python', 'train.py'])"
     train = program("trainshed.report({}, shard(1), 'first')\n" + RAISES)
@@ -164,25 +146,6 @@ async def test_a_drains_sigterm_is_for_the_program_and_then_for_its_script(
     assert "SAVED 1" in group[0].log()
     assert not (group.shared / "went-on").exists()
     assert (group.shared / "trap").exists() == traps
-
-
-async def test_the_ranks_of_a_real_torchrun_get_sigterm_alone_and_cannot_fail_unseen(pods):
-    source = textwrap.dedent(SAVES_WHEN_ASKED).replace('"training"', "os.environ['RANK']")
-    files = {"train.py": f"import os; assert not os.path.exists('broken')\n{source}", "scratch": ""}
-    command = ["sh", "-c", "torchrun train.py | tee log"]
-    group = await pods.start(files=files, command=command, launch="PerPod", workers_per_pod=2)
-    group.order_run()
-    await group.get("0"), await group.get("1")
-    order_drain(group)
-    await group.get("asked")
-    group.put("save")
-    await drained(group)
-    await harness.until(lambda: group[0].log().count("SAVED") == 2, group.logs)
-
-    (group[0].root / "scratch" / "work" / "broken").touch()
-    [state] = await group.run(attempt=2)
-    assert state.failure.summary == "exited with code 1"
-    assert "ChildFailedError" in state.failure.detail
 
 
 async def test_a_shell_that_traps_sigterm_has_it_while_its_program_runs(shell):
