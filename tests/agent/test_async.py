@@ -95,6 +95,22 @@ async def test_a_missing_directory_is_raised_by_report_and_evicts_nothing(start,
     assert kept(run) == ["good"]
 
 
+async def test_a_directory_that_an_earlier_report_emptied_is_not_committed(start, run):
+    source = """
+def main():
+    checkpoint = shard(1)
+    trainshed.report({}, checkpoint, "good", Mode.ASYNC)
+    pathlib.Path(checkpoint.path, "busy").mkdir()  # so that the upload leaves the directory
+    put("upload")
+    trainshed.get_all_reported_checkpoints()
+    pathlib.Path(checkpoint.path, "busy").rmdir()
+    trainshed.report({}, checkpoint, "empty", Mode.ASYNC)
+    """
+    [state] = await (await start(HELD + source, 1, num_to_keep=1)).run()
+    assert "its files were deleted after an earlier report" in state.failure.summary
+    assert kept(run) == ["good"]
+
+
 BACKLOG = """
 def main():
     for step in "1234":

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 # How often each directory has been set aside, for as long as it has not been removed.
 _emptied: collections.Counter[str] = collections.Counter()
+_had_files: set[str] = set()  # those of them that were not empty anyway
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,10 +37,19 @@ class Shard:
     def _source(self) -> checkpoints.Checkpoint:
         return as_checkpoint(self.checkpoint, "checkpoint")
 
+    @property
+    def _is_spent(self) -> bool:
+        """Whether it is reported again with nothing new, after its files were deleted."""
+        return (
+            not self.copy and self._source.path in _had_files and not _has_files(self._source.path)
+        )
+
     def set_aside(self, storage: checkpoints.Storage, uploader: Uploader) -> "Shard":
         """Makes an `ASYNC` shard safe from what the program does next, or else makes it `SYNC`."""
         if self.mode is not CheckpointUploadMode.ASYNC:
             return self
+        if self._is_spent:
+            return dataclasses.replace(self, mode=CheckpointUploadMode.SYNC)
         source = self._source
         is_local = isinstance(files_of(source), local.LocalFilesystem)
         is_in_run = bool(storage.directory_of(source))
@@ -69,6 +79,11 @@ class Shard:
             if self.mode is CheckpointUploadMode.NO_UPLOAD:
                 return storage.adopt(self._source)
             assert upload
+            if self._is_spent:
+                raise FileNotFoundError(
+                    f"Cannot upload {self._source}: its files were deleted after an earlier "
+                    "report. Write them again, or pass delete_local_checkpoint_after_upload=False."
+                )
             if function := self.function:
                 given = type(self.checkpoint)(self.copy) if self.copy else self.checkpoint
                 stored = patience.patiently(
@@ -93,6 +108,8 @@ class Shard:
         """
         if self.copy and self.delete_local:
             _emptied[self._source.path] += 1
+            if _has_files(self.copy):
+                _had_files.add(self._source.path)
             self._delete(storage, keep_directory=not os.path.islink(self._source.path))
 
     def after_background_upload(self, storage: checkpoints.Storage) -> None:
@@ -104,6 +121,7 @@ class Shard:
                 os.rmdir(path)
             if not os.path.exists(path):
                 del _emptied[path]
+                _had_files.discard(path)
 
     def remove_copy(self) -> None:
         if self.copy:
