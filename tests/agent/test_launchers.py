@@ -6,6 +6,7 @@ import pathlib
 import pytest
 
 from tests.agent import harness
+from tests.agent.test_drains import order_drain
 
 BIN = pathlib.Path(harness.PYTHON).parent
 SEEN = """
@@ -60,17 +61,35 @@ async def test_a_script_goes_on_only_when_its_launchers_program_has_ended_everyw
     script = 'torchrun --nproc_per_node 2 slow.py\ntest -e "$SHARED/model"'
     group = await start(pods, script, 2, {"slow.py": slow})
     group.order_run()
-
-    def is_at_the_barrier():
-        family = [group[1].process.pid]
-        for pid in family:
-            tasks = pathlib.Path(f"/proc/{pid}/task").glob("*/children")
-            family += [child for task in tasks for child in read(task).split()]
-        return any("-m\0trainshed.launchers.barrier" in read(f"/proc/{p}/cmdline") for p in family)
-
-    await harness.until(is_at_the_barrier, group.logs)
+    await harness.until(lambda: is_at_the_barrier(group[1]), group.logs)
     group.put("release")
     assert all(state.succeeded for state in await group.ended()), group.logs()
+
+
+async def test_a_drain_reaches_a_launchers_program_and_ends_the_wait_for_it(pods):
+    train = """
+        import os, signal, sys, helpers
+        if os.environ["RANK"] == "0":
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(helpers.put("saved")))
+            helpers.put("training")
+            helpers.get("never")
+    """
+    script = 'torchrun --nproc_per_node 2 train.py\ntouch "$SHARED/went-on"'
+    group = await start(pods, script, 2, {"train.py": train})
+    group.order_run()
+    await group.get("training")
+    await harness.until(lambda: is_at_the_barrier(group[1]), group.logs)
+    order_drain(group)
+    assert all(state.drained for state in await group.ended()), group.logs()
+    assert sorted(os.listdir(group.shared)) == ["saved", "training"]
+
+
+def is_at_the_barrier(agent):
+    family = [agent.process.pid]
+    for pid in family:
+        tasks = pathlib.Path(f"/proc/{pid}/task").glob("*/children")
+        family += [child for task in tasks for child in read(task).split()]
+    return any("-m\0trainshed.launchers.barrier" in read(f"/proc/{p}/cmdline") for p in family)
 
 
 def read(path):
@@ -86,10 +105,21 @@ async def test_one_worker_may_run_a_launcher_by_itself(pods):
 
 
 async def test_a_launchers_failure_is_its_programs(pods):
-    script = "torchrun --nproc_per_node 2 bad.py || echo code $?"
-    group = await start(pods, script, 1, {"bad.py": "raise SystemExit(7)"}, workers_per_pod=2)
-    await group.run()
-    await group[0].logged("code 7")
+    files = {"bad.py": "import os; assert os.environ['RANK'] == '0', 'bad batch'"}
+    script = "torchrun --nproc_per_node 2 bad.py; echo done"
+    [state] = await (await start(pods, script, 1, files, workers_per_pod=2)).run()
+    assert (state.failure.rank, state.failure.summary) == (1, "raised AssertionError: bad batch")
+
+
+async def test_a_launcher_that_a_python_program_starts_is_its_worker_too(pods):
+    source = """
+        import subprocess, sys
+        child = "import os, helpers; helpers.put(os.environ['RANK'], os.environ['WORLD_SIZE'])"
+        launcher = ["torchrun", "--standalone", "--nproc_per_node=8", "--no-python"]
+        subprocess.run([*launcher, sys.executable, "-c", child], check=True)
+    """
+    await (group := await pods.script(source, workers_per_pod=2)).succeed()
+    assert [await group.get("0"), await group.get("1")] == ["2", "2"]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 
 from tests.agent import harness
 from tests.agent.conftest import pods
+from trainshed.launchers import command_line
 
 __all__ = ["pods"]
 
@@ -287,3 +288,36 @@ async def test_accelerates_default_config_needs_a_size(pods):
     script = "HF_HOME=home accelerate launch train.py x"
     group = await start(pods, VARIABLES, 1, script, files, has_size=False)
     assert "numWorkers to 16" in await refusal(group, "SizeNotSet")
+
+
+async def test_a_transformers_trainer_that_is_not_told_of_the_cpu_trains_one_model(pods):
+    source = """
+        import helpers, torch, transformers
+
+        class Model(torch.nn.Linear):
+            def forward(self, x):
+                return {"loss": super().forward(x).pow(2).mean()}
+
+        model = Model(1, 1)
+        args = transformers.TrainingArguments("out", per_device_train_batch_size=1, max_steps=2)
+        rows = [{"x": torch.tensor([x])} for x in (1.0, 2.0, 3.0, 4.0)]
+        transformers.Trainer(model, args, train_dataset=rows).train()
+        helpers.put(f"fit-{args.process_index}", [args.world_size, model.weight.item()])
+    """
+    await (group := await start(pods, source)).succeed()
+    first, second = await group.get("fit-0"), await group.get("fit-1")
+    assert (first[0], first) == (2, second)
+
+
+def test_accelerates_switches_are_known():
+    from accelerate.commands import launch
+
+    actions = [
+        action for action in launch.launch_command_parser()._actions if action.dest != "help"
+    ]
+    for action in actions:
+        for flag in action.option_strings:
+            words = [flag] if action.nargs == 0 else [flag, "1"]
+            assert command_line.read(["accelerate", "launch", *words, "a.py"]).target == "a.py", (
+                flag
+            )
