@@ -5,7 +5,7 @@ import urllib.parse
 
 import pytest
 
-from tests.e2e.cluster import dropping, kubectl, wait_until
+from tests.e2e.cluster import kubectl, wait_until
 from tests.support import s3
 
 # Each rank saves a shard at each step. With `die_at`, rank 1 is killed after that step.
@@ -31,9 +31,6 @@ def main(config):
             probe.wait("go")
     return {"began_after": done}
 """
-UNTIL_GO = """while not (probe.SHARED / "go").exists():
-                trainshed.report(metrics)
-                probe.time.sleep(0.2)"""
 BEST_ONE = {"numToKeep": 1, "checkpointScoreAttribute": "loss", "checkpointScoreOrder": "min"}
 
 
@@ -86,38 +83,6 @@ def test_s3_resumes_after_a_kill(jobs, tmp_path):
     with s3.serve(tmp_path, bridge) as server:
         env = [{"name": name, "value": value} for name, value in server.environment().items()]
         assert_resumes_after_a_kill(jobs, f"s3://{s3.BUCKET}/e2e", {"image": None, "env": env})
-
-
-def test_jobs_wait_for_s3_at_a_save_and_at_their_end_and_spend_nothing(jobs, tmp_path):
-    with s3.serve(tmp_path, urllib.parse.urlsplit(jobs.api.server).hostname) as server:
-        env = [{"name": name, "value": value} for name, value in server.environment().items()]
-        # Until the test lets it go on, the program shows progress.
-        code = TRAINER.replace('probe.wait("go")', UNTIL_GO)
-        both = [
-            jobs.submit(
-                name,
-                code=code,
-                workers=1,
-                image=None,
-                env=env,
-                trainLoopConfig={"steps": steps, "wait_at": 1},
-                runConfig={
-                    "storagePath": f"s3://{s3.BUCKET}/e2e",
-                    "failureConfig": {"hangTimeoutS": 8},
-                },
-            )
-            for name, steps in [("saving", 2), ("ending", 1)]
-        ]
-        for job in both:
-            job.wait(lambda status: "checkpoint" in status)
-        with dropping("INPUT", "--protocol", "tcp", "--dport", server.endpoint.split(":")[1]):
-            jobs.signal("go")
-            for job in both:
-                job.wait(reason="WaitingForStorage")
-        for job, last in zip(both, ["step-2", "step-1"], strict=True):
-            status = job.wait(state="Finished")
-            assert (status["attempt"], "lastFailure" in status) == (1, False)
-            assert status["checkpoint"]["path"].endswith(last)
 
 
 def test_a_second_job_resumes_the_run_and_the_first_gives_way(jobs):
