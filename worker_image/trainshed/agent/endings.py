@@ -130,7 +130,7 @@ class Ending:
     async def _patience_s(self, pid: int) -> float:
         """How long it may stay as it is now."""
         line = self._line_of(pid)
-        stance = await line.look(ping=True) if line else None
+        stance = await line.look() if line else None
         if stance in (Stance.FREE, Stance.SAVING) or not (line or processes.is_python(pid)):
             return GRACE_S
         if stance is Stance.COLLECTIVE:
@@ -149,7 +149,7 @@ class Ending:
     async def _is_writing(self, beside_collective: bool) -> bool:
         pids = [process.pid for process in processes.family(self._root)]
         fresh_s = _FRESH_BESIDE_COLLECTIVE_S if beside_collective else _FRESH_S
-        return await asyncio.to_thread(saves.is_writing, pids, fresh_s)
+        return bool(pids) and await asyncio.to_thread(saves.is_writing, pids, fresh_s)
 
 
 async def within(timeout_s: float, work: Awaitable[None]) -> bool:

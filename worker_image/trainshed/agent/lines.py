@@ -46,12 +46,12 @@ class Line:
             self._probing = True
             self._send(Packet(Kind.PROBE, {"with_stack": with_stack}))
 
-    async def look(self, *, ping: bool = False) -> Stance | None:
+    async def look(self) -> Stance | None:
         """None if it does not answer, or has failed. Questions do not pile up."""
         if self.failure or not self._looked.is_set():
             return None
         self._looked.clear()
-        self._send(Packet(Kind.STANCE, {"ping": ping}))
+        self._send(Packet(Kind.STANCE))
         await any_of([self._looked, self.closed], _ANSWER_WAIT_S)
         return self._stance if self._looked.is_set() else None
 

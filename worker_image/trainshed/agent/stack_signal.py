@@ -12,6 +12,7 @@ from collections.abc import Callable
 from trainshed.agent import processes
 
 _WATCH_S = 0.15
+_LOOKS = 50
 _BUSY_TICKS = 3  # of 10 ms, where Python code hands the GIL over within 5
 _TGKILL = {"x86_64": 234, "aarch64": 131, "ppc64le": 250, "s390x": 241}
 
@@ -44,10 +45,14 @@ def send(pid: int, thread: int, number: int) -> None:
 
 
 def _is_in_the_kernel(pid: int) -> bool:
-    found = processes.status(pid)
-    if found and found.state == "T":
-        return processes.read(pid, "syscall")[:1].isdigit()
-    return bool(found and found.state in "SD")
+    for _ in range(_LOOKS):  # one that waits for the GIL wakes every 5 ms to ask again
+        found = processes.status(pid)
+        if found and found.state == "T":
+            return processes.read(pid, "syscall")[:1].isdigit()
+        if not found or found.state != "R":
+            return bool(found and found.state in "SD")
+        time.sleep(_WATCH_S / 20)
+    return False
 
 
 def _counts(pid: int, thread: int) -> tuple[bytes, int]:

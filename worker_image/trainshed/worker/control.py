@@ -80,8 +80,7 @@ class Control:
                 if packet.kind is packets.Kind.STOP:
                     self._say_last_words(packet)
                 elif packet.kind is packets.Kind.STANCE:
-                    found = self._observer.look(ping=packet.fields["ping"])
-                    self._send(packets.Packet(packet.kind, {"stance": found}))
+                    self._send(packets.Packet(packet.kind, {"stance": self._observer.look()}))
                 elif self._send_pulse(with_stack=packet.fields["with_stack"]).trains:
                     self._on_training()
 

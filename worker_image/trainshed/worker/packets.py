@@ -36,7 +36,7 @@ class Kind(str, enum.Enum):
     PROBE = "probe"  # with_stack
     PULSE = "pulse"  # the fields of a `Pulse`
     FAILURE = "failure"  # the fields of a `Failure`
-    STANCE = "stance"  # ping: have you anything to finish? The answer: stance
+    STANCE = "stance"  # have you anything to finish? The answer: stance
     HOLD = "hold"  # timeout_s: keep out of `report()` until the next packet. Also the answer.
     GOODBYE = "goodbye"  # code: under a shell, which alone sees the exit code
     STOP = "stop"  # faults, as (rank, summary): you are about to be killed

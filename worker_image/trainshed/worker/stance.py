@@ -1,14 +1,15 @@
 """Whether a worker that is being stopped has anything to finish, as its main thread shows."""
 
+import contextlib
 import enum
 import os
+import pathlib
 import re
-import signal
 import sys
+import threading
 import traceback
 from typing import Any
 
-_PING = signal.SIGRTMIN + 13
 _TORCH_DISTRIBUTED = f"{os.sep}torch{os.sep}distributed{os.sep}"
 _TORCH_AUTOGRAD = f"{os.sep}torch{os.sep}autograd{os.sep}"
 # torch.save, save_pretrained, numpy.savez, joblib.dump, _atomic_save, write_checkpoint.
@@ -20,41 +21,31 @@ _SAVES = re.compile(
 class Stance(str, enum.Enum):
     FREE = "free"  # a signal handler can run
     SAVING = "saving"
-    NATIVE = "native"  # in a call that does not return for a signal, as far as is known yet
+    NATIVE = "native"  # in one call that computes or waits for a lock, where no handler runs
     DEVICE = "device"  # it may wait for other ranks, or be copying its state off the GPU
     COLLECTIVE = "collective"  # it waits for other ranks
 
 
 class Observer:
-    """Make it in the main thread, and use it in another."""
-
     def __init__(self, main_thread: int) -> None:
         self._main_thread = main_thread
         self._place: tuple[int, int] | None = None
-        self._pinged = self._answered = self._has_run = False
-        signal.signal(_PING, self._answer)
+        self._has_run = False
 
-    def look(self, *, ping: bool) -> Stance:
-        """With `ping`, a signal of our own finds out whether the program's handler could run."""
+    def look(self) -> Stance:
         frame = sys._current_frames().get(self._main_thread)
-        if frame is None or frame.f_code is Observer._answer.__code__:
+        if frame is None:
             return Stance.FREE
         place, before = (id(frame), frame.f_lasti), self._place
         self._place = place
-        self._has_run |= self._answered or before not in (None, place)
-        if place != before:
-            self._pinged = self._answered = False
+        self._has_run |= before not in (None, place)
         _, is_torchs, module = frame.f_code.co_filename.partition(_TORCH_DISTRIBUTED)
         if is_torchs and not module.startswith("checkpoint"):
             return Stance.COLLECTIVE
         if any(_SAVES.match(one.f_code.co_name) for one, _ in traceback.walk_stack(frame)):
             return Stance.SAVING
-        if not self._pinged:
-            if ping and place == before and signal.getsignal(_PING) == self._answer:
-                self._pinged = True
-                signal.pthread_kill(self._main_thread, _PING)
-            return Stance.FREE
-        if self._answered:
+        # A signal interrupts Python's own waits: for time, for a descriptor, or for its locks.
+        if place != before or frame.f_code.co_filename == threading.__file__ or not _is_deaf():
             return Stance.FREE
         if not _has_process_group():
             return Stance.NATIVE
@@ -65,8 +56,13 @@ class Observer:
             return Stance.DEVICE if self._has_run else Stance.COLLECTIVE
         return Stance.NATIVE
 
-    def _answer(self, *_: object) -> None:
-        self._answered = True
+
+def _is_deaf() -> bool:
+    """Whether the main thread computes, or waits for a lock."""
+    with contextlib.suppress(OSError):
+        state = pathlib.Path("/proc/self/stat").read_bytes().rpartition(b") ")[2][:1]
+        return state == b"R" or b"futex" in pathlib.Path("/proc/self/wchan").read_bytes()
+    return False
 
 
 def _has_process_group() -> bool:
