@@ -10,7 +10,7 @@ from trainshed.worker.briefing import Briefing
 
 
 class Pod:
-    def __init__(self, root, storage, image=None, uid="uid", **fields):
+    def __init__(self, root, storage, image=None, uid="uid", volumes=(), **fields):
         self.root = root
         root.mkdir()
         self.write(image or {})
@@ -22,7 +22,8 @@ class Pod:
             storage_path=str(storage),
             **fields,
         )
-        scope = tree.Scope.of_program(root, self.job.keep_paths, (), {})
+        foreign = [str(root / name) for name in volumes]
+        scope = tree.Scope.of_program(root, self.job.keep_paths, foreign, {})
         self.mirror = Mirror(self.job, root, scope, lambda: None)
 
     def begin(self, attempt, rank=0):

@@ -218,3 +218,74 @@ def test_after_a_kill_at_any_point_the_next_attempt_has_all_of_a_save_or_none(
         assert pod.contents() in (before, after)
         outcomes.add(pod.contents() == after)
     assert outcomes == {True, False}
+
+
+def test_a_file_that_a_user_puts_back_after_the_program_removed_it_stays(new_pod):
+    pod = new_pod().begin(1)
+    pod.write({"out/step-1/model": "1"})
+    pod.save()
+    shutil.rmtree(pod.root / "out/step-1")
+    pod.save()
+    store = Store(pod.job)
+    store.run.files.write(store.path("out/step-1/model"), b"a backup")
+    assert new_pod().begin(2).contents() == {"out/step-1/model": "a backup"}
+
+
+@pytest.mark.parametrize("renames", [False, True])
+def test_a_directory_that_a_pod_saved_empty_takes_no_files_along(new_pod, renames):
+    first, second = new_pod().begin(1), new_pod().begin(1, rank=1)
+    first.write({"out/model": "weights"})
+    first.save()
+    (second.root / "out").mkdir()
+    second.save()
+    if renames:
+        second.write({"out/shard": "1"})
+        (second.root / "out").rename(second.root / "whole")
+    else:
+        (second.root / "out").rmdir()
+    second.save()
+    assert new_pod().begin(2).contents()["out/model"] == "weights"
+
+
+def test_a_slow_pod_does_without_what_a_quick_one_has_removed_already(new_pod):
+    pod = new_pod().begin(1)
+    pod.write({"scratch": "old", "model": "weights"})
+    pod.save()
+    (pod.begin(2).root / "scratch").unlink()
+    pod.save()
+    assert new_pod().begin(2, rank=1).contents() == {"model": "weights"}
+
+
+def test_the_last_save_leaves_nothing_of_one_that_was_put_off(new_pod, monkeypatch):
+    pod = new_pod().begin(1)
+    pod.write({"partial/shard": "half"})
+    monkeypatch.setattr(pod.mirror, "_is_incomplete", lambda _: True)
+    pod.mirror.look(), pod.mirror.look()
+    assert stored(pod) == {"partial/shard": "half"}
+    shutil.rmtree(pod.root / "partial")
+    pod.save()
+    assert stored(pod) == {}
+
+
+def test_a_restore_writes_through_no_link_and_into_no_volume(new_pod, tmp_path):
+    pod = new_pod(image={"out/.keep": ""}).begin(1)
+    pod.write({"out/model": "the run's", "data/part": "the run's"})
+    pod.save()
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    (outside / "model").write_text("not the run's")
+    later = new_pod(image={"data/part": "a volume's"}, volumes=["data"])
+    (later.root / "out").symlink_to(outside)
+
+    assert later.begin(2).contents() == {"out/model": "the run's", "data/part": "a volume's"}
+    assert (outside / "model").read_text() == "not the run's"
+    later.save()
+    assert stored(later)["data/part"] == "the run's"
+
+
+def test_an_empty_directory_in_storage_gives_way_to_a_file(tmp_path):
+    (tmp_path / "storage/run/workdir/model").mkdir(parents=True)
+    pod = Pod(tmp_path / "pod", tmp_path / "storage").begin(1)
+    pod.write({"model": "weights"})
+    pod.save()
+    assert stored(pod) == {"model": "weights"}

@@ -25,8 +25,11 @@ def restore(
         with contextlib.suppress(OSError):  # a directory stays if it holds what is not kept
             (os.rmdir if present[path] == tree.DIRECTORY else os.unlink)(os.path.join(root, path))
 
+    # A link where the run has a directory would lead its files out of this one.
+    above = {parent for path, entry in entries.items() if entry for parent in tree.parents(path)}
+    wanted = {**entries, **dict.fromkeys(above, tree.DIRECTORY)}
     files: Tree = {}
-    for path, entry in entries.items():
+    for path, entry in sorted(wanted.items()):
         if entry is None or (path in present and present[path].portable() == entry):
             continue
         target = os.path.join(root, path)
@@ -34,15 +37,20 @@ def restore(
             shutil.rmtree(target)
         elif os.path.islink(target) or os.path.isfile(target):
             os.unlink(target)
-        os.makedirs(target if entry == tree.DIRECTORY else os.path.dirname(target), exist_ok=True)
-        if entry.kind == "link":
+        if entry.kind == "directory":
+            os.makedirs(target, exist_ok=True)
+        elif entry.kind == "link":
             os.symlink(entry.target, target)
-        elif entry.kind == "file":
+        else:
             files[path] = entry
 
     def fetch(path: str) -> None:
         target, entry = os.path.join(root, path), files[path]
-        source = store.run.files.open(store.path(path))
+        try:
+            source = store.run.files.open(store.path(path))
+        except FileNotFoundError:
+            store.fence.check()
+            return  # the program has started in a quicker pod, and removed it
         with contextlib.closing(source), open(target, "wb") as file:
             for chunk in chunks(source):
                 go_on()

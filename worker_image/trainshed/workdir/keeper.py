@@ -12,7 +12,7 @@ from trainshed import errors
 from trainshed.agent import log
 from trainshed.agent.pod import Pod
 from trainshed.protocol.messages import Files, WorkDir, WorkDirStage
-from trainshed.workdir import tree
+from trainshed.workdir import timing, tree
 from trainshed.workdir.calls import SUPERSEDED, Calls
 from trainshed.workdir.mirror import Mirror
 from trainshed.workdir.placement import Way
@@ -22,8 +22,6 @@ from trainshed.workdir.way import Keeping
 from trainshed.worker import first_step
 from trainshed.worker.briefing import Briefing
 
-LOOK_INTERVAL_S = 1.0
-LOOK_SHARE = 0.005  # of a core, at most: a large directory is looked at less often
 NOTICEABLE_S = 1.0  # the status tells of a call that takes longer
 RETRY_INTERVAL_S = 5.0
 # Storage that is full or refuses may be mended, and meanwhile the pod holds the only copy.
@@ -100,11 +98,11 @@ class Keeper:
             await asyncio.sleep(RETRY_INTERVAL_S)
 
     async def _watch(self) -> None:
-        pause_s = LOOK_INTERVAL_S
+        pause_s = timing.LOOK_INTERVAL_S
         while not await _is_set_within(self._workers_gone, pause_s):
             try:
                 await self._calls.once(self._keeping.look)
-                pause_s = max(LOOK_INTERVAL_S, self._keeping.scan_s / LOOK_SHARE)
+                pause_s = timing.next_pause(pause_s, self._keeping.scan_s)
                 self._update(problem=None)
             except errors.PermanentError as error:
                 if error.reason == SUPERSEDED:

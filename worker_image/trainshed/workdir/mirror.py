@@ -46,10 +46,11 @@ class Mirror(Keeping):
             index = takeover.take_over(store, self.job, self._in_image)
         else:
             index = self._await_index(store, brief)
-        held = {path: entry for path, entry in index.entries.items() if entry}
+        entries = self.scope.without_foreign(index.entries)
+        held = {path: entry for path, entry in entries.items() if entry}
         stale = self._from_run - held.keys() - self._in_image
         self._from_run |= held.keys()
-        download.restore(store, self.scope.root, index.entries, present, stale, self.go_on)
+        download.restore(store, self.scope.root, entries, present, stale, self.go_on)
         super().restore(brief)
 
         self._saved = self._scanned = self.scope.scan()
@@ -76,7 +77,7 @@ class Mirror(Keeping):
     def save(self, *, finished: bool) -> None:
         assert self._uploader
         self._scan()
-        if self._scanned != self._saved:
+        if self._scanned != self._saved or self._uploader.has_uncommitted:
             self._commit(self._uploader.send(self._saved, self._scanned))
         self._uploader.settle()
         self._uploader.keep_contested()

@@ -54,7 +54,8 @@ class Changes:
 
     serial: int = 0
     changes: dict[str, Change] = dataclasses.field(default_factory=dict)
-    pending: list[str] = dataclasses.field(default_factory=list)  # new files, not yet committed
+    # Files that may be stored but do not count: not committed yet, or still to be removed.
+    pending: list[str] = dataclasses.field(default_factory=list)
     staged: dict[str, str] = dataclasses.field(default_factory=dict)  # committed; to be moved
 
 
@@ -73,9 +74,10 @@ def merge(
 
     files: Tree = {}
     for path, found in tree.only_files(listed).items():
-        if path not in entries and path not in pending:
+        latest = entries.get(path)
+        if latest is None and path not in pending:
             files[path] = found
-        elif (latest := entries.get(path)) and latest.kind == "file":
+        elif latest and latest.kind == "file":
             # Of several pods that wrote one path, the last to upload need not be the last to write.
             fitting = (e for e in reversed(history[path]) if e and e.size == found.size)
             files[path] = next((e for e in fitting if e.kind == "file"), found)

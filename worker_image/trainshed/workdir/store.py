@@ -60,6 +60,11 @@ class Store:
     def path(self, relative: str, directory: str | None = None) -> str:
         return f"{self.run.path}/{directory or self.name}/{key(relative)}".rstrip("/")
 
+    def has_directory(self, relative: str) -> bool:
+        """Mounted storage may have one that no record knows, such as an empty one after a kill."""
+        mounted = not isinstance(self.run.files, ArrowFilesystem)
+        return mounted and os.path.isdir(self.path(relative))
+
     def staged_path(self, name: str) -> str:
         return self.fence.path(f"staged/{name}")
 

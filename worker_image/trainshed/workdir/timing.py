@@ -8,6 +8,8 @@ from trainshed.workdir import tree
 from trainshed.workdir.capture import SMALL_BYTES
 from trainshed.workdir.tree import Entry, Tree
 
+LOOK_INTERVAL_S = 1.0
+LOOK_SHARE = 0.005  # of a core, at most: a large directory is looked at less often
 ROUTINE_S = 5.0  # between saves of nothing but small files that are already stored, such as logs
 LONGEST_WAIT_S = 30.0  # for a program that never stops making files
 RESTLESS_S = 600.0  # a large file that has been changing for this long is no checkpoint
@@ -48,6 +50,13 @@ class Timing:
 
     def note_saved(self, now: float) -> None:
         self._saved_at, self._waiting_since = now, None
+
+
+def next_pause(last_s: float, scan_s: float) -> float:
+    """Rare looks come in pairs: only two that are close together can find the program at rest."""
+    if last_s > LOOK_INTERVAL_S or scan_s <= LOOK_INTERVAL_S * LOOK_SHARE:
+        return LOOK_INTERVAL_S
+    return 2 * scan_s / LOOK_SHARE - LOOK_INTERVAL_S
 
 
 def _is_being_written(before: Entry | None, now: Entry) -> bool:

@@ -92,6 +92,11 @@ class Scope:
                     return found
         return found
 
+    def without_foreign(self, entries: Mapping[str, Entry | None]) -> dict[str, Entry | None]:
+        """A volume may now be mounted where an earlier job wrote files."""
+        volumes = tuple(f"{os.path.relpath(path, self.root)}/" for path in self.foreign)
+        return {path: e for path, e in entries.items() if not f"{path}/".startswith(volumes)}
+
     def _is_left_out(self, path: str, child: os.DirEntry[str]) -> bool:
         if child.path in self.foreign:
             return True

@@ -3,7 +3,8 @@
 1. The record names the new files as pending. They go to their places, and files that replace
    stored ones go to a staging directory.
 2. The record is written again, with the changes. That commits the save.
-3. What the program removed is removed, and the staged files are moved to their places.
+3. What the program removed is removed, and the staged files are moved to their places. Until the
+   record says that they are gone, the removed files are pending too.
 """
 
 import dataclasses
@@ -35,12 +36,15 @@ class Uploader:
         self._sent: dict[str, tuple[Entry, str]] = {}  # not committed: each, and its staged name
         self._seen_at: dict[str, float] = {}
         self._is_settled = True
-        self._to_remove: list[str] = []
         self._to_clear: dict[str, float] = {}  # directories, and how old others' files must be
 
     @property
     def has_saved(self) -> bool:
         return bool(self._record.changes)
+
+    @property
+    def has_uncommitted(self) -> bool:
+        return bool(self._record.pending)
 
     def note_scan(self, scanned: Tree) -> None:
         now = time.time()
@@ -86,9 +90,9 @@ class Uploader:
         changes |= {path: Change(now, entry.portable()) for path, entry in changed.items()}
         files = tree.only_files(changed)
         staged = {path: name for path in files if (name := self._sent[path][1])}
+        doomed = [path for path in removed if before[path].kind == "file"]
         with self._store.fence.blamed():
-            self._write(changes=self._record.changes | changes, pending=[], staged=staged)
-        self._to_remove = [path for path in removed if before[path].kind == "file"]
+            self._write(changes=self._record.changes | changes, pending=doomed, staged=staged)
         self._to_clear = self._directories_among(removed, before, files.values())
         self._sent, self._is_settled = {}, False
         gone = set(removed)
@@ -102,8 +106,9 @@ class Uploader:
             return
         with store.fence.blamed():
             store.fence.check()  # or a later attempt may have read the records before the commit
-            store.remove(self._to_remove)
-            self._to_remove = []
+            if record.pending:
+                store.remove(record.pending)
+                self._write(pending=[])
             for directory, seen_at in self._to_clear.items():
                 if all(e.mtime_ns < seen_at * 1e9 for e in store.listing(directory).values()):
                     store.remove([directory])
@@ -112,7 +117,7 @@ class Uploader:
                 lambda path: store.promote(record.staged[path], path, self.held[path].size),
                 record.staged,
             )
-        record.staged, self._is_settled = {}, True
+        self._record.staged, self._is_settled = {}, True
 
     def keep_contested(self) -> None:
         """Put aside this pod's version of each file that another pod wrote otherwise."""
@@ -140,21 +145,25 @@ class Uploader:
         """Whether writing it to its place would destroy, or run into, something that is stored."""
         above = (self.held.get(parent, tree.DIRECTORY) for parent in tree.parents(path))
         replaces = path in self.held or before.get(path) == tree.DIRECTORY
-        return replaces or any(entry != tree.DIRECTORY for entry in above)
+        blocked = any(entry != tree.DIRECTORY for entry in above)
+        return replaces or blocked or self._store.has_directory(path)
 
     def _directories_among(
         self, removed: list[str], before: Tree, new: Collection[Entry]
     ) -> dict[str, float]:
         """As on a shared disk, one that is removed takes other pods' older files along.
 
-        Not if it was only renamed, which shows in files that have turned up elsewhere.
+        Not if it was only renamed, which shows in files that have turned up elsewhere. Nor if it
+        had none here: on a shared disk, the others' files would have made `rmdir` fail.
         """
         directories = {path for path in removed if before[path] == tree.DIRECTORY}
         arrived = {(entry.size, entry.mtime_ns) for entry in new}
         moved = (path for path in removed if (before[path].size, before[path].mtime_ns) in arrived)
         renamed = {parent for path in moved for parent in tree.parents(path)}
+        files = (path for path in removed if before[path].kind == "file")
+        swept = {parent for path in files for parent in tree.parents(path)} - renamed
         return {
-            path: 0 if path in renamed else self._seen_at.get(path, 0)
+            path: self._seen_at.get(path, 0) if path in swept else 0
             for path in directories
             if directories.isdisjoint(tree.parents(path))
         }
