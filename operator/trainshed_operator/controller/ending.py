@@ -82,6 +82,10 @@ def conclude(draft: Draft, outcome: State) -> None:
     """Wait for the pods to end, run the last hooks, and enter the terminal state."""
     phase = draft.memory.phase
     if phase is not Phase.DOWN:
+        if any(member.sending for member in draft.members):
+            if outcome is State.ABORTED:
+                draft.say("saving the working directory before the abort", Reason.ABORTING)
+            return
         if awaits_release(draft):
             return
         draft.enter(Phase.DOWN)

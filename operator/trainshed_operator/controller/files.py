@@ -14,12 +14,22 @@ _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB")
 
 
 def note(draft: Draft, pods_before: list[Member]) -> None:
-    """Files count as lost in the step in which the job gives up their pod."""
-    status, known = draft.status, draft.memory.file_holders or []
-    holders = [pod for pod in pods_before if pod.unsaved or (pod.id in known and not pod.heard)]
-    if draft.job.status.controller.ending or not (holders or known):
+    """Files count as lost in the step in which the job gives up their pod.
+
+    A job that ends gives up all but those that are sending, until they stop.
+    """
+    status, known, ends = draft.status, draft.memory.file_holders or [], draft.memory.ending
+    if draft.job.status.controller.ending:
+        holders = [pod for pod in pods_before if pod.id in known]
+    else:
+        holders = [
+            pod
+            for pod in pods_before
+            if pod.unsaved or (not pod.heard and pod.id in known) or (ends and pod.sending)
+        ]
+    if not (holders or known):
         return
-    staying = set() if draft.memory.ending else {pod.id for pod in draft.members + draft.spares}
+    staying = {pod.id for pod in draft.members + draft.spares if not ends or pod.sending}
     kept = [pod for pod in holders if pod.id in staying]
     if gone := [pod for pod in holders if pod.id not in staying]:
         _lose(draft, _held_by(gone, holders, status.unsaved_files))

@@ -119,6 +119,11 @@ class Member(NamedTuple):
         return alive and self.state is not None and self.state.work_dir.stage in _STORING
 
     @property
+    def sending(self) -> bool:
+        """Whether it is storing, and storage takes what it sends."""
+        return self.storing and self.state is not None and not self.state.work_dir.problem
+
+    @property
     def saving(self) -> bool:
         """Whether its workers are gone, and only their files are left to send."""
         return self.storing and self.state is not None and self.state.work_dir.stage == "saving"

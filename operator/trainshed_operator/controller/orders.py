@@ -16,7 +16,13 @@ Orders = Iterator[tuple[str, Order]]  # by the pod's name
 
 def due(draft: Draft) -> Orders:
     members, attempt, phase = draft.members, draft.status.attempt, draft.memory.phase
-    if phase not in LIVE_PHASES or (phase is Phase.LAUNCHING and any(m.loss for m in members)):
+    if phase not in LIVE_PHASES:
+        # A pod that is kept for its files after a failed launch still waits for its peers.
+        for member in members:
+            if member.pod and member.state and member.state.phase == "running":
+                yield member.name, Order(verb="stop", attempt=member.state.attempt)
+        return
+    if phase is Phase.LAUNCHING and any(m.loss for m in members):
         return
     if draft.memory.replicas:
         yield from _by_replica_group(draft)

@@ -67,7 +67,7 @@ def actions(draft: Draft) -> Iterator[Action]:
         wanted = [] if _logs_have_expired(draft) else members
         for member in wanted:
             if member.pod:
-                yield from _release(draft, member.pod)
+                yield from _release(draft, member.pod, sending=member.sending)
     else:
         wanted = members + spares
         yield from (SendOrder(pod, order) for pod, order in orders.due(draft))
@@ -116,7 +116,7 @@ def _logs_have_expired(draft: Draft) -> bool:
     return draft.reached(ended + datetime.timedelta(seconds=seconds))
 
 
-def _release(draft: Draft, pod: Pod) -> Iterator[Action]:
+def _release(draft: Draft, pod: Pod, *, sending: bool) -> Iterator[Action]:
     """Free the pod's resources, and keep it if it has logs to read."""
     if pod.stage < Stage.RUNNING:
         yield from _delete(pod)
@@ -127,7 +127,7 @@ def _release(draft: Draft, pod: Pod) -> Iterator[Action]:
         )
         held_by_sidecar = pod.stage is Stage.LINGERING and pod.has_running_sidecar
         overdue = draft.memory.phase is Phase.DOWN or draft.phase_lasted(EXIT_TIME)
-        if (held_by_sidecar or overdue) and not pod.told_to_end and not pod.deleted_by:
+        if (held_by_sidecar or overdue) and not (sending or pod.told_to_end or pod.deleted_by):
             yield EndPod(pod.name, pod.uid)
 
 

@@ -19,7 +19,7 @@ def is_due(draft: Draft) -> bool:
         return False  # no pod could be made for the new group
     if size > bounds.most or (size < bounds.least and draft.observation.blueprint.held):
         return True
-    if _would_leave_files_behind(draft):
+    if seating.would_leave_files_behind(draft):
         return False
     possible = min(_warm_size(draft), bounds.most)
     if possible < max(size + 1, bounds.least) or not draft.reached(_earliest_growth(draft)):
@@ -37,7 +37,9 @@ def is_still_wanted(draft: Draft) -> bool:
 
 
 def note_start(draft: Draft) -> None:
-    if draft.bounds.clamp(_warm_size(draft)) > len(draft.members) and not _was_asked_for(draft):
+    if draft.bounds.clamp(_warm_size(draft)) > len(draft.members) and not seating.was_asked_to_grow(
+        draft
+    ):
         streak = 1 if _has_progressed(draft) else draft.memory.growth.streak + 1
         draft.memory.growth = Growth(checkpoint=_checkpoint(draft), streak=streak)
 
@@ -52,7 +54,7 @@ def describe_wait(draft: Draft) -> str | None:
     size, bounds, per_pod = len(draft.members), draft.bounds, draft.workers_per_pod
     if size >= bounds.most or draft.observation.blueprint.exact_count:
         return None
-    if _would_leave_files_behind(draft):
+    if seating.would_leave_files_behind(draft):
         return "not growing, as new pods would lack its files"
     possible, earliest = min(_warm_size(draft), bounds.most), _earliest_growth(draft)
     if possible >= max(size + 1, bounds.least):
@@ -77,19 +79,9 @@ def _placed_size(draft: Draft) -> int:
     return len(draft.members) + sum(spare.node is not None for spare in draft.sound_spares())
 
 
-def _would_leave_files_behind(draft: Draft) -> bool:
-    return bool(draft.memory.file_holders) and not _was_asked_for(draft)
-
-
-def _was_asked_for(draft: Draft) -> bool:
-    """By an edit since this attempt began."""
-    raised = draft.bounds.most > (draft.memory.most_pods or len(draft.members))
-    return raised or len(draft.members) < draft.bounds.least
-
-
 def _earliest_growth(draft: Draft) -> datetime.datetime | None:
     """Room that comes and goes must not stop the job each time just short of a checkpoint."""
-    if _was_asked_for(draft) or draft.memory.launched_at is None:
+    if seating.was_asked_to_grow(draft) or draft.memory.launched_at is None:
         return None
     seconds = draft.spec.scaling_config.elastic_resize_monitor_interval_s
     if not _has_progressed(draft):

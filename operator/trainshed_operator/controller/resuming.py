@@ -17,7 +17,8 @@ def note(draft: Draft) -> None:
             memory.inherited_from = f"job {work_dir.inherited_from}"
         elif word.resumed_reports and draft.status.attempt == 1:
             memory.inherited_from = "an earlier job"
-    if memory.inherited_from:
+    # Also if the earlier job left nothing: the next attempt will find this one's files.
+    if memory.inherited_from or (work_dir.inherited_from and not memory.trained):
         trained = any(member.state.work_dir.trained for member in draft.members if member.state)
         if trained or word.reports > word.resumed_reports:
             memory.inherited_from, memory.trained = None, True

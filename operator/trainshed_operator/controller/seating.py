@@ -27,7 +27,21 @@ def possible_size(draft: Draft) -> int:
     if draft.bounds.least == draft.bounds.most:
         return draft.bounds.most
     reusable = draft.memory.pods.revision == draft.observation.blueprint.revision
-    return draft.bounds.clamp(sum(member.ready for member in pool(draft)) if reusable else 0)
+    size = sum(m.ready or draft.holds_files(m) for m in pool(draft)) if reusable else 0
+    if would_leave_files_behind(draft):
+        size = min(size, len(draft.members))
+    return draft.bounds.clamp(size)
+
+
+def would_leave_files_behind(draft: Draft) -> bool:
+    """Whether growth would add pods that lack the others' files, and nobody asked for it."""
+    return bool(draft.memory.file_holders) and not was_asked_to_grow(draft)
+
+
+def was_asked_to_grow(draft: Draft) -> bool:
+    """By an edit since this attempt began."""
+    raised = draft.bounds.most > (draft.memory.most_pods or len(draft.members))
+    return raised or len(draft.members) < draft.bounds.least
 
 
 def decide(draft: Draft, pods: int, *, always: bool = False) -> None:
@@ -44,7 +58,7 @@ def arrange(draft: Draft) -> None:
     spares = [spare for spare in draft.sound_spares() if spare.pod]
     if size == len(draft.members) and not spares:
         return
-    ranked = sorted(draft.members + spares, key=_distance)
+    ranked = sorted(draft.members + spares, key=lambda member: _distance(draft, member))
     chosen, others = ranked[:size], ranked[size:]
     seated = {m.slot: m.id for m in chosen if m.slot is not None and m.slot < len(chosen)}
     movers = (member.id for member in chosen if member.slot not in seated)
@@ -68,5 +82,5 @@ def skip_gathering(draft: Draft) -> None:
     draft.memory.gathering_since = draft.now - GATHER_TIME
 
 
-def _distance(member: Member) -> tuple[bool, bool, bool]:
-    return not member.ready, member.node is None, member.pod is None
+def _distance(draft: Draft, member: Member) -> tuple[bool, ...]:
+    return not draft.holds_files(member), not member.ready, member.node is None, member.pod is None

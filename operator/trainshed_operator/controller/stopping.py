@@ -17,6 +17,9 @@ REACHABLE_TIMEOUT = datetime.timedelta(seconds=90)
 # An agent that is killed for its pod's memory is gone at once. The kubelet says OOMKilled only when
 # the workers are gone too, and freeing hundreds of gigabytes takes long.
 DYING_TIMEOUT = datetime.timedelta(minutes=5)
+# For a pod that we cannot reach and that has the only copy of some files. If its node has died,
+# the cluster says so sooner.
+HOLDER_TIMEOUT = datetime.timedelta(minutes=5)
 
 
 def stop(draft: Draft, why: str) -> None:
@@ -43,6 +46,8 @@ def awaits_answers(draft: Draft, members: list[Member], asked: datetime.datetime
     """Whether one that has not answered an order to stop still may."""
     if any(member.saving for member in members):
         return True  # however long it takes, as the pod holds the only copy
+    if _missed_holder(draft, members):
+        return True
     silent = [member for member in members if not member.settled]
     reachable = any(member.agent.connected for member in silent)
     timeout = REACHABLE_TIMEOUT if reachable else UNREACHABLE_TIMEOUT
@@ -52,10 +57,24 @@ def awaits_answers(draft: Draft, members: list[Member], asked: datetime.datetime
     return bool(silent) and not draft.lasted(asked, timeout)
 
 
+def _missed_holder(draft: Draft, members: list[Member]) -> Member | None:
+    for member in members:
+        if member.settled or member.loss or member.agent.connected:
+            continue
+        was_saving = member.state and member.state.work_dir.stage == "saving"
+        since = member.agent.disconnected_at or draft.observation.watched_since
+        if (was_saving or draft.holds_files(member)) and not draft.reached(since + HOLDER_TIMEOUT):
+            return member
+    return None
+
+
 def judge(draft: Draft) -> None:
     """Charge nothing until all have answered: a dead node first shows as its peers' errors."""
     if awaits_answers(draft, draft.members, draft.memory.since):
-        if trouble := files.describe_trouble(draft):
+        if holder := _missed_holder(draft, draft.members):
+            why = f"pod {holder.name} does not answer, and has files that no storage keeps"
+            draft.say(f"stopping the workers, but {why}", Reason.AGENT_UNREACHABLE)
+        elif trouble := files.describe_trouble(draft):
             draft.say(f"the workers have stopped, but {trouble}", Reason.WAITING_FOR_STORAGE)
         elif any(member.saving for member in draft.members):
             draft.say("the workers have stopped; saving the working directory", Reason.STOPPING)

@@ -5,6 +5,7 @@ import pytest
 from tests.unit.controller.world import EVICTED, START_TIMEOUT_S, World, started
 from trainshed.protocol.messages import CheckpointSummary, Files, Progress, WorkDir
 from trainshed_operator.api.status import State
+from trainshed_operator.controller.observation import Stage
 
 MODEL = Files(count=2, size=3 << 20, paths=["out/model.pt", "out/step"])
 LOG = Files(count=1, size=10, paths=["rank1.log"])
@@ -175,3 +176,112 @@ def test_training_in_any_attempt_counts(trained):
     tell(world, **inherited)
     world.succeed()
     assert ("trained nothing: job first" in world.settle().message) is not trained
+
+
+def test_training_counts_though_the_earlier_job_left_nothing():
+    world = started(maxFailures=1)
+    tell(world, found="", inherited_from="first", trained=True)
+    world.fail(1)
+    world.settle()
+    tell(world, found="out/model.pt", inherited_from="first")
+    world.succeed()
+    assert world.settle().message == "2 workers finished on attempt 2"
+
+
+def keep_saving(world, **fields):
+    """Slot 0's agent obeys no order until its files are in storage."""
+    saver = world.name(0)
+    tell(world, stage="saving", **fields)
+    world.deliver = lambda name, order: name == saver or World.deliver(world, name, order)
+    return saver
+
+
+@pytest.mark.parametrize("edit", [{"abort": True}, {"activeDeadlineSeconds": 1}])
+@pytest.mark.parametrize("storage_fails", [False, True])
+def test_an_abort_or_a_deadline_waits_for_the_last_save_or_says_what_it_lost(edit, storage_fails):
+    world = started()
+    saver = keep_saving(world)
+    world.wait(2)
+    world.edit(**edit)
+
+    status = world.wait(600)
+
+    assert status.completion_time is None
+    assert (world.pods[saver].stage, world.pods[saver].told_to_end) == (Stage.RUNNING, False)
+    if storage_fails:
+        tell(world, stage="saving", problem="Storage is away", unsaved=MODEL)
+    else:
+        del world.deliver
+        world.tell(saver, phase="ended", work_dir=WorkDir())
+    status = world.wait(30)
+    assert status.state is (State.ABORTED if "abort" in edit else State.ERRORED)
+    assert (status.lost_files and status.lost_files.count) == (2 if storage_fails else None)
+
+
+def test_a_break_in_our_connection_does_not_give_up_a_long_save():
+    world = started(maxFailures=1)
+    saver = keep_saving(world)
+    world.fail(1)
+    world.wait(3600)
+    world.cut_off(saver)
+    assert (world.wait(60).last_failure, world.name(0)) == (None, saver)
+    world.wait(600)
+    assert world.name(0) != saver
+
+
+def test_a_pod_with_files_is_not_given_up_for_a_short_silence():
+    world = started(maxFailures=1)
+    holder = world.name(0)
+    tell(world, unsaved=MODEL)
+    world.cut_off(holder)
+    world.fail(1)
+    status = world.wait(60)
+    assert (world.name(0), status.lost_files) == (holder, None)
+    assert holder in status.message
+
+
+def test_a_restart_does_not_grow_a_job_with_unsaved_files():
+    world = World(maxFailures=1)
+    world.resize(1, 2)
+    world.settle()
+    world.boot(world.name(0))
+    world.turn_down()
+    world.wait(60)
+    tell(world, unsaved=MODEL)
+    world.boot_all()
+    world.wait(60)
+    world.fail(0)
+    status = world.wait(60)
+    assert (status.attempt, status.workers) == (2, 1)
+
+
+def test_a_pod_that_is_kept_after_a_failed_launch_is_stopped_and_serves_again():
+    world = started(maxFailures=-1, controllerFailureLimit=-1)
+    holder, late = world.name(0), world.name(1)
+
+    def deliver(name, order):
+        if not (name == late and order.verb == "run"):
+            World.deliver(world, name, order)
+        if name == holder:
+            world.tell(holder, work_dir=WorkDir(unsaved=MODEL))
+
+    world.deliver = deliver
+    world.fail(1)
+    assert world.wait(60).last_failure.reason == "StartTimeout"
+    status = world.start()
+    assert (status.state, status.attempt, world.name(0)) == (State.RUNNING, 3, holder)
+
+
+def test_a_spare_does_not_take_the_seat_of_a_pod_with_files():
+    world = World(maxFailures=-1)
+    world.resize(2, sparePods=1)
+    world.start()
+    world.boot_all()
+    holder = world.name(0)
+    tell(world, unsaved=MODEL)
+    world.fail(1)
+    while world.status.state is not State.RESTARTING:
+        world.act(world.write())
+    world.cut_off(holder)
+    status = world.wait(5)
+    assert (world.name(0), status.lost_files) == (holder, None)
