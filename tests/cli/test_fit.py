@@ -215,3 +215,20 @@ def test_datasets_are_made_on_the_jobs_own_cluster(caller):
         tell(total=result.return_value, path=result.path)
     """)
     assert facts == {"total": 45, "path": None, "ray": False}
+
+
+def test_a_secret_env_var_arrives_by_a_secret(caller, jobs):
+    facts = caller.run("""
+        import os
+
+        run = RunConfig(worker_runtime_env={"env_vars": {"HF_TOKEN": "v4lue-$$", "LR": "0.1"}})
+
+        def train():
+            return [os.environ["HF_TOKEN"][::-1], os.environ["LR"]]
+
+        result = submit(DataParallelTrainer(train, scaling_config=workers(1), run_config=run))
+        tell(returned=result.return_value)
+    """)
+    assert facts["returned"] == ["$$-eul4v", "0.1"]
+    (variable,) = Job(jobs, "job").get()["spec"]["env"]
+    assert variable["valueFrom"]["secretKeyRef"]["key"] == "HF_TOKEN"

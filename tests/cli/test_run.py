@@ -157,3 +157,36 @@ def test_a_script_needs_no_manifest_and_runs_in_the_working_directory(run, tmp_p
     run(*words, "--lr", "a b").expect(0)
     written = [path.read_text() for path in tmp_path.glob("rank-*")]
     assert written == ["['--lr', 'a b']"] * (2 if "--workers=2" in words else 1)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [[], ["--storage", "default"], ["--storage", "pvc://claim"], ["--keep", "out"]],
+    ids=str,
+)
+def test_what_a_job_with_files_writes_outlives_it(run, tmp_path, flags):
+    code = """
+        import os
+
+        def main():
+            os.makedirs("out", exist_ok=True)
+            open("out/rank-" + os.environ["RANK"], "w").write("weights")
+    """
+    done = run(manifest(code), *flags).expect(0)
+    kept = pathlib.Path(re.search("^trainshed: files: (.*)", done.err, re.MULTILINE)[1])
+    assert kept.is_relative_to(tmp_path / ".trainshed")
+    written = {path.name: path.read_text() for path in (kept / "out").iterdir()}
+    assert written == {"rank-0": "weights", "rank-1": "weights"}
+
+
+@pytest.mark.parametrize("storage", ["default", "none"])
+def test_a_scripts_files_stay_where_it_wrote_them_whatever_the_storage(run, tmp_path, storage):
+    (tmp_path / "train.py").write_text("open('model', 'w').write('weights')")
+    done = run("--storage", storage, "-o", "json", "train.py").expect(0)
+    assert (tmp_path / "model").read_text() == "weights"
+    assert not done.status.keys() & {"unsavedFiles", "lostFiles", "workDirPath"}
+
+
+def test_a_program_that_starts_its_own_processes_runs_once_for_all_workers(run, tmp_path):
+    (tmp_path / "train.py").write_text("import os; print(os.environ['NPROC_PER_NODE'])")
+    assert run("--launch=per-pod", "-w3", "train.py").expect(0).out == "[ranks 0-2] 3\n"

@@ -6,7 +6,8 @@ from tests.cli.executable import Background, complaint, trainshed
 from tests.e2e.cluster import BARE_IMAGE, Job
 from trainshed_client import Client, NoStorageError
 
-WRITES = ("--no-pack", "--image", BARE_IMAGE, "--cpu", "10m", "--", "sh", "-c", "echo a > model")
+PROGRAM = ("python3", "-c", "open('model', 'w').write('ab')")
+WRITES = ("--no-pack", "--image", BARE_IMAGE, "--cpu", "10m", "--", *PROGRAM)
 
 
 @pytest.mark.parametrize("flags", [[], ["--detach"], ["-o", "yaml"]], ids=str)
@@ -37,3 +38,31 @@ def test_an_operator_that_is_late_is_not_waited_for_without_end(stopped_operator
         assert "--storage none" in followed.stderr
     assert Job(namespace, "detached").wait(state="Errored")["reason"] == "StorageNotConfigured"
     assert [job.name for job in Client(namespace.name).jobs()] == ["detached"]
+
+
+def test_with_none_it_runs_and_names_what_is_lost(jobs):
+    done = trainshed("submit", "-n", jobs.name, "--name", "job", "--storage", "none", *WRITES)
+    assert done.stderr.endswith("Lost: 1 file, 2 bytes (model)\n")
+    assert "1 file, 2 bytes (model)" in trainshed("describe", "job", "-n", jobs.name).stdout
+
+
+def test_with_a_default_it_takes_the_launchers_size_and_says_where_the_files_are(
+    stopped_operator, namespace, tmp_path
+):
+    stopped_operator.start("--default-storage", "pvc://runs")
+    namespace.back_claim("runs")
+    claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    namespace.create("persistentvolumeclaims", "runs", spec=claim)
+    (project := tmp_path / "project").mkdir()
+    (project / "train.py").write_text(
+        "import os; open('rank-' + os.environ['RANK'], 'w').write(os.environ['WORLD_SIZE'])"
+    )
+    done = trainshed(
+        *("submit", "-n", namespace.name, "--image", BARE_IMAGE, "--cpu", "10m", "--run-name", "a"),
+        *("--", "torchrun", "--standalone", "--nproc_per_node=2", "train.py"),
+        cwd=project,
+    )
+    assert "Taking 2 workers, as torchrun asks" in done.stderr
+    assert done.stderr.endswith("Files: pvc://runs/a/workdir\n")
+    kept = {path.name: path.read_text() for path in namespace.shared.glob("a/workdir/rank-*")}
+    assert kept == {"rank-0": "2", "rank-1": "2"}

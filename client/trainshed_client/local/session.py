@@ -11,11 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainshed_client.errors import ManifestError, TrainshedError
-from trainshed_client.job import Job
 from trainshed_client.local import adaptation, host
 from trainshed_client.local.output import STDERR, STDOUT, Output
 from trainshed_client.local.reconciler import Reconciler
-from trainshed_client.views import files
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import TERMINAL_STATES, State, Status
 from trainshed_operator.controller import reasons
@@ -81,7 +79,7 @@ class _Session:
             self._output.say(note)
         status = await self._reconciler.run(self._report)
         await self._flush()
-        for line in (*_files(adapted.job, status), *summary(status, self._signal)):
+        for line in summary(status, self._signal):
             self._output.say(line)
         await self._flush()
         return status, self._signal
@@ -109,17 +107,12 @@ class _Session:
         await asyncio.wait([flushed], timeout=_LAST_WRITE_S)
 
 
-def _files(job: TrainJob, status: Status) -> list[str]:
-    """A job without files of its own has written to the user's directory."""
-    ended = Job({"spec": job.spec.to_json(), "status": status.to_json()})
-    facts = files.facts(ended) if job.spec.files else {}
-    return [f"{head.lower()}: {fact}" for head, fact in facts.items()]
-
-
 def summary(status: Status, interrupted_by: int | None) -> Iterator[str]:
     """The last lines. The root cause is the very last, where the eye lands."""
     if status.metrics:
         yield "metrics: " + " ".join(f"{name}={value}" for name, value in status.metrics.items())
+    if status.work_dir_path:
+        yield f"files: {status.work_dir_path}"
     if status.checkpoint:
         yield f"checkpoint: {status.checkpoint.path}"
     if status.return_value is not None:

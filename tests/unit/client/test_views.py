@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from trainshed_client import ClusterError, Job, LogLine
 from trainshed_client.cli import following
 from trainshed_client.stacks import Stack
-from trainshed_client.views import details, files, live, output, plot, summary, text
+from trainshed_client.views import details, live, output, plot, summary, text
 
 NOW = datetime.datetime(2030, 5, 1, 12, tzinfo=datetime.UTC)
 HOSTILE = "[/red]\x1b]0;title\x07\x9b2J\n"
@@ -223,19 +223,33 @@ def test_an_ordinary_terminal_shows_progress_the_plot_restarts_and_pods():
         assert part in shown
 
 
-def with_files(storage=None, **changes):
+def with_files(**changes):
     status = running().raw_status | {"runPath": "pvc://runs/a"} | changes
     status["history"][-1]["resumedFrom"] = "pvc://runs/a/c2"
-    made = job(**status)
-    made.raw_spec["runConfig"] |= {"storagePath": storage} if storage else {}
-    return made
+    return job(**status)
 
 
-def test_a_job_with_storage_says_where_its_files_are():
-    shown = with_files("pvc://runs", workDirPath="pvc://runs/a/workdir")
-    assert files.lines(shown) == ["Files: pvc://runs/a/workdir"]
-    del shown.raw_status["workDirPath"]
-    assert files.lines(shown) == []
+@pytest.mark.parametrize(
+    ("written", "default", "taken"),
+    [
+        ("s3://own", None, "s3://own"),
+        ("default", "pvc://runs", "pvc://runs"),
+        (None, "pvc://runs", "pvc://runs"),
+        (None, None, None),
+        ("none", None, None),
+    ],
+)
+def test_a_jobs_storage_is_its_own_or_the_default_that_it_took(written, default, taken):
+    shown = job(controller={"defaultStorage": default})
+    shown.raw_spec["runConfig"]["storagePath"] = written
+    assert shown.storage_path == taken
+
+
+def test_where_the_files_are_is_described_and_said_at_the_end(capsys):
+    shown = with_files(state="Finished", workDirPath="pvc://runs/a/workdir")
+    assert "Files:       pvc://runs/a/workdir" in details.describe(shown, [], NOW)
+    following.verdict(shown)
+    assert capsys.readouterr().err == "Files: pvc://runs/a/workdir\n"
 
 
 def test_files_at_risk_and_what_was_resumed_are_in_every_view():

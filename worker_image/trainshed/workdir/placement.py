@@ -9,6 +9,7 @@ import urllib.parse
 from collections.abc import Callable
 
 from trainshed.protocol.job import WORK_DIR, Job
+from trainshed.worker import local_run
 
 RUN_VARIABLE = "TRAINSHED_RUN_DIR"
 
@@ -29,8 +30,12 @@ class Placement:
 
 def place(job: Job, own: pathlib.Path, find_mounts: Callable[[], list[str]]) -> Placement:
     """`own` is the pod's own directory: its scratch one if the job has files, else the image's."""
-    if job.pod_local_mounts is None or job.keep_paths == []:
+    if job.keep_paths == []:
         return Placement(own, Way.LEFT)
+    if job.pod_local_mounts is None:
+        # Under `trainshed run`, only the directory that is made for `files` ends with the pod.
+        is_kept = local_run.is_on() and job.files and job.storage_path
+        return _in_storage(job, own, frozenset()) if is_kept else Placement(own, Way.LEFT)
     mounts = {"/", *find_mounts()}
     pod_local = {"/", *map(os.path.realpath, job.pod_local_mounts)}
 
@@ -44,6 +49,11 @@ def place(job: Job, own: pathlib.Path, find_mounts: Callable[[], list[str]]) -> 
     mounted = _mounted_path(job)
     if job.storage_path is None or (mounted and ends_with_pod(mounted)):
         return Placement(own, Way.UNKEPT, foreign)
+    return _in_storage(job, own, foreign)
+
+
+def _in_storage(job: Job, own: pathlib.Path, foreign: frozenset[str]) -> Placement:
+    mounted = _mounted_path(job)
     # If it is there already, a volume or an init container has put something beside the files.
     if mounted and job.files and job.keep_paths is None and not own.is_dir():
         return Placement(pathlib.Path(mounted, run_name(job), WORK_DIR), Way.SHARED)
