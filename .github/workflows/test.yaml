@@ -28,6 +28,7 @@ jobs:
           - test-images
           - test-install
           - test-platform
+          - test-programs
           - test-ray-data
           - test-sandbox
     steps:

@@ -1,5 +1,7 @@
 """The working directory, through real agents."""
 
+import asyncio
+import os
 import signal
 
 import pytest
@@ -47,6 +49,22 @@ async def test_later_attempts_see_what_every_pod_wrote(start, run, way):
     assert (told.path, told.inherited_from) == (str(run / "workdir"), None)
     assert told.found.startswith("2 files, the newest out/1-")
     assert "attempt 2 resumes in the working directory of earlier attempts" in later[0].log()
+
+
+async def test_no_worker_starts_until_every_pod_has_its_files(start, run):
+    await (await start(**WAYS["mirror"])).succeed(1)
+    later = await start(**WAYS["mirror"])
+    await until((later[1].root / "scratch/work/train.py").exists)
+    # A pipe that nobody reads holds up the second pod's download.
+    (later[1].root / "scratch/work/out").mkdir()
+    os.mkfifo(pipe := later[1].root / "scratch/work/out/1-0")
+    later.order_run(2)
+    await later[0].logged("attempt 2 resumes")
+    await later[1].operator.wait_for(lambda state: state.work_dir.stage == "restoring")
+    assert "attempt 2 starts: " not in later[0].log()
+
+    await asyncio.to_thread(pipe.read_bytes)
+    assert all(state.succeeded for state in await later.ended(2))
 
 
 async def test_the_documented_path_of_files_leads_to_the_shared_directory(start, run):

@@ -28,6 +28,7 @@ from trainshed.protocol.headings import Heading
 from trainshed.protocol.messages import AgentState, Assignment, DrainKind, Failure, Notice, Progress
 from trainshed.replicas.gateway import Gateway
 from trainshed.workdir.keeper import Keeper
+from trainshed.workdir.placement import Way
 from trainshed.worker import failures, temporary
 from trainshed.worker.briefing import Briefing
 from trainshed.worker.packets import Kind, Packet, Pattern
@@ -66,6 +67,7 @@ class Attempt:
         self._draining = Draining(self._workers, on_change)
         self._monitor = hangs.Monitor(on_change)
         self._stopping = asyncio.Event()
+        self._all_restored = asyncio.Event()
         self._membership: peers.Membership | None = None
         self._brief: Briefing | None = None
         self._post = PostOffice(to_hub=self._to_hub, on_news=on_change, on_failure=self._fail_rank)
@@ -200,6 +202,10 @@ class Attempt:
             self._membership = peers.Membership(self._pod, brief, self._deliver, self._lose_leader)
             master_port = await self._membership.join(self.hub)
             await self._keeper.restore(brief)
+            if self._pod.placement.way is Way.MIRROR:
+                # Or a slow download would run into the timeout of the others' process group.
+                self._to_hub(Packet(Kind.RESTORED, {"ranks": list(brief.ranks)}))
+                await self._all_restored.wait()
             program = commands.resolve(self._pod.job, self._pod.work_dir, os.environ)
             commands.check_size(program, brief)
             await self._start_workers(brief, program, master_port)
@@ -268,6 +274,9 @@ class Attempt:
         """Pass what comes from the hub to the workers that it is for."""
         if packet.kind is Kind.DRAIN:
             self._begin_drain(packet.fields["kind"])
+            return
+        if packet.kind is Kind.RESTORED:
+            self._all_restored.set()
             return
         if packet.kind is Kind.CONTINUE:
             if not self._stopping.is_set() and self._draining.withdraw(packet.fields["generation"]):

@@ -48,6 +48,7 @@ class Hub:
         self._choose_port = choose_port
         self._members: dict[Member, Sequence[int]] = {}
         self._joined: set[int] = set()
+        self._restored: set[int] = set()
         self._started = False
         self._calls: dict[int, Packet] = {}
         self._finishing: set[int] = set()
@@ -89,6 +90,10 @@ class Hub:
             self._on_exit(packet.fields["ranks"], packet.fields["succeeded"])
         elif packet.kind in (Kind.QUESTION, Kind.ANSWER):
             self._tell({packet.fields["to"]}, packet)
+        elif packet.kind is Kind.RESTORED:
+            self._restored.update(packet.fields["ranks"])
+            if len(self._restored) == self._world_size:
+                self._tell_all(Packet(Kind.RESTORED))
         elif packet.kind is Kind.COOPERATE:
             self._drain.promised = True
         elif packet.kind is Kind.NOTICE and (kind := self._drain.add(Notice(**packet.fields))):

@@ -23,6 +23,7 @@ class Kind(str, enum.Enum):
     # Between a pod and the hub. The worker's collective socket carries those from CALL on.
     JOIN = "join"  # attempt, ranks
     START = "start"  # master_port: every pod has joined
+    RESTORED = "restored"  # ranks: these have their working directory. From the hub: all have.
     REFUSE = "refuse"  # message
     LEAVE = "leave"  # ranks, succeeded, fault: these workers have exited
     NOTICE = "notice"  # the fields of a `Notice`
