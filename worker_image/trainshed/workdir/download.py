@@ -50,7 +50,7 @@ def restore(
             source = store.run.files.open(store.path(path))
         except FileNotFoundError:
             store.fence.check()
-            return  # the program has started in a quicker pod, and removed it
+            return  # it was removed since the index was written
         with contextlib.closing(source), open(target, "wb") as file:
             for chunk in chunks(source):
                 go_on()
