@@ -1,4 +1,4 @@
-"""What a measurement needs from a program, in the format of ../baseline/workload.py.
+"""What a test needs to know of a program's progress.
 
 Under $RUN_DIR: starts.log and steps.log (`unix-time pid rank step`), pod.RANK and weights.sha.
 """
