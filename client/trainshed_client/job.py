@@ -76,8 +76,12 @@ class Job:
 
     @property
     def lacks_storage(self) -> bool:
-        """Whether it ended unstarted, for want of a default storage."""
-        return self.has_ended and self.raw_status.get("reason") == "StorageNotConfigured"
+        """Whether it ended unstarted, for want of a default storage.
+
+        A job that did without storage has the same reason if its program reports a checkpoint.
+        """
+        is_refused = self.has_ended and self.raw_status.get("reason") == "StorageNotConfigured"
+        return is_refused and self.insists_on_default_storage
 
     @property
     def _written_storage(self) -> str | None:

@@ -46,6 +46,15 @@ def test_with_none_it_runs_and_names_what_is_lost(jobs):
     assert "1 file, 2 bytes (model)" in trainshed("describe", "job", "-n", jobs.name).stdout
 
 
+def test_a_job_that_ran_and_then_missed_storage_is_not_taken_back(jobs):
+    source = "import trainshed as t; t.report({}, t.Checkpoint.from_directory('.'))"
+    submit = ("submit", "-n", jobs.name, "--name", "job", "--storage", "none")
+    done = trainshed(*submit, *WRITES[:-1], source, code=1)
+    assert "reported a checkpoint, but the job has no storage" in done.stderr
+    assert "was not started" not in done.stderr
+    assert Client(jobs.name).get("job").status.reason == "StorageNotConfigured"
+
+
 def test_with_a_default_it_takes_the_launchers_size_and_says_where_the_files_are(
     stopped_operator, namespace, tmp_path
 ):
