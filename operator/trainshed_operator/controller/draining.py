@@ -4,7 +4,7 @@ import datetime
 
 from trainshed_operator.api.drain import Drain, DrainMethod, DrainReason
 from trainshed_operator.api.status import Phase, State
-from trainshed_operator.controller import hangs, resizing, spares, stopping
+from trainshed_operator.controller import files, hangs, resizing, spares, stopping
 from trainshed_operator.controller.draft import Draft
 from trainshed_operator.controller.group import Member
 from trainshed_operator.controller.reasons import Reason
@@ -19,6 +19,7 @@ _METHODS: dict[str | None, DrainMethod] = {
     "signal": DrainMethod.SIGNAL,
 }
 _AT_A_CHECKPOINT = (DrainMethod.CHECKPOINT, DrainMethod.SIGNAL_AND_CHECKPOINT)
+_REMEDY = "the wait has no limit unless you set runConfig.failureConfig.drainTimeoutS"
 
 
 def begin(draft: Draft, reason: DrainReason) -> None:
@@ -159,8 +160,18 @@ def _describe(draft: Draft, drain: Drain) -> str:
     text = f"{aim} at the next checkpoint" + (f", or at {until} without one" if until else "")
     if drain.method is DrainMethod.SIGNAL_AND_CHECKPOINT:
         text += "; the program handles SIGTERM, and was sent it"
-    silence = hangs.describe_silence(draft)
-    return f"{text}, but {silence}" if silence else text
+    if obstacle := _describe_obstacle(draft):
+        text += f", but {obstacle}"
+    return text if until else f"{text}; {_REMEDY}"
+
+
+def _describe_obstacle(draft: Draft) -> str | None:
+    """Why the next checkpoint may be long in coming."""
+    if obstacle := files.describe_held_workers(draft) or hangs.describe_silence(draft):
+        return obstacle
+    if draft.status.checkpoint is None:
+        return "the program has yet to save one through report(), and may never do so"
+    return None
 
 
 def _describe_aim(draft: Draft, reason: DrainReason) -> str:

@@ -47,6 +47,14 @@ def describe_trouble(draft: Draft) -> str | None:
     return None
 
 
+def describe_held_workers(draft: Draft) -> str | None:
+    """What keeps a worker's call to storage from returning."""
+    for member in draft.members:
+        if member.state and (problem := member.state.storage_problem):
+            return f"pod {member.name} is waiting for storage: {problem}"
+    return None
+
+
 def describe_transfer(draft: Draft) -> str | None:
     stages = {member.state.work_dir.stage for member in draft.members if member.state}
     if "saving" in stages:

@@ -37,9 +37,8 @@ def is_still_wanted(draft: Draft) -> bool:
 
 
 def note_start(draft: Draft) -> None:
-    if draft.bounds.clamp(_warm_size(draft)) > len(draft.members) and not seating.was_asked_to_grow(
-        draft
-    ):
+    grows = draft.bounds.clamp(_warm_size(draft)) > len(draft.members)
+    if grows and not seating.was_asked_to_grow(draft):
         streak = 1 if _has_progressed(draft) else draft.memory.growth.streak + 1
         draft.memory.growth = Growth(checkpoint=_checkpoint(draft), streak=streak)
 

@@ -95,9 +95,7 @@ def _report(draft: Draft) -> None:
     elif silence := hangs.describe_silence(draft):
         detail = f" ({word.warning})" if word and word.warning else ""
         draft.say(f"{describe(draft)}, but {silence}{detail}", Reason.NO_PROGRESS)
-    elif held := [m for m in draft.members if m.state and m.state.storage_problem]:
-        problem = held[0].state and held[0].state.storage_problem
-        wait = f"pod {held[0].name} is waiting for storage: {problem}"
+    elif wait := files.describe_held_workers(draft):
         draft.say(f"{describe(draft)}, but {wait}", Reason.WAITING_FOR_STORAGE)
     elif word and word.warning:
         draft.say(f"{describe(draft)}, but {word.warning}", Reason.WORKERS_WARN)

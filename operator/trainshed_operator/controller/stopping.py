@@ -52,9 +52,13 @@ def awaits_answers(draft: Draft, members: list[Member], asked: datetime.datetime
     reachable = any(member.agent.connected for member in silent)
     timeout = REACHABLE_TIMEOUT if reachable else UNREACHABLE_TIMEOUT
     explained = any(m.loss and m.settled and not m.succeeded for m in members)
-    if not explained and any(member.dying for member in silent):
+    if not explained and _dying(members):
         timeout = DYING_TIMEOUT
     return bool(silent) and not draft.lasted(asked, timeout)
+
+
+def _dying(members: list[Member]) -> Member | None:
+    return next((member for member in members if member.dying and not member.settled), None)
 
 
 def _missed_holder(draft: Draft, members: list[Member]) -> Member | None:
@@ -78,6 +82,9 @@ def judge(draft: Draft) -> None:
             draft.say(f"the workers have stopped, but {trouble}", Reason.WAITING_FOR_STORAGE)
         elif any(member.saving for member in draft.members):
             draft.say("the workers have stopped; saving the working directory", Reason.STOPPING)
+        elif (dying := _dying(draft.members)) and draft.phase_lasted(UNREACHABLE_TIMEOUT):
+            why = f"pod {dying.name} has lost its agent, and the kubelet has yet to say why"
+            draft.say(f"stopping the workers: {why}", Reason.STOPPING)
         return
     draft.enter(Phase.STOPPED)
     if all(member.succeeded for member in draft.members):

@@ -6,6 +6,7 @@ import datetime
 import pytest
 
 from tests.unit.controller.world import EPOCH, NODE_LOST, OOM_KILLED, Replicated, started
+from trainshed.protocol.messages import CheckpointSummary, Progress
 from trainshed_operator.api.status import Budget, Failures, Phase, State
 from trainshed_operator.controller.observation import Agent, Loss
 
@@ -75,6 +76,20 @@ def test_a_planned_drain_waits_for_a_checkpoint_however_far_off(begin):
     status = world.settle()
     assert (status.drain, status.controller.overran, status.failures) == (None, False, Failures())
     assert status.history[0].reason in ("Suspended", "Resized")
+
+
+@pytest.mark.parametrize("begin", [suspend, shrink])
+def test_a_wait_without_limit_says_what_it_waits_for_and_how_to_end_it(begin):
+    world = draining(begin)
+    assert "the program has yet to save one through report()" in world.status.message
+    assert "set runConfig.failureConfig.drainTimeoutS" in world.status.message
+    world.tell(world.name(0), progress=Progress(checkpoint=CheckpointSummary(path="/run/a")))
+    world.settle()
+    assert "at the next checkpoint; the wait has no limit unless" in world.wait(5).message
+    world.tell(world.name(0), storage_problem="connection refused")
+    assert "is waiting for storage: connection refused" in world.wait(DAY).message
+    world.edit(runConfig={"failureConfig": {"drainTimeoutS": 2 * DAY}})
+    assert "no limit" not in world.settle().message
 
 
 def test_a_limit_that_is_set_during_the_wait_ends_it():
@@ -239,6 +254,7 @@ def test_a_late_oom_is_still_one(terminating):
     world.kill_agent(dying)
     world.fail(0, "lost its connection to rank 1", "PeerLost", collateral=True)
     assert world.wait(100).failures == Failures()
+    assert f"pod {dying} has lost its agent, and the kubelet has yet" in world.status.message
     world.lose(dying, OOM_KILLED)
     status = world.wait(30)
     assert (status.state, status.reason) == (State.ERRORED, "OOMKilled")

@@ -96,7 +96,7 @@ def test_it_grows_after_the_interval_through_a_checkpoint_keeping_its_pods():
     before = members(world)
     assert "growing to 4 at 00:01:02 UTC" in make_room(world, 2).message
     assert world.wait(59).state is State.RUNNING
-    assert world.wait(1).message == "Going from 2 to 4 workers at the next checkpoint"
+    assert world.wait(1).message.startswith("Going from 2 to 4 workers at the next checkpoint")
     world.reach_checkpoint()
     status = world.settle()
     assert (status.state, status.workers, status.failures) == (State.RUNNING, 4, Failures())
