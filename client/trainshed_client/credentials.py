@@ -13,7 +13,7 @@ ALLOW_MARK = "pragma: allowlist secret"  # detect-secrets' mark for a line that 
 
 _ALLOWED = re.compile(rf"{ALLOW_MARK}|gitleaks:allow")
 _ISSUED = {
-    "a Hugging Face token": r"(?:hf|api_org)_(?:oauth_)?[A-Za-z0-9]{30,}",
+    "a Hugging Face token": r"(?:hf|api_org)_(?:oauth_)?(?!(?:[A-Z][a-z]{2,})+\b)[A-Za-z0-9]{30,}",
     "a Weights & Biases key": r"wandb_v1_\w{30,}|wandb[ .]login\W.{0,40}?\b[0-9a-f]{40}\b",
     "a GitHub token": r"gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,}",
     "a GitLab token": r"glpat-[\w-]{20,}",
@@ -29,7 +29,8 @@ _ISSUED = {
 }
 # Each one's group is what may be a mere stand-in, as in https://user:$PASSWORD@host.
 _EMBEDDED = {
-    "a URL with a password": r"://[^\s/:@\"']{0,200}:(?!\d+/)([^\s@\"']{3,200})@[\w\[]",
+    "a URL with a password": r"://[^\s/:@\"']{0,200}:(?!\d+/)([^\s@\"']{3,200})@(?!sha256:)[\w\[]",
+    "a Weights & Biases key": r"wandb[\s\S]{0,200}?\bkey\W{1,4}([0-9a-f]{40})\b",
     "a signed URL": r"[?&](?:sig|X-(?:Amz|Goog)-Signature)=([\w%+/=]{30,})",
     "an Authorization header": r"(?:Bearer|Basic) (?=[\w.+/-]{0,40}\d)([\w.+/=-]{20,})",
     "a password": r"machine\s+\S{1,200}\s+login\s+\S{1,200}\s+password\s+(\S+)",
@@ -37,17 +38,21 @@ _EMBEDDED = {
 }
 _SETTING = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]{3,80})
-    (?: ["']?\]?[ \t]*(?::[ ]?str[ ]?=|[:=]>?|>)  # key: value, env["KEY"] = value, <key>value
-      | ["']?\s+value:                            # an EnvVar
-      | (?P<loose>["'],|[ ])                      # get("KEY", value), --key value
+    (?: :[ ]?(?:str|Optional\[str\]|str[ ]\|[ ]None)[ ]?=
+      | ["']?\]?[ \t]*(?:[:=]>?|>)             # key: value, env["KEY"] = value, <key>value
+      | ["']?\s+value:                         # an EnvVar
+      | ["'],[^()]{0,200}?\bdefault=           # add_argument("--key", default=value)
+      | (?P<loose>["'],|[ ])                   # get("KEY", value), --key value
     )
-    (?=(?:\s{0,80}(?P<quote>["'])|[ \t]*)
+    (?=(?:(?:[ ]\()?\s{0,80}(?P<quote>["'])
+        | [ \t]*(?![#?+`]|--))                 # no comment, ${KEY:?error}, command or flag
        (?P<value>(?(quote)[^\s"']|[^\s"',;<]){6,2000})(?(quote)["']))""",
     re.VERBOSE,
 )
 _STAND_IN = re.compile(
     r"(?i)^[$%<\[({~/!*&]|^\.\.?/|[{(]|\$[A-Z_]{3}|x{5}|\*{3}|\.{3}|0{12}|your|change.?(me|this)"
-    r"|placeholder|dummy|redacted|^(none|null|true|false|string|required|optional)$"
+    r"|placeholder|dummy|redacted|replace.?me|^(none|null|true|false|string|required|optional)$"
+    r"|^(default|enabled|disabled|unused|anonymous)$"
 )
 _WORD = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])"
 _PASSWORDS = {"password", "passwd", "passphrase", "pgpassword", "sshpass"}
@@ -146,7 +151,7 @@ def _embedded(text: str) -> Iterator[tuple[str, int]]:
     for what, pattern in _EMBEDDED.items():
         for found in re.finditer(pattern, text):
             if not _is_stand_in(found[1]):
-                yield what, found.start()
+                yield what, found.start(1)
 
 
 def _set(text: str, is_code: bool) -> Iterator[tuple[str, int]]:
@@ -160,8 +165,15 @@ def _set(text: str, is_code: bool) -> Iterator[tuple[str, int]]:
             continue
         if found["loose"] and not (is_flag or name.isupper()):
             continue
-        if _is_credential(_words(name), value, is_config=not (is_code or found["loose"])):
+        is_config = not (is_code or found["loose"] or _is_prose(found))
+        if _is_credential(_words(name), value, is_config=is_config):
             yield f"a value for {name[-40:]}", found.start("value")
+
+
+def _is_prose(setting: re.Match[str]) -> bool:
+    """Whether its colon stands in a sentence, a comment or a string, where any word may follow."""
+    before = setting.string[max(0, setting.start() - 2) : setting.start()]
+    return setting[0] == f"{setting['name']}:" and bool(re.search(r"""([\w#] |["'])\Z""", before))
 
 
 def _is_credential(words: list[str], value: str, *, is_config: bool) -> bool:

@@ -58,7 +58,7 @@ def delete(
     context: options.Context = None,
     kubeconfig: options.Kubeconfig = None,
 ) -> None:
-    """Remove jobs that have ended, and their logs. Checkpoints stay."""
+    """Remove jobs that have ended, and their logs. What is in storage stays."""
     client = options.connect(ctx)
     jobs = options.jobs_named(client, names)
     for job in jobs:

@@ -56,5 +56,5 @@ def by_content(path: PurePath, text: str) -> str | None:
 
 def _is_bare_key(path: PurePath, word: str) -> bool:
     """By its looks, a key in hexadecimal could as well be a commit, so there the name decides."""
-    is_hinted = re.search(r"(?i)key|token|secret|pass|auth|wandb", path.name)
+    is_hinted = re.search(r"(?i)key|token(?!iz)|secret|pass|auth|wandb", path.name)
     return credentials.is_random(word) or bool(is_hinted and re.fullmatch(r"[\w-]{32,128}", word))

@@ -52,6 +52,14 @@ HOLDING = {
     "assign.py": f'import os\nos.environ["WANDB_API_KEY"] = "{HEX}"\n',
     "default.py": f'key = os.getenv("WANDB_API_KEY", "{HEX}")\n',
     "call.py": f'wandb.login(key="{HEX}")\n',
+    "wrapped.py": f'wandb.login(\n    key="{HEX}",\n)\n',
+    "nested.yaml": f"wandb:\n  project: bert\n  key: {HEX}\n",
+    "flag.py": f'parser.add_argument("--api-key", type=str, default="{HEX}")\n',
+    "optional.py": f'api_key: Optional[str] = "{HEX}"\n',
+    "union.py": f'api_key: str | None = "{HEX}"\n',
+    "long.py": f'API_KEY = (\n    "{HEX}"\n)\n',
+    "fallback.sh": f'export WANDB_API_KEY="${{WANDB_API_KEY:-{HEX}}}"\n',
+    "comment.sh": f"# my api_key: {HEX}\n",
     "old.ipynb": json.dumps({"cells": [{"source": ["x = 1\n", f'api_key = "{HEX}"\n']}]}),
 }
 ORDINARY = {
@@ -73,6 +81,15 @@ ORDINARY = {
     "model.txt": "meta-llama/Llama-3-8B-Instruct-v2\n",
     ".env.example": "HF_TOKEN=\nWANDB_API_KEY=your-key-here\n",
     "secrets.example.yaml": "password: changeme\n",
+    "checks.sh": ': "${WANDB_API_KEY:?Please set it}" ${HF_TOKEN:?missing} ${API_KEY:+--push}\n'
+    'export HF_TOKEN=`printenv A`\necho "WANDB_API_KEY: configured"\n# password: prompted\n',
+    "image.sh": f"srun --container-image docker://pytorch:2.1@sha256:{HEX}\n",
+    "input.txt": "And this shall be my secret: therefore, go.\nHis credentials: several letters.\n",
+    "mails.jsonl": json.dumps({"text": "Reset your password: please click here"}),
+    "hub.yaml": "credentials: default\nuse_credentials: disabled\npassword: #optional\n",
+    "models.py": "from a import B as hf_LlamaForSequenceClassification\n",
+    "pinned.py": f'wandb.login()\nload(revision="{HEX}", cache_key="{HEX}")\n',
+    "tokenizer_revision.txt": f"{HEX}\n",
     "fixture.py": f"TOKEN = {HF!r}  # pragma: allowlist secret\n",
 }
 
