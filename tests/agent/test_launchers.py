@@ -165,10 +165,17 @@ async def test_per_pod_forms_one_world_though_its_launcher_asks_for_a_world_in_e
     assert [(await group.get(f"x-{rank}"))["WORLD_SIZE"] for rank in (0, 1)] == ["2", "2"]
 
 
-async def test_a_launcher_out_of_reach_is_refused(pods):
-    files = {"bin/torchrun": f"#!{harness.PYTHON}\nimport signal; signal.pause()"}
-    script = "export PYTHONPATH=src PATH=$PWD/bin:$PATH\ntorchrun --nproc_per_node=2 seen.py"
-    [state] = await (await start(pods, script, 1, files, workers_per_pod=2)).run()
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["sh", "-c", "export PYTHONPATH=src PATH=$PWD/bin:$PATH; torchrun --nproc_per_node=2 a.py"],
+        ["bash", "-c", "PYTHONPATH=src bin/torchrun --standalone --nnodes=1:4 a.py"],
+        ["python", "-c", "import os; os.environ['PYTHONPATH'] = ''; os.system('bin/torchrun a')"],
+    ],
+)
+async def test_a_launcher_out_of_reach_is_refused(pods, command):
+    files = {"bin/torchrun": f"#!{harness.PYTHON}\nimport time; time.sleep(30)"}
+    [state] = await (await pods.start(files=files, command=command, workers_per_pod=2)).run()
     assert (state.failure.reason, state.failure.permanent) == ("WorldMismatch", True)
     assert "PYTHONPATH=src:$PYTHONPATH" in state.failure.summary
 
@@ -178,3 +185,56 @@ async def test_other_uses_of_a_launchers_name_reach_the_real_one(pods):
     group = await start(pods, "PATH=${PATH%%:*}:$PWD/bin accelerate env 'a b'", 1, files)
     await group.succeed()
     assert "real env, a b" in group[0].log()
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+async def test_a_launchers_line_that_one_worker_skips_fails_with_the_remedy(pods, rank):
+    line = "torchrun --nproc_per_node 2 empty.py"
+    script = f"{line}\nif [ $RANK = {rank} ]; then {line}; fi\necho done"
+    states = await (await start(pods, script, 2, {"empty.py": ""})).run()
+    failure = states[rank].failure
+    assert (failure.rank, failure.reason, failure.permanent) == (rank, "WorldMismatch", True)
+    assert f"rank {1 - rank} has ended" in failure.summary
+    assert "TRAINSHED_ONE_WORLD=0 WORLD_SIZE=1 python" in failure.summary
+
+
+ACTIVATES = """
+    python -m venv --without-pip venv
+    printf '#!%s\\nexit("the real launcher ran")' $PWD/venv/bin/python > venv/bin/torchrun
+    chmod +x venv/bin/torchrun
+    source venv/bin/activate
+"""
+
+
+async def test_a_script_may_activate_a_venv_and_replace_pythonpath(pods):
+    script = f"""{ACTIVATES}
+        set -ux
+        PYTHONPATH=. torchrun --standalone --nproc_per_node=2 seen.py inline
+        export PYTHONPATH=$PWD
+        torchrun --standalone --nproc_per_node=2 seen.py launcher
+        deactivate; . venv/bin/activate
+        python $PYTHONPATH/seen.py plain | cat
+        false | true; test "${{PIPESTATUS[*]}}" = "1 0"
+        mkdir made; test $_ = made
+        python -c 'import os, sys; assert sys.prefix == os.environ["VIRTUAL_ENV"]'
+    """
+    await (group := await start(pods, script, 2)).succeed()
+    for name in ("inline", "launcher", "plain"):
+        assert (await group.get(f"{name}-1"))["WORLD_SIZE"] == "2"
+    assert "_trainshed" not in group.logs()
+    assert "+ case" not in group.logs()
+
+
+async def test_the_images_own_bash_env_still_runs(pods, tmp_path):
+    (tmp_path / "own").write_text("GREETING=hello")
+    for value in ("~/own", "$HOME/own"):
+        env = {"HOME": str(tmp_path), "BASH_ENV": value}
+        await (await start(pods, 'test "$GREETING" = hello', env=env)).succeed()
+
+
+async def test_a_runner_may_put_its_venv_first(pods, tmp_path):
+    (tmp_path / "uv").write_text('#!/bin/sh\nshift; PATH=$PWD/venv/bin:$PATH exec "$@"')
+    (tmp_path / "uv").chmod(0o755)
+    script = f"{ACTIVATES}\ndeactivate; export PYTHONPATH=.; uv run torchrun seen.py x"
+    env = {"PATH": f"{tmp_path}:{BIN}:{os.defpath}"}
+    await (await start(pods, script, env=env)).succeed()

@@ -192,6 +192,17 @@ async def test_programs_in_a_row_do_not_meet_each_others_stores(pods):
     assert await sizes(group, name="second") == await sizes(group, name="third") == [2, 2]
 
 
+async def test_a_group_that_one_worker_never_comes_to_is_refused(pods):
+    script = "if [ $RANK = 0 ]; then torchrun --standalone train.py; fi"
+    waiting, _ = await (await start(pods, "import world; world.meet()", script=script)).run()
+    assert (waiting.failure.reason, waiting.failure.permanent) == ("WorldMismatch", True)
+    remedy = "TRAINSHED_ONE_WORLD=0 WORLD_SIZE=1 python"
+    assert remedy in waiting.failure.summary
+    script = script.replace("torchrun --standalone", remedy)
+    await (group := await start(pods, "import world; world.meet()", script=script)).succeed()
+    assert await sizes(group, 1) == [1]
+
+
 @pytest.mark.parametrize(
     ("script", "count", "options", "size"),
     [

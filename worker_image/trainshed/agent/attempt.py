@@ -1,6 +1,7 @@
 """One attempt in one pod: join the group, run the workers, and leave nothing behind."""
 
 import asyncio
+import contextlib
 import dataclasses
 import os
 import time
@@ -24,6 +25,7 @@ from trainshed.agent.hub import Hub
 from trainshed.agent.pod import Pod
 from trainshed.agent.post import PostOffice
 from trainshed.agent.workers import Worker
+from trainshed.launchers import meetings
 from trainshed.protocol.headings import Heading
 from trainshed.protocol.messages import AgentState, Assignment, DrainKind, Failure, Notice, Progress
 from trainshed.replicas.gateway import Gateway
@@ -226,12 +228,18 @@ class Attempt:
             launches.watch(self._pod, self._brief, self._tree, self._fail_rank)
         )
         try:
-            await asyncio.gather(*(worker.wait() for worker in self._workers))
+            await asyncio.gather(*(self._see_out(*each) for each in enumerate(self._workers)))
         finally:
             watching.cancel()
             guarding.cancel()
         if self.hub and self._draining.begun:
             await self.hub.emptied.wait()  # if this pod left now, it would take the hub along
+
+    async def _see_out(self, local_rank: int, worker: Worker) -> None:
+        await worker.wait()
+        if self._pod.job.command and worker.succeeded():
+            count = meetings.completed(self._pod.scratch, self.number, local_rank)
+            self._to_hub(Packet(Kind.ABSENT, {"rank": worker.rank, "count": count}))
 
     async def _start_workers(
         self, brief: Briefing, program: commands.Program, master_port: int
@@ -277,6 +285,10 @@ class Attempt:
             return
         if packet.kind is Kind.RESTORED:
             self._all_restored.set()
+            return
+        if packet.kind is Kind.ABSENT:
+            with contextlib.suppress(OSError):  # a full disk must not fail a job at its end
+                meetings.note_absence(self._pod.scratch, self.number, **packet.fields)
             return
         if packet.kind is Kind.CONTINUE:
             if not self._stopping.is_set() and self._draining.withdraw(packet.fields["generation"]):

@@ -49,7 +49,7 @@ def for_pod(
 
 def with_shims(pod: Pod, variables: dict[str, str]) -> dict[str, str]:
     """For a command that is not Python: a script, which may set PYTHONPATH anew."""
-    return variables | {"PATH": launches.path_with_shims(pod, variables)}
+    return variables | launches.install_shims(pod, variables)
 
 
 def for_worker(brief: briefing.Briefing, local_rank: int) -> dict[str, str]:

@@ -50,6 +50,7 @@ class Hub:
         self._joined: set[int] = set()
         self._restored: set[int] = set()
         self._started = False
+        self._fewest_meetings = float("inf")
         self._calls: dict[int, Packet] = {}
         self._finishing: set[int] = set()
         self._exited: dict[int, bool] = {}  # rank: whether it succeeded
@@ -94,6 +95,9 @@ class Hub:
             self._restored.update(packet.fields["ranks"])
             if len(self._restored) == self._world_size:
                 self._tell_all(Packet(Kind.RESTORED))
+        elif packet.kind is Kind.ABSENT and packet.fields["count"] < self._fewest_meetings:
+            self._fewest_meetings = packet.fields["count"]
+            self._tell_all(packet)
         elif packet.kind is Kind.COOPERATE:
             self._drain.promised = True
         elif packet.kind is Kind.NOTICE and (kind := self._drain.add(Notice(**packet.fields))):

@@ -22,7 +22,7 @@ _POLL_S = 0.5  # less than any launcher takes to import torch and start its prog
 _DEAFENING = re.compile(r"-\w*[EIS]\w*")  # with these, Python runs no `sitecustomize` of ours
 _OLD_PYTHON = re.compile(r"python3\.\d$")
 _SHELL = "/bin/sh"
-_PYTHONS = ("python", "python3")
+_RUNNERS = ("uv", "poetry")  # each puts a virtual environment first on the PATH
 # Each is read without being installed, so that an image needs only what the program imports.
 MODULES = {
     "torchrun": "torch.distributed.run",
@@ -47,28 +47,53 @@ while [ -n "$_trainshed_rest" ]; do
 done
 {otherwise}
 """
+# Bash reads this before a script. A command that lacks our PYTHONPATH finds the shims first, though
+# the script has activated a virtual environment. PYTHONPATH itself stays as the script has set it,
+# for a line such as `cd $PYTHONPATH`. The redirections keep this out of what `set -x` prints.
+_BASH_ENV = r"""{{
+  _trainshed_shims={shims} _trainshed_startup={startup}
+  eval "_trainshed_own=\"${{TRAINSHED_BASH_ENV-}}\""  # the image's, expanded as bash would
+  _trainshed_own=${{_trainshed_own/#\~/${{HOME-}}}}
+}} 2>/dev/null
+if [[ -f $_trainshed_own ]]; then . "$_trainshed_own"; fi
+{{ trap '{{
+  case ${{PATH-}} in "$_trainshed_shims":*) ;; *)
+    if [[ :${{PYTHONPATH-}}: != *:"$_trainshed_startup":* ||
+      $BASH_COMMAND == *PYTHONPATH=* && $BASH_COMMAND != *PYTHONPATH=*PYTHONPATH* ]]
+    then PATH=$_trainshed_shims:${{PATH-}}
+    fi
+  esac
+}} 2>/dev/null' DEBUG; }} 2>/dev/null
+"""
 
 
 def startup_directory(pod: Pod) -> pathlib.Path:
     return pod.library / "trainshed" / "worker" / "startup"
 
 
-def path_with_shims(pod: Pod, variables: Mapping[str, str]) -> str:
-    path = os.pathsep.join(os.get_exec_path(variables))
+def install_shims(pod: Pod, variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that lead a script to them."""
     if not os.path.exists(_SHELL):
-        return path
+        return {}
+    path = os.pathsep.join(os.get_exec_path(variables))
     shims = pod.scratch / "bin"
     shims.mkdir(exist_ok=True)
     places = {"startup": startup_directory(pod), "library": pod.library, "shims": shims}
     quoted = {name: shlex.quote(str(directory)) for name, directory in places.items()}
     endings = {name: f'exec python3 -m {module} "$@"' for name, module in MODULES.items()}
-    for name in _PYTHONS:
-        if shutil.which(name, path=path):
-            endings[name] = f"echo '{name}: not found' >&2; exit 127"
+    endings["python"] = 'exec python3 "$@"'  # an image may lack it, and its venv have it
+    for name in ("python3", *(name for name in _RUNNERS if shutil.which(name, path=path))):
+        endings[name] = f"echo '{name}: not found' >&2; exit 127"
     for name, otherwise in endings.items():
         (shims / name).write_text(_SHIM.format(name=name, otherwise=otherwise, **quoted))
         (shims / name).chmod(0o755)
-    return f"{shims}{os.pathsep}{path}"
+    bash_env = pod.scratch / "bash-env"
+    bash_env.write_text(_BASH_ENV.format(**quoted))
+    return {
+        "PATH": f"{shims}{os.pathsep}{path}",
+        "BASH_ENV": str(bash_env),
+        "TRAINSHED_BASH_ENV": variables.get("BASH_ENV", ""),
+    }
 
 
 async def watch(
@@ -76,14 +101,12 @@ async def watch(
 ) -> None:
     """Fail the attempt for good if a process refuses its world, or a launcher has got past us."""
     file = place.refusal_file(pod.scratch, brief.attempt)
-    command = pod.job.command
-    has_script = command and (command_line.read(command) or not python_command.parse(command))
     while True:
         await asyncio.sleep(_POLL_S)
         if file.exists():
             fail(Failure(**json.loads(file.read_bytes()), time=time.time(), permanent=True))
             file.unlink()
-        for pid in tree.descendants() if has_script else ():
+        for pid in tree.descendants() if pod.job.command else ():
             if found := _objection(pid, pod, brief):
                 reason, summary = found
                 rank, now = brief.assignment.first_rank, time.time()
@@ -107,7 +130,7 @@ def _objection(pid: int, pod: Pod, brief: Briefing) -> tuple[str, str] | None:
     if summary := size.missing(asked, brief, is_per_pod=is_per_pod):
         return size.MISSING_REASON, summary
     copies = brief.assignment.pod_count if is_per_pod else brief.assignment.world_size
-    if copies == 1 or (asked and asked.nodes >= copies):
+    if copies == 1 or (asked and asked.min_nodes >= copies):
         return None
     if brief.assignment.replica or variables.get(place.SWITCH_VARIABLE) == "0":
         return None

@@ -8,15 +8,12 @@ import contextlib
 import resource
 import socket
 import sys
-import threading
 import time
 
-from trainshed.launchers import place
+from trainshed.launchers import meetings, place
 
 _GREETING = b"trainshed barrier\n"  # rank 0 speaks first, so that its store is sent nothing
 _POLL_S = 0.05
-_REMINDER_S = 60.0
-_REMINDER = "trainshed: this launcher's line waits until every worker has run it to its end"
 
 
 def wait(here: place.Place) -> None:
@@ -49,7 +46,5 @@ if __name__ == "__main__":
     current = place.current()
     # A line that asks for one process and forms no group may be this worker's alone.
     if current and current.joinings() > int(sys.argv[1]):
-        reminder = threading.Timer(_REMINDER_S, print, [_REMINDER], {"file": sys.stderr})
-        reminder.daemon = True
-        reminder.start()
-        wait(current)
+        with meetings.attending(current, "to run a launcher's line to its end"):
+            wait(current)

@@ -1,5 +1,6 @@
 """Holds torch's default process group to the job's world: joins it up, or refuses it."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -8,7 +9,7 @@ import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
-from trainshed.launchers import barrier, place
+from trainshed.launchers import barrier, meetings, place
 from trainshed.worker import import_hooks
 
 ALONE_REMEDY = f"If each worker is meant to work alone, set {place.SWITCH_VARIABLE} to 0 in env"
@@ -64,13 +65,16 @@ def _patch_init(module: Any) -> None:
             if not here.joinings():
                 here.refuse(_stray)
             _refuse_training()  # but a later step may need a group to export or to serve a model
-        elif call.arguments.get("store") is None:
-            _redirect(here, call.arguments)
-            if _follows_a_program(here, call.arguments):
-                barrier.wait(here)  # or this might dial the store of that one's rank 0
-        result = initialise(*call.args, **call.kwargs)
-        if not _stray:
-            here.note_joining()
+            return initialise(*args, **kwargs)
+        with contextlib.ExitStack() as stack:
+            if call.arguments.get("store") is None:
+                if here.brief.job.command and not here.is_per_pod:
+                    stack.enter_context(meetings.attending(here, "to call init_process_group"))
+                _redirect(here, call.arguments)
+                if _follows_a_program(here, call.arguments):
+                    barrier.wait(here)  # or this might dial the store of that one's rank 0
+            result = initialise(*call.args, **call.kwargs)
+        here.note_joining()
         return result
 
     _replace(module, "init_process_group", init_process_group)

@@ -78,7 +78,7 @@ class Place:
 
     def refuse(self, summary: str, reason: str = "WorldMismatch") -> NoReturn:
         """The agent hears first, since a program, a parent or a script may swallow an error."""
-        file = refusal_file(_scratch(), self.brief.attempt)
+        file = refusal_file(scratch(), self.brief.attempt)
         partial = file.with_suffix(f".{os.getpid()}")
         partial.write_text(json.dumps({"rank": self.rank, "reason": reason, "summary": summary}))
         partial.rename(file)
@@ -89,7 +89,7 @@ class Place:
 
     @property
     def _joinings_file(self) -> pathlib.Path:
-        return _scratch() / f"joinings-{self.brief.attempt}-{self.local_rank}"
+        return scratch() / f"joinings-{self.brief.attempt}-{self.local_rank}"
 
 
 def current() -> Place | None:
@@ -142,5 +142,5 @@ def text(**variables: object) -> dict[str, str]:
     return {name: str(value) for name, value in variables.items()}
 
 
-def _scratch() -> pathlib.Path:
+def scratch() -> pathlib.Path:
     return pathlib.Path(os.environ[briefing.FILE_VARIABLE]).parent

@@ -26,6 +26,7 @@ class Kind(str, enum.Enum):
     RESTORED = "restored"  # ranks: these have their working directory. From the hub: all have.
     REFUSE = "refuse"  # message
     LEAVE = "leave"  # ranks, succeeded, fault: these workers have exited
+    ABSENT = "absent"  # rank, count: it has succeeded after so many `launchers.meetings`
     NOTICE = "notice"  # the fields of a `Notice`
     DRAIN = "drain"  # kind: a drain has begun
     CONTINUE = "continue"  # generation: to the hub, take the drain back; from it, that is done
