@@ -9,6 +9,7 @@ from tests.agent import harness
 from tests.agent.test_drains import order_drain
 
 BIN = pathlib.Path(harness.PYTHON).parent
+LAUNCHER = f"#!{harness.PYTHON}\nexit('the real launcher ran')"
 SEEN = """
     import os, sys, helpers, trainshed
     trainshed.barrier()
@@ -34,8 +35,9 @@ async def test_every_way_to_call_a_launcher_in_one_script(pods):
         "exec deepspeed --no_local_rank --include localhost:0,1 --module seen",
     ]
     exports = "export MASTER_ADDR=localhost MASTER_PORT=1 WORLD_SIZE=8 RANK=0 LOCAL_RANK=0"
-    script = "\n".join([exports, *(f"{line} {index}" for index, line in enumerate(lines))])
-    files = {".deepspeed_env": "NCCL_DEBUG=INFO\n"}
+    numbered = [f"{line} {index}" for index, line in enumerate(lines)]
+    script = "\n".join([exports, "PATH=$PATH:$PWD/bin", *numbered])
+    files = {".deepspeed_env": "NCCL_DEBUG=INFO\n", "bin/deepspeed": LAUNCHER}
     group = await start(pods, script, 2, files, host="127.0.0.2", workers_per_pod=2)
     await group.succeed()
     for index in range(len(lines)):
@@ -238,3 +240,14 @@ async def test_a_runner_may_put_its_venv_first(pods, tmp_path):
     script = f"{ACTIVATES}\ndeactivate; export PYTHONPATH=.; uv run torchrun seen.py x"
     env = {"PATH": f"{tmp_path}:{BIN}:{os.defpath}"}
     await (await start(pods, script, env=env)).succeed()
+
+
+@pytest.mark.parametrize("rest", ["", "export PYTHONPATH=."])
+async def test_a_script_may_install_a_launcher_that_it_does_not_find(pods, rest):
+    script = f"""
+        command -v deepspeed || {{ mkdir bin; cp deepspeed.py bin/deepspeed; }}
+        test -e bin/deepspeed; PATH=$PATH:$PWD/bin; {rest}
+        deepspeed --num_gpus 2 seen.py x
+    """
+    await (group := await start(pods, script, 2, {"deepspeed.py": LAUNCHER})).succeed()
+    assert (await group.get("x-1"))["WORLD_SIZE"] == "2"

@@ -207,7 +207,7 @@ async def test_a_group_that_one_worker_never_comes_to_is_refused(pods):
     ("script", "count", "options", "size"),
     [
         ("torchrun --standalone --nproc_per_node 8 train.py", 2, {"workers_per_pod": 2}, 4),
-        ("deepspeed train.py", 1, {"workers_per_pod": 2}, 2),
+        ("python -m deepspeed.launcher.runner train.py", 1, {"workers_per_pod": 2}, 2),
         ("accelerate launch --num_processes $WORLD_SIZE train.py", 1, {"workers_per_pod": 2}, 2),
         ("torchrun --nproc_per_node gpu train.py", 1, {"launch": "PerWorker"}, 2),
     ],

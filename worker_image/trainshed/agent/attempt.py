@@ -18,6 +18,7 @@ from trainshed.agent import (
     peers,
     processes,
     shared_memory,
+    shims,
     spawning,
 )
 from trainshed.agent.draining import Draining
@@ -254,7 +255,7 @@ class Attempt:
         if replica:
             shared |= await self._gateway.open(replica)
         if isinstance(program.command, tuple):
-            shared = environment.with_shims(self._pod, shared)
+            shared |= shims.install(self._pod, shared)
         groups = [brief.ranks] if program.per_pod else [range(r, r + 1) for r in brief.ranks]
         for local_rank, ranks in enumerate(groups):
             if program.per_pod:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from trainshed import errors
-from trainshed.agent import launches
+from trainshed.agent import shims
 from trainshed.launchers import command_line, size
 from trainshed.protocol.job import Job
 from trainshed.worker import python_command
@@ -53,7 +53,7 @@ def resolve(job: Job, work_dir: pathlib.Path, variables: Mapping[str, str]) -> P
     if isinstance(command, PythonCommand):
         interpreter = _find(command.interpreter, work_dir, variables)
         command = dataclasses.replace(command, interpreter=interpreter)
-    elif command[0] not in launches.MODULES:  # or its shim finds it
+    elif command[0] not in shims.MODULES:  # or its shim finds it
         command = (_find(command[0], work_dir, variables), *command[1:])
     return dataclasses.replace(program, command=command)
 

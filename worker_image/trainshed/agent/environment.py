@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from trainshed.agent import launches, network
+from trainshed.agent import network, shims
 from trainshed.agent.pod import Pod
 from trainshed.launchers import place
 from trainshed.workdir import placement
@@ -24,7 +24,7 @@ def for_any_attempt(pod: Pod, inherited: Mapping[str, str]) -> dict[str, str]:
     if pod.job.command and "TORCH_NCCL_BLOCKING_WAIT" not in inherited:
         defaults["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1"
     # Any Python below a command may be a launcher, or one of the program's own ranks.
-    startup = launches.startup_directory(pod) if pod.job.command else None
+    startup = shims.startup_directory(pod) if pod.job.command else None
     files = pod.work_dir if pod.job.files else None
     path = [startup, pod.library, files, inherited.get("PYTHONPATH")]
     fixed = place.text(
@@ -45,11 +45,6 @@ def for_pod(
     if "CUDA_VISIBLE_DEVICES" in inherited:
         fixed[place.DEVICES_VARIABLE] = inherited["CUDA_VISIBLE_DEVICES"]
     return for_any_attempt(pod, inherited) | fixed
-
-
-def with_shims(pod: Pod, variables: dict[str, str]) -> dict[str, str]:
-    """For a command that is not Python: a script, which may set PYTHONPATH anew."""
-    return variables | launches.install_shims(pod, variables)
 
 
 def for_worker(brief: briefing.Briefing, local_rank: int) -> dict[str, str]:
