@@ -91,6 +91,18 @@ async def until(condition):
             await asyncio.sleep(0.005)
 
 
+class Sweeper(sweeper.Sweeper):
+    is_sweeping = False
+
+    def is_at_rest(self):
+        return not (self.is_sweeping or self._hastened.is_set())
+
+    async def _sweep(self):
+        self.is_sweeping = True
+        await super()._sweep()
+        self.is_sweeping = False
+
+
 @pytest.fixture
 async def cluster(connect, monkeypatch):
     monkeypatch.setattr(pod_watch, "FIRST_RETRY_S", 0.001)
@@ -100,11 +112,12 @@ async def cluster(connect, monkeypatch):
     monkeypatch.setattr(Jobs, "tidy", lambda _: None)  # a deleted pod stays, to be looked at
     cluster = Cluster()
     api = await connect(cluster.answer)
-    sweeps = sweeper.Sweeper(api, cluster.jobs, cluster.sight)
+    sweeps = Sweeper(api, cluster.jobs, cluster.sight)
     watcher = watching.Watcher(api, cluster.jobs, cluster.sight, sweeps)
     chores = [*map(asyncio.create_task, (watcher.watch_forever(bool), sweeps.sweep_forever()))]
     try:
-        await until(watcher.warm.is_set)
+        # The lists do not follow a test's events, so a late first sweep would find a restore.
+        await until(lambda: watcher.warm.is_set() and sweeps.is_at_rest())
         yield cluster
     finally:
         await tasks.cancel(*chores)
