@@ -105,6 +105,50 @@ async def test_what_a_launcher_turns_into_is_the_worker(shell, run):
     assert kept(run) == ["first"]
 
 
+IN_BACKGROUND = [
+    "nohup torchrun train.py > log 2>&1 &",
+    "python -c pass; setsid python train.py &",
+    "python monitor.py & (python -c pass; python train.py) & echo started",
+]
+MONITOR = "import helpers; helpers.put('monitoring'); helpers.get('never')"
+
+
+@pytest.mark.parametrize("script", IN_BACKGROUND)
+@pytest.mark.parametrize("end", ["success", "exception", "stop", "drain"])
+async def test_training_that_a_script_leaves_in_the_background_is_its_work(shell, script, end):
+    source = program(
+        f"trainshed.report({{}}); put('training'); get('end'); assert {end == 'success'}"
+    )
+    group = await shell(script, train=source, monitor=MONITOR)
+    group.order_run()
+    await group.get("training")
+    await group[0].logged("waits for train.py, which its script has left running")
+    if end == "stop":
+        group.order_stop()
+    elif end == "drain":
+        order_drain(group)
+    else:
+        group.put("end")
+    [state] = await group.ended()
+    assert state.succeeded == (end == "success")
+    assert (state.failure and state.failure.reason) == {"exception": "Exception"}.get(end)
+
+
+async def test_a_program_that_fails_before_it_trains_in_the_background(shell):
+    [state] = await (await shell("nohup python train.py &", train="import absent")).run()
+    assert state.failure.summary.startswith("raised ModuleNotFoundError")
+
+
+@pytest.mark.parametrize("train", ["pass", "trainshed.report({})"])
+async def test_what_only_served_a_scripts_work_is_not_waited_for(shell, train):
+    script = """
+        sleep 1000 &
+        python monitor.py & until [ -e $SHARED/monitoring ]; do sleep 0.01; done
+        python train.py
+    """
+    await (await shell(script, train=program(train), monitor=MONITOR)).succeed()
+
+
 SAVES_WHEN_ASKED = """
     import os, signal, sys, helpers
     asked = []

@@ -9,12 +9,14 @@ import struct
 import time
 from collections.abc import Callable
 
-from trainshed.agent import processes, scripts
+from trainshed.agent import log, processes, scripts
 from trainshed.agent.lines import Line
 from trainshed.protocol.messages import Failure
 from trainshed.worker import failures
 
 _CREDENTIALS = struct.Struct("iII")
+_ARRIVAL_S = 5.0  # for a program that the script started as it exited
+_POLL_S = 0.05
 
 
 class Door:
@@ -30,6 +32,7 @@ class Door:
         self._runs: list[scripts.Run] = []
         self._running: dict[Line, scripts.Run] = {}
         self._last: Line | None = None
+        self._script_exited = False
         door.setblocking(False)
         asyncio.get_running_loop().add_reader(door, self._admit)
 
@@ -45,6 +48,26 @@ class Door:
             key=lambda line: (line.has_trained, not processes.reads_a_pipe(line.pid)),
             default=self._last,
         )
+
+    def may_have_work_left(self) -> bool:
+        """Once the script has exited with 0."""
+        self._script_exited = True
+        for line in self.lines:
+            line.read()
+        return bool(self._work_left(time.monotonic())) or self._expects_arrivals()
+
+    async def await_work_left(self) -> None:
+        exited_at = busy_at = time.monotonic()
+        named: set[str] = set()
+        while True:
+            if left := self._work_left(exited_at):
+                busy_at = time.monotonic()
+            elif time.monotonic() > busy_at + _ARRIVAL_S or not self._expects_arrivals():
+                return
+            for name in sorted({run.name for run in left} - named):
+                named.add(name)
+                log.say(f"rank {self._rank} waits for {name}, which its script has left running")
+            await asyncio.sleep(_POLL_S)
 
     def failure_at_exit(self, code: int) -> Failure | None:
         """What the script leaves running has no say from here on."""
@@ -73,6 +96,25 @@ class Door:
         for line in self.lines:
             line.close()
 
+    def _work_left(self, exited_at: float) -> list[scripts.Run]:
+        for line, run in self._running.items():
+            run.trained = line.has_trained
+        return [
+            run
+            for run in scripts.left_to_run(self._runs, exited_at)
+            if not run.ended or any(map(processes.is_running, run.pids))
+        ]
+
+    def _expects_arrivals(self) -> bool:
+        """Whether nothing has trained, and a process still has the other end."""
+        if any(run.trained for run in self._runs):
+            return False
+        try:
+            self._door.send(b"")
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return True
+
     def _admit(self) -> None:
         try:
             target, descriptors, _, _ = socket.recv_fds(self._door, 4096, 1)
@@ -85,8 +127,12 @@ class Door:
                 socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
             )
             pid, name = _CREDENTIALS.unpack(credentials)[0], os.fsdecode(target)
-            texts = [processes.script_of(one) for one in processes.ancestors(pid, self._root)]
-            run = scripts.Run(name=name, handling=scripts.handling_of(name, texts))
+            shells = processes.ancestors(pid, self._root)
+            handling = scripts.handling_of(name, [processes.script_of(one) for one in shells])
+            if not (shells or pid == self._root):  # its script has exited already
+                handling = scripts.Handling.BACKGROUND
+            began, pids = time.monotonic(), [pid, *shells]
+            run = scripts.Run(name=name, handling=handling, began=began, pids=pids)
             # A script may run thousands, and those that were neither here nor there tell nothing.
             self._runs = [one for one in self._runs if one.failure or one.trained or not one.ended]
             self._runs.append(run)
@@ -104,6 +150,9 @@ class Door:
         if line.closed.is_set():
             del self._running[line]
             self._last, run.ended = line, True
+            if not (self._script_exited or run.handling is scripts.Handling.BACKGROUND):
+                for other in self._running.values():
+                    other.overtaken |= other.began < run.began
             run.failure = run.failure or self._silent_failure(line)
         if run.failure and (run.is_fatal or run.failure.permanent):
             self._on_fatal(run.failure)

@@ -95,8 +95,7 @@ class Ending:
         await self._finish(plan)
 
     def _signal(self, plan: sigterm.Plan, programs: Iterable[int]) -> None:
-        if processes.is_running(self._root):  # or someone else's SIGKILL would pass for our doing
-            self._on_signal()
+        self._on_signal()
         plan.hold()
         sigterm.send([*plan.traps, *programs], signal.SIGTERM)
 
@@ -147,7 +146,8 @@ class Ending:
         return _ASLEEP_S if processes.waits_for_a_lock(pid) else _UNSEEN_S
 
     async def _is_writing(self, beside_collective: bool) -> bool:
-        pids = [process.pid for process in processes.family(self._root)]
+        programs = [line.pid for line in self._get_lines()]
+        pids = [process.pid for process in processes.family(self._root, programs)]
         fresh_s = _FRESH_BESIDE_COLLECTIVE_S if beside_collective else _FRESH_S
         return bool(pids) and await asyncio.to_thread(saves.is_writing, pids, fresh_s)
 

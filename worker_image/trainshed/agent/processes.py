@@ -15,7 +15,7 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from trainshed.agent import log
@@ -75,15 +75,16 @@ def threads(pid: int) -> list[Status]:
     return []
 
 
-def family(leader: int) -> list[Status]:
-    """The processes of a session, and all that descend from them."""
+def family(leader: int, detached: Collection[int] = ()) -> list[Status]:
+    """The processes of a session, those that have left it, and all that descend from them."""
     global _census
     if time.monotonic() > _census[0]:  # a stop asks twice for each worker, and a restart waits
         taken = list(filter(None, map(status, visible_pids())))
         _census = time.monotonic() + _CENSUS_LIFE_S, taken
     everyone = _census[1]
-    found = [process for process in everyone if process.session == leader]
-    others = [process for process in everyone if process.session != leader]
+    sessions = {leader} | {process.session for process in everyone if process.pid in detached}
+    found = [process for process in everyone if process.session in sessions]
+    others = [process for process in everyone if process.session not in sessions]
     for process in found:
         found += [other for other in others if other.parent == process.pid]
     return found

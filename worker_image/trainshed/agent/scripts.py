@@ -17,6 +17,7 @@ _CONDITIONS = ("if", "elif", "while", "until", "!")
 _OPENERS = ("then", "else", "do")
 _NOT_STARTERS = ("echo", "printf", "[", "[[", "test", "cat", "cp", "ls")
 _CHORES = re.compile(r"-c|pip[\d.]*")
+_LAST_ACT_S = 30.0  # a script may still sleep, and show the start of the log
 _STATUS = re.compile(r"\$\{?(\?|PIPESTATUS)")
 
 
@@ -36,6 +37,9 @@ class Run:
 
     name: str
     handling: Handling
+    began: float = 0.0
+    pids: Sequence[int] = ()  # its own, and those of the shells that run it
+    overtaken: bool = False  # a program that the script started after it has ended
     trained: bool = False
     ended: bool = False
     failure: Failure | None = None
@@ -73,6 +77,17 @@ def traps_sigterm(script: str) -> bool:
         words[0] == "trap" and {"TERM", "SIGTERM", "15"} & {word.upper() for word in words[2:]}
         for words, _ in _commands(script)
     )
+
+
+def left_to_run(runs: Sequence[Run], exited_at: float) -> list[Run]:
+    """The programs that do the work of a script which has exited with 0, as by `nohup ... &`.
+
+    Others only served that work, as a monitor or an inference server does.
+    """
+    left = [run for run in runs if not run.overtaken]
+    if any(run.trained and run.ended for run in runs):
+        return [run for run in left if run.trained]
+    return [run for run in left if run.trained or run.began > exited_at - _LAST_ACT_S]
 
 
 def unforgiven(runs: Sequence[Run]) -> Run | None:

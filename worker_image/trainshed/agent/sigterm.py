@@ -42,7 +42,7 @@ def send(pids: Iterable[int], number: int) -> None:
 
 def plan(root: int, workers: Collection[int]) -> Plan:
     """`workers` are the processes below `root`, or `root` itself, that run in our runner."""
-    family = {one.pid: one for one in processes.family(root) if not one.exiting}
+    family = {one.pid: one for one in processes.family(root, workers) if not one.exiting}
     children = collections.defaultdict(list)
     for process in family.values():
         children[process.parent].append(process.pid)

@@ -52,7 +52,8 @@ class Worker:
             process.pid, lambda: self.lines, self._drained.is_set, self._note_signal
         )
         self._terminating: asyncio.Task[None] | None = None
-        process.exit_code.add_done_callback(lambda code: self._on_exit(code.result()))
+        self._lingering: asyncio.Task[None] | None = None
+        process.exit_code.add_done_callback(lambda code: self._on_process_exit(code.result()))
 
     @property
     def is_running(self) -> bool:
@@ -135,6 +136,9 @@ class Worker:
         if not self._exited.is_set():
             # Someone else's SIGKILL, the usual cause of a stop, must not be taken for ours.
             self._killed = processes.is_running(self.pid)
+            if self._lingering:
+                self._terminated = True
+                self._lingering.cancel()
             if self._door:
                 self._door.close()
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -160,7 +164,17 @@ class Worker:
             self._fail(line.failure)
 
     def _note_signal(self) -> None:
-        self._terminated = True
+        # Or someone else's SIGKILL would pass for our doing.
+        if processes.is_running(self.pid) or (self._lingering and self.is_running):
+            self._terminated = True
+
+    def _on_process_exit(self, code: int) -> None:
+        is_ending = self._stopping or self._terminated
+        if code or is_ending or not (self._door and self._door.may_have_work_left()):
+            self._on_exit(code)
+            return
+        self._lingering = asyncio.create_task(self._door.await_work_left())
+        self._lingering.add_done_callback(lambda _: self._on_exit(0))
 
     def _on_exit(self, code: int) -> None:
         if self._line:
