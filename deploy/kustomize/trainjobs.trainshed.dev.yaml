@@ -686,8 +686,8 @@ spec:
                       type: string
                     resumedFrom:
                       type: string
-                      description: The checkpoint or the files that it found to resume from. Unset if
-                        it started afresh.
+                      description: The checkpoint that it found, or the newest kept file that it read.
+                        Unset if neither.
                     endTime:
                       format: date-time
                       type: string

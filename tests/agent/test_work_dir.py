@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import tempfile
 
 import pytest
 
@@ -27,10 +28,10 @@ WAYS = {"shared": {}, "mirror": {"keep_paths": ["out"]}}
 
 @pytest.fixture
 def start(pods, run):
-    """Storage is a mount of its own, as in a pod."""
+    """Storage is a mount of its own, as in a pod. So are other tests' files, which are not its."""
     run.parent.mkdir()
-    mount = 'mount --bind "$0" "$0" && exec "$@"'
-    wrapper = ["unshare", "--mount", "sh", "-c", mount, str(run.parent)]
+    mount = 'mount --bind "$1" "$1" && mount --bind "$0" "$0" && shift && exec "$@"'
+    wrapper = ["unshare", "--mount", "sh", "-c", mount, str(run.parent), tempfile.gettempdir()]
     defaults = {"storage_path": str(run.parent), "pod_local_mounts": [], "wrapper": wrapper}
     return lambda source=PROGRAM, **options: pods.script(source, 2, **defaults | options)
 
@@ -48,7 +49,35 @@ async def test_later_attempts_see_what_every_pod_wrote(start, run, way):
     told = later[0].operator.states[-1].work_dir
     assert (told.path, told.inherited_from) == (str(run / "workdir"), None)
     assert told.found.startswith("2 files, the newest out/1-")
-    assert "attempt 2 resumes in the working directory of earlier attempts" in later[0].log()
+    assert "attempt 2 can resume from the working directory of earlier attempts" in later[0].log()
+
+
+@pytest.mark.parametrize("way", [*WAYS, "unkept"])
+@pytest.mark.parametrize(
+    ("use", "read"),
+    [
+        ("open('out/model').read()", "out/model"),
+        ("mmap.mmap(os.open('out/model', os.O_RDONLY), 0, prot=mmap.PROT_READ)", "out/model"),
+        ("open('out/data').read(), open('out/model').read(), open('out/data').read()", "out/model"),
+        ("open('out/log', 'a').write('more')", ""),
+        ("pathlib.Path('out/model').write_text('anew'), open('out/model').read()", ""),
+    ],
+)
+async def test_an_attempt_resumes_only_from_what_it_reads(start, way, use, read):
+    source = f"""
+        import mmap, os, pathlib
+        if os.environ["RANK"] == "0" and os.path.exists("out"):
+            {use}
+        elif os.environ["RANK"] == "0":
+            os.mkdir("out")
+            for age, name in enumerate(["data", "model", "log"]):
+                pathlib.Path("out", name).write_text(name)
+                os.utime(f"out/{{name}}", (age, age))
+    """
+    group = await start(source, **WAYS.get(way, {"storage_path": None}))
+    assert (await group.run(1))[0].work_dir.read is None
+    assert (await group.run(2))[0].work_dir.read == read
+    assert ("attempt 2 resumes from out/model" in group[0].log()) == bool(read)
 
 
 async def test_no_worker_starts_until_every_pod_has_its_files(start, run):
@@ -59,7 +88,7 @@ async def test_no_worker_starts_until_every_pod_has_its_files(start, run):
     (later[1].root / "scratch/work/out").mkdir()
     os.mkfifo(pipe := later[1].root / "scratch/work/out/1-0")
     later.order_run(2)
-    await later[0].logged("attempt 2 resumes")
+    await later[0].logged("attempt 2 can resume")
     await later[1].operator.wait_for(lambda state: state.work_dir.stage == "restoring")
     assert "attempt 2 starts: " not in later[0].log()
 

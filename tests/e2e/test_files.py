@@ -14,7 +14,7 @@ import os, pathlib
 from probe import note, rank, start, wait
 
 number, out = start(), pathlib.Path("out")
-note(f"found-{rank()}-{number}", sorted(path.name for path in out.glob("*")))
+note(f"found-{rank()}-{number}", sorted(path.name for path in out.glob("*") if path.read_text()))
 wait(f"found-0-{number}.json"), wait(f"found-1-{number}.json")
 if not os.environ.get("IDLE"):
     out.mkdir(exist_ok=True)
@@ -60,11 +60,26 @@ def test_on_a_volume_and_a_later_job_that_trains_nothing(jobs):
     out = jobs.shared / "runs/run/workdir/out"
     assert sorted(path.name for path in out.iterdir()) == [*written(3), "model"]
     assert status["workDirPath"] == "/shared/runs/run/workdir"
-    resumed = [attempt.get("resumedFrom", "").partition(",")[0] for attempt in status["history"]]
-    assert resumed == ["", *(f"/shared/runs/run/workdir ({n} files" for n in (2, 4))]
+    resumed = [attempt.get("resumedFrom", "").partition("-")[0] for attempt in status["history"]]
+    assert resumed == ["", *(f"/shared/runs/run/workdir (out/{n}" for n in (1, 2))]
 
     again = submit(jobs, "again", runConfig=run, env=[{"name": "IDLE", "value": "1"}])
     assert "trained nothing: job job had" in again.wait(state="Finished")["message"]
+
+
+def test_a_model_that_is_saved_elsewhere_is_named_as_lost(jobs):
+    code = """if True:
+        import pathlib
+        for name in ("out/kept.pt", "/tmp/a/b/c/d/model.pt", "/tmp/.cache/x.pt", "/shared/on.pt"):
+            pathlib.Path(name).parent.mkdir(parents=True, exist_ok=True)
+            pathlib.Path(name).write_text("weights")
+    """
+    run = {"storagePath": "/shared/runs"}
+    status = jobs.submit(code=code, command=["python3", "train.py"], runConfig=run).wait(
+        state="Finished"
+    )
+    assert status["lostFiles"]["paths"] == ["/tmp/a/b/c/d/model.pt"]
+    assert status["message"].endswith("keeps the 1 file written (7 bytes): /tmp/a/b/c/d/model.pt")
 
 
 @pytest.fixture

@@ -112,7 +112,8 @@ def test_a_kill_an_eviction_and_a_suspension(jobs, tmp_path, program, launcher, 
         starts = logged(jobs, "starts.log")
         assert sorted(starts) == [(rank, step) for rank in (0, 1) for step in (0, 10, 20, 30)]
         assert status["failures"] == {"worker": 1, "preemption": 1, "controller": 0}
-        assert ["resumedFrom" in each for each in status["history"]] == [False, True, True, True]
+        sources = [each.get("resumedFrom", "") for each in status["history"]]
+        assert ["workdir (out/" in source for source in sources] == [False, True, True, True]
         files, out = pyarrow.fs.FileSystem.from_uri(uri_of("runs/run/workdir/out"))
         stored = {
             each.base_name: each for each in files.get_file_info(pyarrow.fs.FileSelector(out))

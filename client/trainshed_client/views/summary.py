@@ -48,7 +48,7 @@ def progress(job: Job) -> str:
 
 
 def resumption(job: Job) -> str:
-    """What the latest attempt found to resume from."""
+    """What the latest attempt resumed from."""
     latest = (job.raw_status.get("history") or [{}])[-1]
     source = latest.get("resumedFrom")
     return text.printable(f"attempt {latest['attempt']}, from {source}") if source else ""

@@ -33,7 +33,7 @@ class Attempt(Model):
     start_time: datetime.datetime
     """When its workers were started."""
     resumed_from: str | None = None
-    """The checkpoint or the files that it found to resume from. Unset if it started afresh."""
+    """The checkpoint that it found, or the newest kept file that it read. Unset if neither."""
     end_time: datetime.datetime | None = None
     """When it ended. Unset while it runs."""
     reason: str | None = None

@@ -5,7 +5,7 @@ import datetime
 from trainshed.protocol.messages import STORAGE_UNREACHABLE
 from trainshed_operator.api.spec import FailureConfig
 from trainshed_operator.api.status import LIVE_PHASES, Phase, State
-from trainshed_operator.controller import failure_policy, replicas
+from trainshed_operator.controller import failure_policy, replicas, resuming
 from trainshed_operator.controller.draft import Draft, count
 from trainshed_operator.controller.hooks import Hook
 from trainshed_operator.controller.observation import Stage
@@ -59,6 +59,8 @@ def finish(draft: Draft) -> None:
     message = f"{count(draft.status.workers, 'worker')} finished"
     if draft.status.attempt > 1:
         message += f" on attempt {draft.status.attempt}"
+        if resuming.ignores_files(draft):
+            message += ", which read nothing that earlier attempts had saved"
     if earlier := draft.memory.inherited_from:
         message += f", but trained nothing: {earlier} had already finished this run"
         message += " (to start afresh, change runConfig.name)"

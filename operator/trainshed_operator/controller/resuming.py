@@ -35,16 +35,26 @@ def is_inherited(draft: Draft, word: Progress) -> bool:
     return bool(others) and word.reports <= word.resumed_reports and not draft.status.reports
 
 
+def ignores_files(draft: Draft) -> bool:
+    """Whether the attempt has found files to resume from, and has used none."""
+    word, work_dir = words(draft)
+    return bool(work_dir.found) and not _source(word, work_dir)
+
+
 def describe(draft: Draft) -> str | None:
     word, work_dir = words(draft)
     if source := _source(word, work_dir):
         return f"resumed from {source}"
+    if ignores_files(draft):
+        found = one_line(work_dir.found or "", MAX_SOURCE_CHARACTERS)
+        return f"not resumed so far: it has read nothing of what it found ({found})"
     afresh = draft.status.attempt > 1 and work_dir.found == "" and not draft.status.checkpoint
     return "with nothing kept to resume from" if afresh else None
 
 
 def _source(word: Progress, work_dir: WorkDir) -> str | None:
-    files = work_dir.found and f"{work_dir.path or 'its working directory'} ({work_dir.found})"
+    used = work_dir.found if work_dir.read is None else work_dir.read
+    files = used and f"{work_dir.path or 'its working directory'} ({used})"
     source = word.resumed_from or files
     return one_line(source, MAX_SOURCE_CHARACTERS) if source else None
 

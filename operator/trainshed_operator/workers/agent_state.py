@@ -74,6 +74,7 @@ def _work_dir(told: WorkDir, show_path: ShowPath) -> WorkDir:
         path=told.path and show_path(_text(told.path, MAX_PATH_CHARACTERS)),
         run_path=told.run_path and show_path(_text(told.run_path, MAX_PATH_CHARACTERS)),
         found=told.found and name(told.found),
+        read=told.read and name(told.read),
         inherited_from=told.inherited_from and name(told.inherited_from),
     )
 

@@ -145,6 +145,27 @@ def test_each_attempt_says_what_it_resumes_from():
     assert world.settle().history[-1].resumed_from == "s3://b/r/checkpoint_1"
 
 
+def test_an_attempt_has_not_resumed_until_it_reads_a_file():
+    world = started(maxFailures=-1)
+    world.fail(1)
+    world.settle()
+    status = tell(world, found="2 files, the newest log", read="", path="s3://b/r/workdir")
+    assert status.history[-1].resumed_from is None
+    assert "not resumed so far: it has read nothing of what it found (2 files" in status.message
+
+    status = tell(world, found="2 files, the newest log", read="model", path="s3://b/r/workdir")
+    assert status.history[-1].resumed_from == "s3://b/r/workdir (model)"
+
+
+def test_the_end_of_an_attempt_that_started_over_says_so():
+    world = started(maxFailures=-1)
+    world.fail(1)
+    world.settle()
+    tell(world, found="2 files, the newest log", read="")
+    world.succeed()
+    assert world.settle().message.endswith("2, which read nothing that earlier attempts had saved")
+
+
 FOUND = {"resumed_reports": 5, "checkpoint": CheckpointSummary(path="/run/last")}
 
 

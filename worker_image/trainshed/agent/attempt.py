@@ -192,7 +192,8 @@ class Attempt:
         await leftovers.remove()
         await asyncio.to_thread(temporary.clear, self._pod.briefing_file, keep=self._succeeded())
         try:
-            await self._keeper.save(finished=self._succeeded())
+            reported = bool(self._post.progress and self._post.progress.checkpoint)
+            await self._keeper.save(finished=self._succeeded(), has_checkpoint=reported)
         except errors.PermanentError as error:
             self._fail(error.reason, error.summary, permanent=True)
         log.say(f"attempt {self.number} {self._outcome()}")

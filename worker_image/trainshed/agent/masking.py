@@ -91,6 +91,7 @@ class Mask:
             path=told.path and self._path(told.path),
             run_path=told.run_path and self._path(told.run_path),
             found=told.found and self._path(told.found),
+            read=told.read and self._path(told.read),
         )
 
     def _failure(self, failure: Failure) -> Failure:

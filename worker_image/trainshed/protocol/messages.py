@@ -166,6 +166,7 @@ class WorkDir:
     path: str | None = None  # where it is kept, and the run that this is in
     run_path: str | None = None
     found: str | None = None  # in words, what was left for this attempt; None if nobody looked
+    read: str | None = None  # the newest of that which the program has read; None if unknown
     inherited_from: str | None = None  # the job that had the run before this one
     trained: bool = False  # in this attempt; it is looked into only if the run is inherited
 

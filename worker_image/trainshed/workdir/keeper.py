@@ -12,10 +12,11 @@ from trainshed import errors
 from trainshed.agent import log
 from trainshed.agent.pod import Pod
 from trainshed.protocol.messages import Files, WorkDir, WorkDirStage
-from trainshed.workdir import timing, tree
+from trainshed.workdir import strays, timing, tree
 from trainshed.workdir.calls import SUPERSEDED, Calls
 from trainshed.workdir.mirror import Mirror
 from trainshed.workdir.placement import Way
+from trainshed.workdir.reads import Reads
 from trainshed.workdir.shared import Shared
 from trainshed.workdir.unkept import Unkept
 from trainshed.workdir.way import Keeping
@@ -45,6 +46,9 @@ class Keeper:
         self._watching: asyncio.Task[None] | None = None
         self._workers_gone = asyncio.Event()
         self._calls = Calls(self._note_problem)
+        self._reads: Reads | None = None  # in rank 0's pod, which speaks for the job
+        self._strays: tree.Tree = {}
+        self._began_ns = time.time_ns()
         place = pod.placement
         scope = tree.Scope.of_program(place.path, pod.job.keep_paths, place.foreign, os.environ)
         self._keeping = _KEEPINGS[place.way](pod.job, place.path, scope, self._calls.go_on)
@@ -60,7 +64,7 @@ class Keeper:
 
     async def restore(self, brief: Briefing) -> None:
         """Once every pod has joined, and so has saved what the last attempt wrote."""
-        await self._wait("restoring", lambda: self._keeping.restore(brief))
+        await self._wait("restoring", lambda: self._restore(brief))
         first_step.watch(self._pod.briefing_file, bool(self._keeping.found.inherited_from))
         self._hear("changing" if self._keeping.copies else "idle")
         self._workers_gone = asyncio.Event()
@@ -68,7 +72,7 @@ class Keeper:
         if brief.assignment.pod_rank == 0:
             self._say_found()
 
-    async def save(self, *, finished: bool) -> None:
+    async def save(self, *, finished: bool, has_checkpoint: bool) -> None:
         """Once the workers are gone. Raises `PermanentError` if their files cannot be kept."""
         watching, self._watching = self._watching, None
         if not watching:
@@ -78,9 +82,29 @@ class Keeper:
         try:
             await watching
             await self._save(finished)
+            # What a program has reported as a checkpoint, it may well have left lying about.
+            if finished and self._reads and not has_checkpoint:
+                self._strays = await asyncio.to_thread(self._find_strays)
         finally:
             timer.cancel()
             self._hear("idle", is_final=True)
+            if self._reads:
+                self._reads.close()
+
+    def _restore(self, brief: Briefing) -> None:
+        self._keeping.restore(brief)
+        if self._reads:  # of an attempt that was stopped as it began
+            self._reads.close()
+        leads, self._strays = brief.assignment.pod_rank == 0, {}
+        self._reads = Reads(self._keeping.root, self._keeping.earlier) if leads else None
+
+    def _find_strays(self) -> tree.Tree:
+        if self._pod.placement.way is Way.LEFT or self._pod.job.pod_local_mounts is None:
+            return {}
+        scope = self._keeping.scope
+        caches = (scope.caches or frozenset()) - tree.SYSTEM
+        found = strays.find("/", scope.foreign | caches, self._began_ns)
+        return {path: entry for path, entry in found.items() if not scope.covers(path)}
 
     async def _save(self, finished: bool) -> None:
         deadline = time.monotonic() + REFUSAL_PATIENCE_S
@@ -128,7 +152,7 @@ class Keeper:
         found, attempt = self._keeping.found, f"attempt {self._attempt}"
         if found.files:
             whose = f"job {found.inherited_from}" if found.inherited_from else "earlier attempts"
-            log.say(f"{attempt} resumes in the working directory of {whose}: {found.files}")
+            log.say(f"{attempt} can resume from the working directory of {whose}: {found.files}")
         elif found.path:
             log.say(f"{attempt} starts in a fresh working directory, kept in {found.path}")
         elif found.files is not None and self._attempt > 1:
@@ -137,12 +161,15 @@ class Keeper:
     def _note_problem(self, problem: str) -> None:
         if not self._state.problem:
             log.say(f"{problem}; trying again")
-        self._update(problem=problem, unsaved=self._keeping.unsaved())
+        self._update(problem=problem, unsaved=tree.summarize(self._keeping.unsaved()))
 
     def _hear(self, stage: WorkDirStage, *, is_final: bool = False) -> None:
         keeping, before = self._keeping, self._state.unsaved
         on_their_way = keeping.copies and not self._state.problem
-        unsaved = None if on_their_way else keeping.unsaved()
+        unsaved = tree.summarize(({} if on_their_way else keeping.unsaved()) | self._strays)
+        read = self._reads.newest() if self._reads else None
+        if read and not self._state.read:
+            log.say(f"attempt {self._attempt} resumes from {read}")
         stepped = first_step.was_taken(self._pod.briefing_file)
         self._update(
             stage=stage,
@@ -150,6 +177,7 @@ class Keeper:
             path=keeping.found.path,
             run_path=keeping.found.run_path,
             found=keeping.found.files,
+            read=read,
             inherited_from=keeping.found.inherited_from,
             # Without an optimizer to go by, any file that it writes may be the fruit of training.
             trained=is_final and keeping.was_written() if stepped is None else stepped,

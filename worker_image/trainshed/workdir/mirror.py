@@ -6,7 +6,6 @@ import time
 
 from trainshed.checkpoints import Claimant
 from trainshed.protocol.job import WORK_DIR
-from trainshed.protocol.messages import Files
 from trainshed.workdir import delivery, download, takeover, tree
 from trainshed.workdir.capture import OvertakenError
 from trainshed.workdir.records import Index
@@ -58,6 +57,7 @@ class Mirror(Keeping):
         rank = brief.assignment.first_rank
         self._uploader = Uploader(store, self.scope.root, rank, held, self.go_on)
         self._uploader.note_scan(self._saved)
+        self.earlier = tree.only_files(held)
         self.found = Found(tree.describe(held), index.inherited_from, *store.urls())
 
     def look(self) -> None:
@@ -82,8 +82,8 @@ class Mirror(Keeping):
         self._uploader.settle()
         self._uploader.keep_contested()
 
-    def unsaved(self) -> Files | None:
-        return tree.summarize(tree.changed(self._saved, self._scanned)) if self._uploader else None
+    def unsaved(self) -> Tree:
+        return tree.changed(self._saved, self._scanned) if self._uploader else {}
 
     def was_written(self) -> bool:
         return bool(self._uploader and self._uploader.has_saved)

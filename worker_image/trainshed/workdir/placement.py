@@ -56,7 +56,7 @@ def _in_storage(job: Job, own: pathlib.Path, foreign: frozenset[str]) -> Placeme
     mounted = _mounted_path(job)
     # If it is there already, a volume or an init container has put something beside the files.
     if mounted and job.files and job.keep_paths is None and not own.is_dir():
-        return Placement(pathlib.Path(mounted, run_name(job), WORK_DIR), Way.SHARED)
+        return Placement(pathlib.Path(mounted, run_name(job), WORK_DIR), Way.SHARED, foreign)
     return Placement(own, Way.MIRROR, foreign)
 
 

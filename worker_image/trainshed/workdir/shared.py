@@ -75,6 +75,7 @@ class Shared(Keeping):
         given = {os.path.normpath(name) for name in self.job.files}
         scanned = self.scope.scan(enough := len(given) + _MOST_DESCRIBED)
         written = {path: entry for path, entry in scanned.items() if path not in given}
+        self.earlier = tree.only_files(written) if len(scanned) < enough else {}
         if len(scanned) < enough:
             return tree.describe(written)
         return f"over {len(tree.only_files(written))} files"

@@ -21,7 +21,8 @@ _CACHE_VARIABLES = (
     *("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PIP_CACHE_DIR", "UV_CACHE_DIR"),
 )
 # An image that names no working directory has the root for one.
-_SYSTEM = "bin boot dev etc lib lib32 lib64 opt proc run sbin sys tmp trainshed usr var"
+_SYSTEM_NAMES = "bin boot dev etc lib lib32 lib64 opt proc run sbin sys tmp trainshed usr var"
+SYSTEM = frozenset(f"/{name}" for name in _SYSTEM_NAMES.split())
 
 
 class Entry(NamedTuple):
@@ -64,7 +65,7 @@ class Scope:
         root = os.path.realpath(root)
         named = (variables[name] for name in _CACHE_VARIABLES if variables.get(name))
         caches = {os.path.realpath(os.path.join(root, path)) for path in named}
-        caches |= {f"/{name}" for name in _SYSTEM.split()}
+        caches |= SYSTEM
         home = os.path.realpath(os.path.expanduser("~"))
         cleaned = patterns and [_cleaned(pattern) for pattern in patterns]
         return cls(root, cleaned, frozenset(foreign), frozenset(caches), home)
@@ -75,11 +76,11 @@ class Scope:
         only_excludes = all(pattern.startswith("!") for pattern in self.patterns or ())
         queue = [("", only_excludes)]
         for directory, kept_by_default in queue:
-            children = _children(os.path.join(self.root, directory))
-            if directory and self._is_marked_cache(directory, children):
+            listed = children(os.path.join(self.root, directory))
+            if directory and self._is_marked_cache(directory, listed):
                 found.pop(directory, None)
                 continue
-            for child in children:
+            for child in listed:
                 path = f"{directory}/{child.name}" if directory else child.name
                 if self._is_left_out(path, child) or not (entry := _entry(child)):
                     continue
@@ -91,6 +92,12 @@ class Scope:
                 if len(found) >= enough:
                     return found
         return found
+
+    def covers(self, path: str) -> bool:
+        """Whether an absolute path is the working directory's, kept or left out on purpose."""
+        if self.root == "/":
+            return not path.startswith(tuple(f"{each}/" for each in SYSTEM))
+        return path.startswith(f"{self.root}/")
 
     def without_foreign(self, entries: Mapping[str, Entry | None]) -> dict[str, Entry | None]:
         """A volume may now be mounted where an earlier job wrote files."""
@@ -105,8 +112,8 @@ class Scope:
         is_setting = child.name.startswith(".") and os.path.dirname(child.path) == self.home
         return is_setting or child.name in _CACHE_NAMES or child.path in self.caches
 
-    def _is_marked_cache(self, path: str, children: list[os.DirEntry[str]]) -> bool:
-        marked = self.caches is not None and any(c.name in _CACHE_MARKS for c in children)
+    def _is_marked_cache(self, path: str, listed: list[os.DirEntry[str]]) -> bool:
+        marked = self.caches is not None and any(c.name in _CACHE_MARKS for c in listed)
         return marked and not self._is_asked_for(path)
 
     def _is_asked_for(self, path: str) -> bool:
@@ -169,10 +176,10 @@ def _cleaned(pattern: str) -> str:
     return mark + ("*" if path == "." else path.replace("**/*", "*"))
 
 
-def _children(directory: str) -> list[os.DirEntry[str]]:
+def children(directory: str) -> list[os.DirEntry[str]]:
     try:
-        with os.scandir(directory) as children:
-            return list(children)
+        with os.scandir(directory) as listed:
+            return list(listed)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return []  # the program has just removed it, or cannot read it any more than we can
 

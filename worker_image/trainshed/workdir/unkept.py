@@ -1,6 +1,5 @@
 """No storage: what the program writes lasts as long as its pod."""
 
-from trainshed.protocol.messages import Files
 from trainshed.workdir import tree
 from trainshed.workdir.way import Found, Keeping
 from trainshed.worker.briefing import Briefing
@@ -8,21 +7,20 @@ from trainshed.worker.briefing import Briefing
 
 class Unkept(Keeping):
     _given: tree.Tree | None = None  # by the image and the job's `files`
-    _unsaved: Files | None = None
-    _described = ""
+    _written: tree.Tree
 
     def restore(self, brief: Briefing) -> None:
         super().restore(brief)
         if self._given is None:
-            self._given = self.scan()
-        self.found = Found(self._described)
+            self._given, self._written = self.scan(), {}
+        self.earlier = tree.only_files(self._written)
+        self.found = Found(tree.describe(self.earlier))
 
     def look(self) -> None:
-        written = tree.changed(self._given or {}, self.scan())
-        self._unsaved, self._described = tree.summarize(written), tree.describe(written)
+        self._written = tree.changed(self._given or {}, self.scan())
 
     def save(self, *, finished: bool) -> None:
         self.look()
 
-    def unsaved(self) -> Files | None:
-        return self._unsaved
+    def unsaved(self) -> tree.Tree:
+        return {} if self._given is None else self._written

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 
 from trainshed.protocol.job import Job
-from trainshed.protocol.messages import Files
 from trainshed.workdir import delivery, tree
 from trainshed.worker.briefing import Briefing
 
@@ -35,6 +34,7 @@ class Keeping:
         self.scope = scope
         self.go_on = go_on
         self.found = Found()
+        self.earlier: tree.Tree = {}  # the files behind `found`, if all of them are known
         self.scan_s = 0.0  # the processor time of the latest `scan`
 
     def scan(self) -> tree.Tree:
@@ -56,9 +56,9 @@ class Keeping:
     def save(self, *, finished: bool) -> None:
         """Once they are gone."""
 
-    def unsaved(self) -> Files | None:
+    def unsaved(self) -> tree.Tree:
         """What only this pod has, as of the latest call."""
-        return None
+        return {}
 
     def was_written(self) -> bool:
         """Whether the program has changed a file in this attempt, as of `save`."""
