@@ -927,6 +927,12 @@ spec:
                       revision:
                         description: A hash of all that the pods were made from.
                         type: string
+                      firstAgent:
+                        type: string
+                        description: A hash of the operator's agent when the job got its first revision.
+                      laterAgent:
+                        type: string
+                        description: The same when it got this revision, if that was another agent.
                       labelSelector:
                         additionalProperties:
                           type: string

@@ -28,7 +28,7 @@ from trainshed_client.local.output import Output
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.controller import group, plan
 from trainshed_operator.controller.observation import Loss, Pod, Stage
-from trainshed_operator.workers import assets, pod_loss
+from trainshed_operator.workers import assets, blueprint, pod_loss
 
 
 @dataclasses.dataclass
@@ -144,7 +144,7 @@ class Pods:
         document = assets.document(job, SETTINGS, self._adaptation.trainer)
         for directory in ("job", "key", "scratch"):
             (root / directory).mkdir()
-        (root / "job" / layout.AGENT_FILE).write_bytes(assets.agent_archive())
+        (root / "job" / layout.AGENT_FILE).write_bytes(blueprint.agent_archive())
         (root / "job" / layout.JOB_FILE).write_bytes(document.encode())
         (root / "key" / layout.KEY_FILE).write_bytes(self._key)
 

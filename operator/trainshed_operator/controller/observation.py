@@ -92,6 +92,7 @@ class Blueprint:
     revision: str
     image: str
     workers_per_pod: int
+    agent: str | None = None  # a hash. It is not in the revision, so an upgrade replaces no pod.
     pod_defaults: PinnedDefaults | None = None
     default_storage: str | None = None
     held: bool = False  # a queue or a gang scheduler places the group, all or nothing

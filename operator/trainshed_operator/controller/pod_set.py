@@ -43,6 +43,16 @@ def replace_all(pods: PodSet) -> PodSet:
     )
 
 
+def revise(pods: PodSet, revision: str, agent: str | None) -> PodSet:
+    """An edit that is undone brings back a revision, but must not bring back its older agent."""
+    if revision == pods.revision:
+        return pods
+    first = pods.first_agent if pods.revision else agent
+    later = None if agent == first else agent
+    update = {"revision": revision, "first_agent": first, "later_agent": later}
+    return pods.model_copy(update=update)
+
+
 def release(pods: PodSet) -> PodSet:
     return replace_all(pods).model_copy(update={"count": 0})
 

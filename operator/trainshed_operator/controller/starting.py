@@ -71,8 +71,8 @@ def choose_pods(draft: Draft) -> None:
     if (pods.revision, pods.label_selector) == (blueprint.revision, selector):
         _replace_unfit_pods(draft)
     else:
-        made_from = {"revision": blueprint.revision, "label_selector": selector}
-        draft.use(pod_set.replace_all(pods).model_copy(update=made_from))
+        pods = pod_set.revise(pod_set.replace_all(pods), blueprint.revision, blueprint.agent)
+        draft.use(pods.model_copy(update={"label_selector": selector}))
     seating.arrange(draft)
     seating.decide(draft, len(draft.members))
     if all(member.ready for member in draft.members):  # those that are left wait for no others

@@ -92,9 +92,9 @@ class PodWriter:
 
         In a flood only a scheduler is worth that call: the first real pod is checked as strictly.
         """
-        scheduling, revision = self._scheduling, job.status.controller.pods.revision
+        scheduling, name = self._scheduling, pod_manifest.assets_name(job)
         schedulers = scheduling.asked_for(job)
-        if revision == self._assets_made and not schedulers:
+        if name == self._assets_made and not schedulers:
             return None
         config_map = assets.config_map(job, self._services.pod_settings, pod)
         if schedulers or not self._api.is_behind():
@@ -102,7 +102,7 @@ class PodWriter:
             pod = admitted or await self._get_pod(job, pod["metadata"]["name"])
             if refusal := scheduling.check_pod(job, pod):
                 return refusal
-        if revision != self._assets_made:
+        if name != self._assets_made:
             await self._create_assets(job, config_map)
         for scheduler in schedulers:
             with _creating(f"{scheduler.title}'s {scheduler.kind}"):
@@ -116,7 +116,7 @@ class PodWriter:
         if not self._shared_config_map:
             exist &= await self._create_asset(job, "configmaps", config_map)
         if exist:
-            self._assets_made = job.status.controller.pods.revision
+            self._assets_made = pod_manifest.assets_name(job)
 
     async def _share(self, job: TrainJob, own: Body) -> str | None:
         """A new pod mounts what its peers do, since all must run the same agent."""

@@ -10,19 +10,17 @@ import posixpath
 from collections.abc import Iterable, Sequence
 
 from trainshed import launchers
-from trainshed.protocol import bundle
 from trainshed.protocol import job as pod_layout
 from trainshed_operator.api import limits
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.spec import LighthouseKwargs
 from trainshed_operator.workers import pod_manifest, resources, storage, template
+from trainshed_operator.workers.blueprint import agent_archive
 from trainshed_operator.workers.keys import Keys
 from trainshed_operator.workers.settings import PodSettings
 from trainshed_operator.workers.template import InvalidJobError, Manifest
 
 MOST_SHARERS = 50  # the garbage collector rewrites the ConfigMap as each of them is deleted
-
-agent_archive = functools.cache(bundle.build)
 
 
 def config_map(job: TrainJob, settings: PodSettings, pod: Manifest) -> Manifest:

@@ -1,11 +1,13 @@
 """The choices that a job's pods are made from, and a hash that changes when they do."""
 
 import copy
+import functools
 import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
 
+from trainshed.protocol import bundle
 from trainshed_operator.api import rules
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import Status
@@ -13,6 +15,8 @@ from trainshed_operator.controller.observation import Blueprint
 from trainshed_operator.workers import pod_defaults, storage, template
 from trainshed_operator.workers.keys import Keys
 from trainshed_operator.workers.settings import PodSettings
+
+agent_archive = functools.cache(bundle.build)
 
 
 def of(job: TrainJob, settings: PodSettings, keys: Keys) -> Blueprint:
@@ -36,6 +40,7 @@ def of(job: TrainJob, settings: PodSettings, keys: Keys) -> Blueprint:
         revision=digest.hexdigest()[:8],
         image=image,
         workers_per_pod=workers_per_pod,
+        agent=_agent_hash(),
         pod_defaults=defaults,
         default_storage=default_storage,
     )
@@ -43,6 +48,11 @@ def of(job: TrainJob, settings: PodSettings, keys: Keys) -> Blueprint:
 
 def own_image(job: TrainJob) -> str | None:
     return job.spec.image or _trainer_image(job.spec.pod_template)
+
+
+@functools.cache
+def _agent_hash() -> str:
+    return hashlib.sha256(agent_archive()).hexdigest()[:8]
 
 
 def _trainer_image(pod: Mapping[str, Any]) -> str | None:

@@ -90,7 +90,9 @@ def slot_label(slot: int | None) -> str:
 
 def assets_name(job: TrainJob) -> str:
     """The name of the Secret that the pods mount, and of the ConfigMap unless that is shared."""
-    return f"{job.child_prefix}-{job.status.controller.pods.revision}"
+    pods = job.status.controller.pods
+    name = f"{job.child_prefix}-{pods.revision}"
+    return f"{name}-{pods.later_agent}" if pods.later_agent else name
 
 
 def ownership(job: TrainJob) -> Manifest:

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from tests.unit.builders import make_job
 from trainshed.protocol import job as pod_layout
-from trainshed_operator.api.status import Status
+from trainshed_operator.api.status import PodSet, Status
+from trainshed_operator.controller import pod_set
 from trainshed_operator.workers import assets, blueprint, pod_manifest, template
 from trainshed_operator.workers.keys import Keys
 from trainshed_operator.workers.settings import PodSettings
@@ -191,6 +192,21 @@ def test_the_revision_changes_only_with_what_pods_are_made_from():
     }
     assert revision() == revision(abort=True, **edited)
     assert len({revision(), revision(image="other"), revision(Keys(b"new"))}) == 3
+
+
+def test_an_edit_that_is_undone_reuses_a_config_map_only_if_that_has_the_operators_agent():
+    def names(pods, *steps):
+        for revision, agent in steps:
+            pods = pod_set.revise(pods, revision, agent)
+            yield pod_manifest.assets_name(make_job(status=Status(controller={"pods": pods})))
+
+    first, edited, undone = names(PodSet(), ("a", "old"), ("b", "old"), ("a", "old"))
+    assert first == undone != edited
+    for pods in (PodSet(), PodSet(revision="a")):  # the release noted no agent
+        steps = ("a", "old"), ("a", "new"), ("b", "new"), ("a", "new")
+        before, upgraded, edited, undone = names(pods, *steps)
+        assert first == before == upgraded
+        assert len({before, edited, undone}) == 3
 
 
 def test_the_image_is_pinned_by_the_first_start():
