@@ -90,6 +90,9 @@ test-sharing: setup tools ## Run 20 jobs on 8 advertised GPUs, and elastic ones 
 test-availability: setup tools ## Crash, upgrade and cut off the operator and the API server under a job (slow)
 	hack/sandbox run pytest tests/availability
 
+test-upgrade: setup tools ## Upgrade from the release under running jobs, and resume its runs (slow)
+	hack/sandbox run pytest tests/upgrade
+
 test-platform: setup tools ## Install by Helm and kustomize, and test GitOps, tenants and Prometheus (slow)
 	hack/sandbox run pytest tests/platform
 

@@ -31,9 +31,11 @@ jobs:
           - test-programs
           - test-ray-data
           - test-sandbox
+          - test-upgrade
     steps:
       - uses: actions/checkout@v4
         with:
+          fetch-depth: 0 # test-upgrade takes the release from the history
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
