@@ -54,7 +54,8 @@ def pack(directory: Path, program: str = "") -> Packed:
     left_out = collections.defaultdict(list)
     room = limits.MAX_FILES_BYTES
     try:
-        for path, reason in _walk(root, ignoring.inherited(root), ignoring.tracked(root)):
+        own = ignoring.Rules().plus(root / ignoring.OWN_FILE, root)
+        for path, reason in _walk(root, ignoring.inherited(root), ignoring.tracked(root), own):
             name = path.relative_to(root).as_posix()
             text, reason = (None, reason) if reason else _read(path, room)
             if reason:
@@ -69,12 +70,14 @@ def pack(directory: Path, program: str = "") -> Packed:
                 files[name] = text
     except OSError as error:
         raise ManifestError(
-            f"cannot pack {error.filename}: {error.strerror}. List it in .gitignore to leave it out"
+            f"cannot pack {error.filename}: {error.strerror}. To leave it out, list it in"
+            f" {directory / ignoring.OWN_FILE}"
         ) from None
     if excess := _excess(files, sizes):
         raise ManifestError(
             f"the files in {directory} {excess}. {_bulk(sizes)}. List what the job does not need"
-            f" in .gitignore, and {limits.USE_A_VOLUME}"
+            f" in {directory / ignoring.OWN_FILE}, with the patterns of a .gitignore, and"
+            f" {limits.USE_A_VOLUME}"
         )
     if withheld:
         _refuse_if_needed(withheld, needs.reachable(program, files | dict.fromkeys(withheld, "")))
@@ -98,7 +101,7 @@ def _why_withheld(withheld: dict[str, str]) -> list[str]:
 
 
 def _walk(
-    directory: Path, rules: ignoring.Rules | None, tracked: set[Path]
+    directory: Path, rules: ignoring.Rules | None, tracked: set[Path], own: ignoring.Rules
 ) -> Iterator[tuple[Path, str | None]]:
     """Each path that git would see, and why it is left out. No `rules`: an ignored directory."""
     rules = rules and rules.within(directory)
@@ -106,6 +109,8 @@ def _walk(
         path, is_directory = Path(entry.path), entry.is_dir(follow_symlinks=False)
         ignored = rules is None or rules.ignore(path, is_directory)
         if entry.name in _NEVER_WANTED or (ignored and path not in tracked):
+            continue
+        if own.ignore(path, is_directory):
             continue
         if entry.is_symlink():
             yield path, _LINK
@@ -118,7 +123,7 @@ def _walk(
         elif (path / "pyvenv.cfg").exists() or (path / "conda-meta").is_dir():
             yield path, _ENVIRONMENT
         else:
-            yield from _walk(path, None if ignored else rules, tracked)
+            yield from _walk(path, None if ignored else rules, tracked, own)
 
 
 def _read(path: Path, room: int) -> tuple[str | None, str | None]:

@@ -1,5 +1,9 @@
-"""Which files git would ignore. It needs no git, but asks one for what only git knows."""
+"""Which files to leave out: what git ignores, and what .trainshedignore lists.
 
+pathspec matches, so that packing needs no git. Git is asked only for its settings and its index.
+"""
+
+import contextlib
 import dataclasses
 import os
 import re
@@ -10,44 +14,30 @@ import pathspec
 
 from trainshed_client.errors import ManifestError
 
+OWN_FILE = ".trainshedignore"
+
 # pathspec lets a pattern match all that is below a directory too, and git does not: `!data` must
 # not bring back data/x.log. So both pattern and path end in a mark that no file name holds.
 _END = "\0"
 
 
 @dataclasses.dataclass(frozen=True)
-class _Rule:
-    base: Path
-    pattern: pathspec.GitIgnoreSpec
-    negated: bool
-    directories_only: bool
-
-
-@dataclasses.dataclass(frozen=True)
 class Rules:
-    rules: tuple[_Rule, ...] = ()  # the last that matches decides
+    # Each file's patterns, with the directory that they start from. The last that matches decides.
+    files: tuple[tuple[Path, pathspec.PathSpec[pathspec.Pattern]], ...] = ()
 
     def within(self, directory: Path) -> "Rules":
         """The rules for the entries of a directory that these rules let in."""
         return self.plus(directory / ".gitignore", directory)
 
     def plus(self, file: Path, base: Path) -> "Rules":
-        if not file.is_file():
-            return self
-        text = file.read_text("utf-8-sig", "surrogateescape")
-        if "\0" in text:  # as PowerShell writes it. To go on would send what was meant to stay.
-            raise ManifestError(f"{file} holds UTF-16, which git cannot read: save it as UTF-8")
-        lines = text.split("\n")
-        return Rules((*self.rules, *filter(None, (_rule(line, base) for line in lines))))
+        return Rules((*self.files, (base, _patterns(file)))) if file.is_file() else self
 
     def ignore(self, path: Path, is_directory: bool) -> bool:
-        relative = {
-            base: path.relative_to(base).as_posix() for base in {r.base for r in self.rules}
-        }
-        for rule in reversed(self.rules):
-            applies = is_directory or not rule.directories_only
-            if applies and rule.pattern.match_file(relative[rule.base] + _END):
-                return not rule.negated
+        for base, patterns in reversed(self.files):
+            name = path.relative_to(base).as_posix() + _END + "/" * is_directory
+            if (ignored := patterns.check_file(name).include) is not None:
+                return ignored
         return False
 
 
@@ -73,18 +63,19 @@ def tracked(directory: Path) -> set[Path]:
     return {path for file in files for path in (file, *file.parents)}
 
 
-def _rule(line: str, base: Path) -> _Rule | None:
-    text = re.sub(r"(?<!\\) +$", "", line)
-    negated, directories_only = text.startswith("!"), text.endswith("/")
-    glob = text.removeprefix("!").removesuffix("/")
-    if not glob or text.startswith("#") or re.search(r"(?<!\\)(\\\\)*\\$", glob):
-        return None
-    glob = re.sub(r"^(?=[!#])", r"\\", re.sub(r"/\*\*$", "/**/*", glob))
-    try:
-        pattern = pathspec.GitIgnoreSpec.from_lines([glob + _END])
-    except (ValueError, re.error):  # to git, too, a malformed pattern matches nothing
-        return None
-    return _Rule(base, pattern, negated, directories_only)
+def _patterns(file: Path) -> pathspec.PathSpec[pathspec.Pattern]:
+    text = file.read_text("utf-8-sig", "surrogateescape")
+    if "\0" in text:  # as PowerShell writes it. To go on would send what was meant to stay.
+        raise ManifestError(f"{file} holds UTF-16, which git cannot read: save it as UTF-8")
+    patterns: list[pathspec.Pattern] = []
+    for line in text.split("\n"):
+        line = re.sub(r"(?<!\\) +$", "", line)
+        glob = re.sub(r"/\*\*$", "/**/*", line.removesuffix("/"))
+        if glob.removeprefix("!") and not re.search(r"(?<!\\)(\\\\)*\\$", glob):
+            with contextlib.suppress(ValueError, re.error):  # git too skips a malformed pattern
+                marked = glob + _END + "/" * line.endswith("/")
+                patterns += pathspec.GitIgnoreSpec.from_lines([marked]).patterns
+    return pathspec.PathSpec(patterns)
 
 
 def _git(directory: Path, *arguments: str) -> str:

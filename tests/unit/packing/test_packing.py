@@ -167,3 +167,14 @@ def test_an_earlier_dry_run_is_not_packed_again(project):
     packed = packing.pack(project)
     assert [*packed.files] == ["plain.yaml"]
     assert packed.left_out[0].startswith("Left out job.yaml: ")
+
+
+def test_the_advice_for_too_much_works_also_for_files_that_git_tracks(project):
+    write(project, {"a.py": "", "docs/big.csv": "x" * 2**21, "b.md": "", "README.md": ""})
+    git(project, "init", "-q")
+    git(project, "add", ".")
+    with pytest.raises(ManifestError, match=f"does not need in {project}/.trainshedignore"):
+        packing.pack(project)
+    write(project, {".gitignore": "*.log", "c.log": ""})
+    write(project, {".trainshedignore": "docs/\n*.md\n!README.md\n!c.log\n.*ignore"})
+    assert packing.pack(project).files.keys() == {"a.py", "README.md"}
