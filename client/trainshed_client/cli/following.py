@@ -29,12 +29,17 @@ class Narrator:
             self._write(f"{lead} {progress}")
         if headline != self._headline:
             self._write(f"{lead} {headline}")
+        is_first = not self._headline
         self._headline, self._progress = headline, progress
         # These change with every save, so they are said when they first apply. `verdict` ends them.
         facts = {} if event.has_ended else files.facts(event)
         news = {head: f"{head}: {facts[head]}" for head in facts.keys() & {"Unsaved", "Lost"}}
         if resumed := summary.resumption(event):
             news[resumed] = f"Resumed: {resumed}"
+            # The status keeps it after the attempt, when it would read as if the job ran again.
+            is_stopping = event.raw_spec.get("suspend") or event.raw_spec.get("abort")
+            if is_stopping or (is_first and event.state != "Running"):
+                self._told.add(resumed)
         for key in sorted(news.keys() - self._told):
             self._write(f"{lead} {news[key]}")
         self._told.update(news)

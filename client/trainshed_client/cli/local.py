@@ -83,10 +83,11 @@ def run(
         run_name=run_name,
         max_failures=max_failures,
     )
-    manifest = submitting.build(request, _load(filename, job) if filename else None)
+    base, deferred = _load(filename, job) if filename else (None, [])
+    manifest = submitting.build(request, base)
     manifest = overrides.apply(manifest, workers=workers, no_gpu=no_gpu)
     printing.notice(*submitting.shape(request, manifest["spec"], is_local=True))
-    printing.err(*manifests.check(manifest, for_kubectl=False))
+    printing.err(*manifests.check(manifest, for_kubectl=False, deferred=deferred))
     outcome = session.run(
         manifest, volumes=volumes, any_size=workers is not None, keep_stdout_clear=bool(output)
     )
@@ -98,17 +99,17 @@ def run(
     raise typer.Exit(exit_codes.of_state(state))
 
 
-def _load(path: str, name: str | None) -> dict[str, Any]:
+def _load(path: str, name: str | None) -> tuple[dict[str, Any], list[Any]]:
     from trainshed_client import manifests
 
-    loaded = manifests.read(path)
+    loaded = manifests.read(path, partial=True)
     printing.err(*loaded.warnings)
     if loaded.others:
         printing.err(f"trainshed: not honoured: objects of other kinds ({loaded.others})")
     jobs = loaded.jobs
-    names = [job["metadata"].get("name", "") for job in jobs]
+    names = [job.get("metadata", {}).get("name", "") for job in jobs]
     if name in names:
-        return jobs[names.index(name)]
+        return jobs[names.index(name)], loaded.deferred
     if name is None and len(jobs) == 1:
-        return jobs[0]
+        return jobs[0], loaded.deferred
     raise ManifestError(f"say with --job which TrainJob to run: {', '.join(names)}")

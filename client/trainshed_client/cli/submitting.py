@@ -21,6 +21,7 @@ from trainshed_client.job import DEFAULT_STORAGE, Job
 if TYPE_CHECKING:
     from trainshed_client.client import Client
     from trainshed_client.concealing import Concealed
+    from trainshed_client.manifests import Loaded
     from trainshed_client.requesting import Request
 
 app = typer.Typer()
@@ -141,7 +142,8 @@ def submit(
         raise typer.BadParameter("--working-dir says what to pack: leave out --no-pack")
     packs = bool(working_dir or not filename) if pack is None else pack
     notes: list[str] = []  # held back, so that a refusal is the only line
-    jobs = _manifests(request, filename, notes)
+    loaded = _load(filename, notes) if filename else None
+    jobs = _manifests(request, filename, [*loaded.jobs] if loaded else [None])
     if packs:
         _pack(working_dir or pathlib.Path(), jobs, notes)
     for each_job in jobs:
@@ -149,7 +151,7 @@ def submit(
     _set_namespace(jobs, options.chosen(ctx, "namespace"))
     concealed = [concealing.conceal(job) for job in jobs]
     for each in concealed:
-        notes += _check(each, dry_run=dry_run)
+        notes += _check(each, loaded, dry_run=dry_run)
     if dry_run:
         printing.err(*notes)
         printing.objects([each.job for each in concealed], output or Format.YAML)
@@ -178,8 +180,9 @@ def submit(
             printing.err(f"Submitted. Follow it with: {_command(ctx, job, 'logs', '-f')}")
 
 
-def _manifests(request: "Request", filename: str | None, notes: list[str]) -> list[Manifest]:
-    bases: list[Manifest | None] = [*_load(filename, notes)] if filename else [None]
+def _manifests(
+    request: "Request", filename: str | None, bases: list[Manifest | None]
+) -> list[Manifest]:
     if request.name and len(bases) > 1:
         raise typer.BadParameter(f"{filename} holds {len(bases)} jobs: leave out --name")
     jobs = [build(request, base) for base in bases]
@@ -246,14 +249,14 @@ def _pack(directory: pathlib.Path, jobs: list[Manifest], notes: list[str]) -> No
         notes += requesting.doubts(job["spec"])
 
 
-def _load(filename: str, notes: list[str]) -> list[Manifest]:
+def _load(filename: str, notes: list[str]) -> "Loaded":
     from trainshed_client import manifests
 
-    loaded = manifests.read(filename)
+    loaded = manifests.read(filename, partial=True)
     notes += loaded.warnings
     if loaded.others:
         notes.append(f"Only TrainJobs are submitted. Apply the other {loaded.others} with kubectl.")
-    return loaded.jobs
+    return loaded
 
 
 def _set_namespace(jobs: list[Manifest], namespace: str | None) -> None:
@@ -263,11 +266,13 @@ def _set_namespace(jobs: list[Manifest], namespace: str | None) -> None:
             raise ManifestError(f"the manifest is for namespace {theirs}, not for {namespace}")
 
 
-def _check(concealed: "Concealed", *, dry_run: bool) -> list[str]:
+def _check(concealed: "Concealed", loaded: "Loaded | None", *, dry_run: bool) -> list[str]:
     """Returns what to say. Also for a real submit: the CRD alone lets `--memory 16GB` pass."""
     from trainshed_client import manifests, requesting
 
-    notes = manifests.check(concealed.job, for_kubectl=dry_run)
+    notes = manifests.check(
+        concealed.job, for_kubectl=dry_run, deferred=loaded.deferred if loaded else ()
+    )
     if keys := ", ".join(concealed.values):
         notes.append(
             f"Not printed: {keys}. Before you apply this, put each under its name in the Secret"

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trainshed_client.errors import ManifestError
@@ -21,6 +21,7 @@ class Loaded:
     jobs: list[dict[str, Any]]  # as the API server would store them; there is at least one
     others: int  # objects of other kinds
     warnings: list[str]  # about what the reading loses
+    deferred: list[Problem]  # for `check`, once the options are laid over the jobs
 
 
 def load(path: str) -> list[dict[str, Any]]:
@@ -28,23 +29,27 @@ def load(path: str) -> list[dict[str, Any]]:
     return read(path).jobs
 
 
-def read(path: str) -> Loaded:
-    """A file or "-", which is read once and so may be a pipe."""
+def read(path: str, *, partial: bool = False) -> Loaded:
+    """A file or "-", which is read once and so may be a pipe. Options complete a `partial` one."""
     from trainshed_client.manifests import checking, validation
 
     contents = reading.read(path)
     ours, problems = validation.examine(contents)
-    _refuse(problems)
+    deferred = [problem for problem in problems if partial and problem.options_may_fix]
+    _refuse(problem for problem in problems if problem not in deferred)
     if not ours:
         kinds = [document.value["kind"] for document in contents.documents]
         other = next((kind for kind in kinds if kind in _CONVERTIBLE), None)
         advice = f": `trainshed convert` makes one from its {other}" if other else ""
         raise ManifestError(f"{contents.file} holds no trainshed.dev TrainJob{advice}")
     jobs = [checking.as_stored(job.value) for job in ours]
-    return Loaded(jobs, len(contents.documents) - len(jobs), list(map(str, contents.problems)))
+    others = len(contents.documents) - len(jobs)
+    return Loaded(jobs, others, list(map(str, contents.problems)), deferred)
 
 
-def check(job: dict[str, Any], *, for_kubectl: bool = True) -> list[str]:
+def check(
+    job: dict[str, Any], *, for_kubectl: bool = True, deferred: Sequence[Problem] = ()
+) -> list[str]:
     """Raises ManifestError unless this is a valid TrainJob. Returns `validate`'s warnings."""
     from trainshed_client.manifests import checking, explaining
 
@@ -53,7 +58,8 @@ def check(job: dict[str, Any], *, for_kubectl: bool = True) -> list[str]:
     except (TypeError, ValueError) as error:
         raise ManifestError(str(explaining.not_json(job) or error)) from None
     problems = checking.problems(sent)
-    _refuse(problems)
+    with_lines = {(problem.path, problem.message): problem for problem in reversed(deferred)}
+    _refuse(with_lines.get((problem.path, problem.message), problem) for problem in problems)
     return [str(problem) for problem in problems if for_kubectl or not problem.for_kubectl]
 
 

@@ -17,7 +17,7 @@ _NAME_RULE = "use lower-case letters, digits and '-', with a letter or digit at 
 
 def check_name(metadata: dict[str, Any]) -> Iterator[Problem]:
     if not metadata.get("name") and not metadata.get("generateName"):
-        yield Problem(("metadata", "name"), "is required")
+        yield Problem(("metadata", "name"), "is required", options_may_fix=True)
     for key, pattern, rule in (
         ("name", _SUBDOMAIN, _NAME_RULE),
         ("generateName", f"{_SUBDOMAIN}-*", _NAME_RULE),

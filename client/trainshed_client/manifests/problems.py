@@ -14,6 +14,7 @@ class Problem:
     message: str
     warning: bool = False  # the cluster accepts it, but it is probably not what was meant
     for_kubectl: bool = False  # it matters only if `kubectl apply` sends the job
+    options_may_fix: bool = False  # a missing name or a broken rule, in a job of a sound shape
     suggestion: FieldPath | None = None  # the field that was probably meant
     file: str | None = None
     line: int | None = None

@@ -27,7 +27,7 @@ def check(job: dict[str, Any], found: list[Problem]) -> Iterator[Problem]:
             verdict = compiled(rule["rule"]).eval(data={"self": value}).value()
             if verdict is False or (verdict is not True and not found):
                 steps = rule.get("fieldPath", "").split(".")[1:]
-                yield Problem((*path, *steps), rule["message"])
+                yield Problem((*path, *steps), rule["message"], options_may_fix=True)
 
 
 @functools.cache

@@ -44,7 +44,7 @@ def check(value: Any, root: schema.Schema, at: FieldPath = ()) -> Iterator[Probl
             yield from (_unknown(at, (*path, key), known, root) for key in unknown)
         elif error.validator == "required":
             name = next(name for name in error.validator_value if repr(name) in error.message)
-            yield Problem((*at, *path, name), "is required")
+            yield Problem((*at, *path, name), "is required", options_may_fix=not (at or path))
         elif error.validator != "enum" or isinstance(error.instance, str):
             yield Problem((*at, *path), _message(error))
 

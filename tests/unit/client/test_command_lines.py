@@ -195,3 +195,32 @@ def test_a_dry_run_prints_no_secret(call, monkeypatch):
 def test_a_token_among_the_arguments_is_mentioned(call):
     _, notes = dry_run(call, f"-- train.py --token hf_{'aB' * 17}")
     assert "command holds a Hugging Face token" in notes
+
+
+VOLUME = "spec:\n  podTemplate: {spec: {volumes: [{name: data, emptyDir: {}}]}}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (f"metadata: {{name: a}}\n{VOLUME}", "submit --dry-run -f part.yaml --pack -- bash go.sh"),
+        (f"metadata: {{name: a}}\n{VOLUME}", "run -f part.yaml -- bash go.sh"),
+        (VOLUME, "submit --dry-run -f part.yaml --name a -- bash go.sh"),
+        ("metadata: {name: a}", "submit --dry-run -f part.yaml -- bash go.sh"),
+    ],
+)
+def test_options_complete_a_manifest(call, tmp_path, text, line):
+    (tmp_path / "part.yaml").write_text(texts.HEAD + text)
+    job = json.loads(call(line.replace(" -f ", " -o json -f ")).stdout)
+    assert (job["metadata"]["name"], job["spec"]["command"]) == ("a", ["bash", "go.sh"])
+    assert ("podTemplate" in job["spec"]) == (VOLUME in text)
+
+
+@pytest.mark.parametrize("command", ["submit --dry-run", "run"])
+def test_what_the_options_leave_missing_is_named_with_its_line(call, tmp_path, command):
+    (tmp_path / "part.yaml").write_text(f"{texts.HEAD}metadata: {{name: a}}\n{VOLUME}")
+    said = str(call(f"{command} -f part.yaml").exception)
+    assert said.startswith("part.yaml:4: spec: set exactly one of")
+    (tmp_path / "part.yaml").write_text(texts.HEAD + VOLUME)
+    said = str(call(f"{command} -f part.yaml train.py").exception)
+    assert said.endswith("metadata.name: is required")

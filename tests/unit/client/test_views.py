@@ -269,3 +269,19 @@ def test_files_at_risk_and_what_was_resumed_are_in_every_view():
         assert "1 file, 5 bytes (out/old.pt)" in page
         assert " c2 " in page or "attempt 12, from pvc://runs/a/c2" in page
         assert "\x1b" not in page
+
+
+@pytest.mark.parametrize(
+    ("state", "spec"), [("Running", {"suspend": True}), ("Suspended", {}), ("Restarting", {})]
+)
+def test_a_resumption_is_not_told_once_its_attempt_is_stopping(state, spec):
+    stopping, told = with_files(state=state), []
+    stopping.raw_spec.update(spec)
+    narrator = following.Narrator(told.append)
+    narrator.tell(stopping)
+    narrator.tell(stopping)
+    assert not any("Resumed" in line for line in told)
+    again = with_files()
+    again.raw_status["history"][-1]["attempt"] = 13
+    narrator.tell(again)
+    assert told[-1].endswith("Resumed: attempt 13, from pvc://runs/a/c2")
