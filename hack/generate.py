@@ -11,7 +11,7 @@ import yaml
 from trainshed_client.manifests import schema as job_schema
 from trainshed_operator.api import crd
 from trainshed_operator.api.status import TERMINAL_STATES, State
-from trainshed_operator.controller import transitions
+from trainshed_operator.controller.core import transitions
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 CRD_FILE = "trainjobs.trainshed.dev.yaml"

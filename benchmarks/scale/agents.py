@@ -12,7 +12,7 @@ from trainshed.agent.masking import Mask
 from trainshed.agent.state_sender import TIMES_INTERVAL_S, StateSender
 from trainshed.protocol import messages, stream
 from trainshed.protocol.messages import AgentState, Failure, Order, Progress, WorkerTimes
-from trainshed_operator.workers.pod_manifest import AGENT_PORT
+from trainshed_operator.workers.manifests.pod_manifest import AGENT_PORT
 
 _NO_SECRETS = Mask(())
 

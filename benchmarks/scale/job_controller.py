@@ -10,8 +10,8 @@ from benchmarks.scale.figures import Figures
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.spec import Spec
 from trainshed_operator.api.status import Status
-from trainshed_operator.workers import pod_manifest
-from trainshed_operator.workers.settings import PodSettings
+from trainshed_operator.workers.manifests import pod_manifest
+from trainshed_operator.workers.manifests.settings import PodSettings
 
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
 

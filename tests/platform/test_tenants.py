@@ -12,7 +12,7 @@ import pytest
 from tests.e2e.cluster import JOBS, WAITER, Job, KubectlError, wait_until
 from trainshed.protocol import pacing
 from trainshed_operator.api import limits
-from trainshed_operator.workers import conduct
+from trainshed_operator.workers.agents import rate_limit
 
 STAND_IN = (pathlib.Path(__file__).parent / "stand_in_agent.py").read_text()
 COMPLAINTS = {
@@ -90,7 +90,7 @@ def test_misbehaving_agents_are_named_and_a_healthy_job_recovers_beside_them(job
     assert (status["attempt"], status["lastFailure"]["rank"]) == (2, 1)
 
     # Long enough for a complaint to lapse, were it not renewed.
-    wait_until(lambda: time.monotonic() - began > conduct.MEMORY_S)
+    wait_until(lambda: time.monotonic() - began > rate_limit.VIOLATION_LIFETIME_S)
     cpu, memory = usage(operator)
     assert cost(operator, bad) == before
     assert cpu - cpu_before < (time.monotonic() - began) / 4

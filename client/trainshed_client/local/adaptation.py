@@ -15,10 +15,10 @@ from trainshed_client.local.host import Host
 from trainshed_client.variables import expanded
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.spec import DEFAULT_STORAGE, EnvVar, ScalingConfig, Spec
-from trainshed_operator.controller import scaling_policy
-from trainshed_operator.controller.draft import count
-from trainshed_operator.workers import resources, template
-from trainshed_operator.workers.settings import PodSettings
+from trainshed_operator.controller.core import scaling_policy
+from trainshed_operator.controller.core.wording import count
+from trainshed_operator.workers.manifests import resources, template
+from trainshed_operator.workers.manifests.settings import PodSettings
 
 SETTINGS = PodSettings(worker_image="local")
 # A manifest for a hundred nodes would bring this machine to its knees.

@@ -26,9 +26,11 @@ from trainshed_client.local.adaptation import SETTINGS, Adaptation
 from trainshed_client.local.host import Host
 from trainshed_client.local.output import Output
 from trainshed_operator.api.job import TrainJob
-from trainshed_operator.controller import group, plan
-from trainshed_operator.controller.observation import Loss, Pod, Stage
-from trainshed_operator.workers import assets, blueprint, pod_loss
+from trainshed_operator.controller import plan
+from trainshed_operator.controller.core import group
+from trainshed_operator.controller.core.observation import Loss, Pod, Stage
+from trainshed_operator.workers.manifests import assets, pod_revision
+from trainshed_operator.workers.observing import pod_loss
 
 
 @dataclasses.dataclass
@@ -144,7 +146,7 @@ class Pods:
         document = assets.document(job, SETTINGS, self._adaptation.trainer)
         for directory in ("job", "key", "scratch"):
             (root / directory).mkdir()
-        (root / "job" / layout.AGENT_FILE).write_bytes(blueprint.agent_archive())
+        (root / "job" / layout.AGENT_FILE).write_bytes(pod_revision.agent_archive())
         (root / "job" / layout.JOB_FILE).write_bytes(document.encode())
         (root / "key" / layout.KEY_FILE).write_bytes(self._key)
 

@@ -13,9 +13,10 @@ from trainshed_client.local.output import Output
 from trainshed_client.local.pods import Pods
 from trainshed_operator.api.status import TERMINAL_STATES, Status
 from trainshed_operator.controller import machine, plan
-from trainshed_operator.controller.observation import Observation
-from trainshed_operator.workers import blueprint, link
+from trainshed_operator.controller.core.observation import Observation
+from trainshed_operator.workers.agents import link
 from trainshed_operator.workers.keys import Keys
+from trainshed_operator.workers.manifests import pod_revision
 
 START_TIMEOUT = datetime.timedelta(seconds=60)
 
@@ -28,8 +29,8 @@ class Reconciler:
         key = keys.for_job(self._job.uid)
         self._pods = Pods(adaptation, host, key, output, self._dirty.set)
         self._links = link.Links(self._job, key, self._dirty.set)
-        self._blueprint = dataclasses.replace(
-            blueprint.of(self._job, SETTINGS, keys), default_storage=adaptation.default_storage
+        self._pod_revision = dataclasses.replace(
+            pod_revision.of(self._job, SETTINGS, keys), default_storage=adaptation.default_storage
         )
         self._since = _now()
 
@@ -59,7 +60,7 @@ class Reconciler:
     def _pass(self, on_status: Callable[[Status], None]) -> datetime.datetime | None:
         pods = dict(self._pods.observed)
         observation = Observation(
-            blueprint=self._blueprint,
+            pod_revision=self._pod_revision,
             start_timeout=START_TIMEOUT,
             watched_since=self._since,
             pods=pods,

@@ -16,8 +16,8 @@ from trainshed_client.local.output import STDERR, STDOUT, Output
 from trainshed_client.local.reconciler import Reconciler
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import TERMINAL_STATES, State, Status
-from trainshed_operator.controller import reasons
-from trainshed_operator.workers.template import InvalidJobError
+from trainshed_operator.controller.core import reasons
+from trainshed_operator.workers.manifests.template import InvalidJobError
 
 _UNSAID = (State.INITIALIZING, State.SHUTTING_DOWN, *TERMINAL_STATES)  # the summary says the end
 _LAST_WRITE_S = 2.0  # how long an interrupted run waits for a reader that has stalled

@@ -12,9 +12,9 @@ from trainshed_client.manifests.problems import FieldPath, Problem, shown
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.spec import Spec
 from trainshed_operator.api.status import Status
-from trainshed_operator.workers import assets, pod_manifest
-from trainshed_operator.workers.settings import DEFAULT_ACCELERATORS, PodSettings
-from trainshed_operator.workers.template import InvalidJobError
+from trainshed_operator.workers.manifests import assets, pod_manifest
+from trainshed_operator.workers.manifests.settings import DEFAULT_ACCELERATORS, PodSettings
+from trainshed_operator.workers.manifests.template import InvalidJobError
 
 _TEMPLATE = ("spec", "podTemplate")
 _NAMED_FIELD = re.compile(r"(?:in )?(?P<field>spec(?:\.[^\s,:]+)+)[,:]? (?P<rest>.*)", re.S)

@@ -156,7 +156,7 @@ class Streak(Model):
     """How often in a row that has come."""
     node: str | None = None
     """Where the latest began."""
-    strikes: int = 0
+    node_failures: int = Field(0, alias="strikes")
     """How many in a row began there."""
 
 
@@ -180,7 +180,7 @@ class AvoidedNode(Model):
     """It went away or evicted a pod, so it may come back sound."""
 
 
-class Controller(Model):
+class ControllerStatus(Model):
     version: int = FORMAT_VERSION
     """The format of this status."""
     phase: Phase = Phase.DOWN
@@ -221,7 +221,7 @@ class Controller(Model):
     """Since when a job that had no time limit holds part of the pods that it needs."""
     unfitted_since: datetime.datetime | None = None
     """Since when a pod finds no room away from the avoided nodes."""
-    aside_since: datetime.datetime | None = None
+    yielded_since: datetime.datetime | None = Field(None, alias="asideSince")
     """Since when the job leaves free room to another."""
     gave_way_to: list[str] = Field(default_factory=list)
     """The uids of the jobs that it has been charged for giving way to, since it last started."""
@@ -316,5 +316,5 @@ class Status(Model):
     """The metadata.generation that this status reflects; -1 until the operator has seen the job."""
     conditions: list[Condition] = Field(default_factory=list)
     """Done is the one to wait for. Ready, Reconciling and Stalled serve Helm and Flux."""
-    controller: Controller = Field(default_factory=Controller)
+    controller: ControllerStatus = Field(default_factory=ControllerStatus)
     """The controller's own memory. Not for programs to read."""

@@ -17,10 +17,10 @@ from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import State
 from trainshed_operator.callbacks import views
 from trainshed_operator.callbacks.interfaces import OperatorCallback, WorkerGroupAbandonedError
-from trainshed_operator.controller import scaling_policy
-from trainshed_operator.controller.failure_policy import FailureDecision
-from trainshed_operator.controller.group import Member
-from trainshed_operator.controller.hooks import Hook
+from trainshed_operator.controller.core import scaling_policy
+from trainshed_operator.controller.core.group import Member
+from trainshed_operator.controller.core.hooks import Hook
+from trainshed_operator.controller.failures.failure_policy import FailureDecision
 
 logger = logging.getLogger(__name__)
 

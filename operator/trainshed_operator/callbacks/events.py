@@ -8,8 +8,8 @@ from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import Budget, State
 from trainshed_operator.callbacks.interfaces import ControllerCallback
 from trainshed_operator.callbacks.views import TrainRunContext
-from trainshed_operator.controller import reasons
-from trainshed_operator.controller.failure_policy import FailureDecision
+from trainshed_operator.controller.core import reasons
+from trainshed_operator.controller.failures.failure_policy import FailureDecision
 
 logger = logging.getLogger(__name__)
 

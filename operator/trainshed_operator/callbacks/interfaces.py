@@ -20,8 +20,8 @@ from trainshed_operator.callbacks.views import (
     WorkerGroupContext,
     WorkerGroupPollStatus,
 )
-from trainshed_operator.controller.failure_policy import FailureDecision
-from trainshed_operator.controller.scaling_policy import ResizeDecision
+from trainshed_operator.controller.core.scaling_policy import ResizeDecision
+from trainshed_operator.controller.failures.failure_policy import FailureDecision
 
 
 class WorkerGroupAbandonedError(Exception):

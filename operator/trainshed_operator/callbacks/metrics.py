@@ -21,7 +21,7 @@ from trainshed_operator.callbacks.interfaces import (
     WorkerGroupCallback,
 )
 from trainshed_operator.callbacks.views import TrainRunContext, WorkerGroup, WorkerGroupPollStatus
-from trainshed_operator.controller import reasons
+from trainshed_operator.controller.core import reasons
 
 PREFIX = "trainshed_"
 MAX_RANKS = 256  # with series of their own: every scrape renders them all

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from trainshed.protocol.messages import Failure, WorkerTimes
 from trainshed_operator.api.job import TrainJob
-from trainshed_operator.controller import group, pod_set
-from trainshed_operator.controller.group import Member
+from trainshed_operator.controller.core import group, pod_set
+from trainshed_operator.controller.core.group import Member
 
 
 @dataclasses.dataclass

@@ -9,12 +9,12 @@ import datetime
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import Phase, State, Status
 from trainshed_operator.controller import machine
-from trainshed_operator.controller.observation import Observation
+from trainshed_operator.controller.core.observation import Observation
 
 _MOST_STEPS = 8  # more than lie between any two states
 
 # They tell people how the job is doing. No action follows from them.
-_NEWS = (
+_PROGRESS_FIELDS = (
     "reason",
     "message",
     "conditions",
@@ -58,5 +58,7 @@ def can_wait(stored: Status, new: Status) -> bool:
         put_back["hooks"] = before.hooks
     if after.phase is Phase.PLACING:  # a pod that vanishes before the launch is just made again
         put_back["pods"] = after.pods.model_copy(update={"seen_serial": before.pods.seen_serial})
-    news = {name: getattr(stored, name) for name in _NEWS}
-    return stored == new.model_copy(update=news | {"controller": after.model_copy(update=put_back)})
+    progress = {name: getattr(stored, name) for name in _PROGRESS_FIELDS}
+    return stored == new.model_copy(
+        update=progress | {"controller": after.model_copy(update=put_back)}
+    )

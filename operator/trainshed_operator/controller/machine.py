@@ -6,28 +6,24 @@ from collections.abc import Callable
 
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import TERMINAL_STATES, Hooks, Phase, State, Status
-from trainshed_operator.controller import (
+from trainshed_operator.controller import plan
+from trainshed_operator.controller.admission.queue import Claim
+from trainshed_operator.controller.core.draft import Draft
+from trainshed_operator.controller.core.hooks import Hook
+from trainshed_operator.controller.core.observation import Observation
+from trainshed_operator.controller.core.reasons import Reason
+from trainshed_operator.controller.failures.root_cause import Cause
+from trainshed_operator.controller.phases import (
     catching_up,
-    conditions,
     ending,
-    files,
-    goodput,
-    history,
-    plan,
-    progress,
-    resuming,
     running,
-    sharing,
     starting,
     stopping,
     suspending,
 )
-from trainshed_operator.controller.draft import Draft
-from trainshed_operator.controller.hooks import Hook
-from trainshed_operator.controller.ledger import Claim
-from trainshed_operator.controller.observation import Observation
-from trainshed_operator.controller.reasons import Reason
-from trainshed_operator.controller.root_cause import Cause
+from trainshed_operator.controller.run import files, progress, resuming
+from trainshed_operator.controller.scaling import yielding
+from trainshed_operator.controller.status import conditions, goodput, history
 
 HEARING_TIME = datetime.timedelta(seconds=2)  # for a new operator to hear from the agents
 
@@ -49,7 +45,7 @@ class Step:
     status: Status
     actions: list[plan.Action]
     wake_at: datetime.datetime | None  # step again then, even if nothing has changed
-    claim: Claim | None  # for the ledger
+    claim: Claim | None  # for the admission queue
 
 
 def step(job: TrainJob, observation: Observation, now: datetime.datetime) -> Step:
@@ -62,23 +58,23 @@ def step(job: TrainJob, observation: Observation, now: datetime.datetime) -> Ste
     resuming.note(draft)
     pods_before = draft.members + draft.spares
     _advance(draft)
-    if draft.memory.phase is not Phase.DRAINING:
-        draft.status.drain = draft.memory.pressed_since = None
-    draft.memory.hooks = _owed_hooks(draft)
+    if draft.controller.phase is not Phase.DRAINING:
+        draft.status.drain = draft.controller.pressed_since = None
+    draft.controller.hooks = _owed_hooks(draft)
     progress.note(draft)
     history.note(draft)
     goodput.note(draft)
-    if draft.memory.pods != job.status.controller.pods:
-        draft.use(draft.memory.pods)
+    if draft.controller.pods != job.status.controller.pods:
+        draft.use(draft.controller.pods)
     files.note(draft, pods_before)
-    ready_spares = sum(spare.ready for spare in draft.sound_spares() if not draft.memory.ending)
+    ready_spares = sum(spare.ready for spare in draft.sound_spares() if not draft.controller.ending)
     wanted_spares = job.spec.scaling_config.spare_pods
     draft.status.spare_pods = min(ready_spares, wanted_spares) if wanted_spares else None
     draft.status.observed_generation = job.generation
     if draft.status != job.status:
         draft.status.conditions = conditions.derive(draft.status, now)
     actions = list(plan.actions(draft))
-    return Step(draft.status, actions, draft.wake_at, sharing.claim(draft))
+    return Step(draft.status, actions, draft.wake_at, yielding.claim(draft))
 
 
 def _advance(draft: Draft) -> None:
@@ -90,10 +86,10 @@ def _advance(draft: Draft) -> None:
         draft.fire(Hook.AFTER_CONTROLLER_START)
     elif catching_up.is_due(draft):
         catching_up.proceed(draft)
-    elif callback_error and draft.memory.ending in (None, State.FINISHED):
+    elif callback_error and draft.controller.ending in (None, State.FINISHED):
         ending.fail(draft, Cause(None, Reason.CALLBACK_FAILED, callback_error))
-    elif draft.memory.ending:
-        ending.conclude(draft, draft.memory.ending)
+    elif draft.controller.ending:
+        ending.conclude(draft, draft.controller.ending)
     elif draft.job.spec_error:
         ending.fail(draft, Cause(None, Reason.INVALID_SPEC, draft.job.spec_error))
     elif draft.spec.abort:
@@ -106,11 +102,11 @@ def _advance(draft: Draft) -> None:
     elif suspending.is_due(draft):
         suspending.proceed(draft)
     elif not (state is State.SUSPENDED and draft.spec.suspend):
-        _RULES[draft.memory.phase](draft)
+        _RULES[draft.controller.phase](draft)
 
 
 def _is_overdue(draft: Draft) -> bool:
-    seconds, since = draft.spec.active_deadline_seconds, draft.memory.active_since
+    seconds, since = draft.spec.active_deadline_seconds, draft.controller.active_since
     if seconds is None or since is None or draft.spec.suspend:
         return False
     # Workers that finished while no operator was watching have not missed the deadline.
@@ -123,7 +119,7 @@ def _is_overdue(draft: Draft) -> bool:
 
 
 def _owed_hooks(draft: Draft) -> Hooks:
-    stored = draft.memory.hooks
+    stored = draft.controller.hooks
     if draft.hooks:
         opens_block = {Hook.ENTER_GROUP_START, Hook.ENTER_GROUP_SHUTDOWN} & set(draft.hooks)
         return Hooks(
@@ -134,6 +130,6 @@ def _owed_hooks(draft: Draft) -> Hooks:
         )
     # The run orders carry what before_init_train_context returned. Until every agent has its
     # order, an operator that takes over must call that hook again.
-    if not stored.pending or draft.memory.phase is Phase.LAUNCHING:
+    if not stored.pending or draft.controller.phase is Phase.LAUNCHING:
         return stored
     return stored.model_copy(update={"pending": []})

@@ -7,15 +7,17 @@ from typing import Any
 from trainshed.protocol.messages import Assignment, Lighthouse, Notice, Order, Replica
 from trainshed_operator.api.replicas import RepairPhase
 from trainshed_operator.api.status import LIVE_PHASES, Phase, Status
-from trainshed_operator.controller import draining, group, replicas
-from trainshed_operator.controller.draft import Draft
-from trainshed_operator.controller.group import Member
+from trainshed_operator.controller.core import group
+from trainshed_operator.controller.core.draft import Draft
+from trainshed_operator.controller.core.group import Member
+from trainshed_operator.controller.phases import draining
+from trainshed_operator.controller.run import replicas
 
 Orders = Iterator[tuple[str, Order]]  # by the pod's name
 
 
 def due(draft: Draft) -> Orders:
-    members, attempt, phase = draft.members, draft.status.attempt, draft.memory.phase
+    members, attempt, phase = draft.members, draft.status.attempt, draft.controller.phase
     if phase not in LIVE_PHASES:
         # A pod that is kept for its files after a failed launch still waits for its peers.
         for member in members:
@@ -24,14 +26,14 @@ def due(draft: Draft) -> Orders:
         return
     if phase is Phase.LAUNCHING and any(m.loss for m in members):
         return
-    if draft.memory.replicas:
+    if draft.controller.replicas:
         yield from _by_replica_group(draft)
     elif phase is Phase.LAUNCHING:
         yield from _run(draft, group.in_rank_order(members), Order(verb="run", attempt=attempt))
     elif phase is Phase.DRAINING:
         yield from _to_all(members, _drain(draft))
     elif phase is Phase.STOPPING:
-        yield from _to_all(members, Order(verb="stop", attempt=attempt, hung=draft.memory.hung))
+        yield from _to_all(members, Order(verb="stop", attempt=attempt, hung=draft.controller.hung))
 
 
 def with_context_args(order: Order, status: Status, args: Mapping[str, list[Any]]) -> Order:
@@ -47,23 +49,23 @@ def with_context_args(order: Order, status: Status, args: Mapping[str, list[Any]
 
 def _by_replica_group(draft: Draft) -> Orders:
     """A group that trains is told to run again, in case the lighthouse has moved."""
-    memory, phase = replicas.of(draft), draft.memory.phase
+    stored, phase = replicas.of(draft), draft.controller.phase
     lighthouse, found = _lighthouse(draft), replicas.groups(draft)
     drain = _drain(draft) if phase is Phase.DRAINING else None
     over = phase is Phase.STOPPING or (drain is not None and _is_saved(draft))
     for index, members in found.items():
-        repair = memory.repairs.get(str(index))
+        repair = stored.repairs.get(str(index))
         if repair and repair.phase in group.BETWEEN_ATTEMPTS:
             continue
-        order = Order(verb="run", attempt=memory.attempt_of(index), lighthouse=lighthouse)
+        order = Order(verb="run", attempt=stored.attempt_of(index), lighthouse=lighthouse)
         if over or (repair and repair.phase is RepairPhase.STOPPING):
-            hung = draft.memory.hung or bool(repair and repair.hung)
+            hung = draft.controller.hung or bool(repair and repair.hung)
             yield from _to_all(members, dataclasses.replace(order, verb="stop", hung=hung))
         elif drain:
             own = dataclasses.replace(drain, attempt=order.attempt, lighthouse=lighthouse)
             yield from _to_all(members, own)
         elif not any(member.loss for member in members):
-            place = Replica(index=index, count=len(found), returning=str(index) in memory.attempts)
+            place = Replica(index=index, count=len(found), returning=str(index) in stored.attempts)
             yield from _run(draft, members, order, place)
 
 
@@ -98,7 +100,7 @@ def _drain(draft: Draft) -> Order:
 
 
 def _notice(draft: Draft) -> Notice:
-    per_pod, deadline = draft.workers_per_pod, draft.drain_deadline()
+    per_pod, deadline = draft.workers_per_pod, draining.notice_deadline(draft)
     leaving: dict[str, list[int]] = {}
     for pod_rank, member in enumerate(group.in_rank_order(draft.members)):
         if member.pod and member.node and member.loss:
@@ -110,13 +112,13 @@ def _notice(draft: Draft) -> Notice:
 
 def _is_saved(draft: Draft) -> bool:
     """The drain's checkpoint is committed. Groups that report none would wait out the deadline."""
-    holder = replicas.holder(draft.members)
-    return bool(draft.job.storage_path and holder and holder.drained)
+    committer = replicas.committer(draft.members)
+    return bool(draft.job.storage_path and committer and committer.drained)
 
 
 def _lighthouse(draft: Draft) -> Lighthouse | None:
-    memory = replicas.of(draft)
-    pod = next((m.pod for m in draft.members if m.name == memory.lighthouse_pod), None)
+    stored = replicas.of(draft)
+    pod = next((m.pod for m in draft.members if m.name == stored.lighthouse_pod), None)
     if pod is None or pod.ip is None:
         return None
-    return Lighthouse(pod=pod.name, host=pod.ip, port=pod.port, term=memory.lighthouse_term)
+    return Lighthouse(pod=pod.name, host=pod.ip, port=pod.port, term=stored.lighthouse_term)

@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from trainshed.protocol.messages import Order
 from trainshed_operator.api.replicas import RepairPhase
 from trainshed_operator.api.status import Phase, State
-from trainshed_operator.controller import orders, queueing
-from trainshed_operator.controller.draft import Draft
-from trainshed_operator.controller.group import Member
-from trainshed_operator.controller.observation import Pod, Stage
+from trainshed_operator.controller import orders
+from trainshed_operator.controller.core.draft import Draft
+from trainshed_operator.controller.core.group import Member
+from trainshed_operator.controller.core.observation import Pod, Stage
+from trainshed_operator.controller.scaling import external_queue
 
 # How long an agent has to exit by itself when the job ends.
 EXIT_TIME = datetime.timedelta(seconds=10)
@@ -60,10 +61,10 @@ Action = CreatePod | LabelPod | DeletePod | EndPod | SendOrder
 
 
 def actions(draft: Draft) -> Iterator[Action]:
-    status, memory = draft.status, draft.memory
+    status, controller = draft.status, draft.controller
     members, spares = draft.members, draft.spares
 
-    if memory.ending:
+    if controller.ending:
         wanted = [] if _logs_have_expired(draft) else members
         for member in wanted:
             if member.pod:
@@ -83,19 +84,19 @@ def actions(draft: Draft) -> Iterator[Action]:
 
 
 def _creations(draft: Draft) -> Iterator[CreatePod]:
-    memory, members, spares = draft.memory, draft.members, draft.spares
-    if queueing.in_the_way(draft):
+    controller, members, spares = draft.controller, draft.members, draft.spares
+    if external_queue.in_the_way(draft):
         return
-    if memory.replicas and memory.phase is Phase.TRAINING:
+    if controller.replicas and controller.phase is Phase.TRAINING:
         for member in members:
-            repair = memory.replicas.repairs.get(str(member.replica_group))
+            repair = controller.replicas.repairs.get(str(member.replica_group))
             placing = repair and repair.phase is RepairPhase.PLACING and member.uncreated
             if repair and placing and draft.reached(repair.not_before):
                 yield CreatePod(member.slot, member.name)
-    if memory.phase is Phase.PLACING:
-        due, not_before = members + spares, memory.not_before
-    elif memory.phase in (Phase.TRAINING, Phase.DRAINING):
-        due, not_before = spares, memory.spares_not_before
+    if controller.phase is Phase.PLACING:
+        due, not_before = members + spares, controller.not_before
+    elif controller.phase in (Phase.TRAINING, Phase.DRAINING):
+        due, not_before = spares, controller.spares_not_before
     else:
         return
     if (missing := [member for member in due if member.uncreated]) and draft.reached(not_before):
@@ -103,7 +104,7 @@ def _creations(draft: Draft) -> Iterator[CreatePod]:
 
 
 def _labels(draft: Draft, members: list[Member]) -> Iterator[LabelPod]:
-    if draft.memory.phase is Phase.TRAINING:  # not sooner: the restart must not wait for it
+    if draft.controller.phase is Phase.TRAINING:  # not sooner: the restart must not wait for it
         for member in members:
             if member.pod and not member.loss and member.pod.slot != member.slot:
                 yield LabelPod(member.name, member.pod.uid, member.slot)
@@ -121,12 +122,12 @@ def _release(draft: Draft, pod: Pod, *, sending: bool) -> Iterator[Action]:
     if pod.stage < Stage.RUNNING:
         yield from _delete(pod)
     elif pod.stage is not Stage.ENDED:
-        succeeded = draft.memory.ending is State.FINISHED
+        succeeded = draft.controller.ending is State.FINISHED
         yield SendOrder(
             pod.name, Order(verb="exit", attempt=draft.status.attempt, succeeded=succeeded)
         )
         held_by_sidecar = pod.stage is Stage.LINGERING and pod.has_running_sidecar
-        overdue = draft.memory.phase is Phase.DOWN or draft.phase_lasted(EXIT_TIME)
+        overdue = draft.controller.phase is Phase.DOWN or draft.phase_lasted(EXIT_TIME)
         if (held_by_sidecar or overdue) and not (sending or pod.told_to_end or pod.deleted_by):
             yield EndPod(pod.name, pod.uid)
 

@@ -10,7 +10,7 @@ import logging
 
 from trainshed_operator.kube import client
 from trainshed_operator.kube.client import ApiError, Body, Client, NotLeaderError
-from trainshed_operator.workers import assets
+from trainshed_operator.workers.manifests import assets
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from typing import Any
 from trainshed.protocol import redaction
 from trainshed_operator.callbacks import plugins
 from trainshed_operator.kube import http
-from trainshed_operator.workers.settings import PodSettings
+from trainshed_operator.workers.manifests.settings import PodSettings
 
 _SECRET_OPTION = re.compile(r"(^|&)[^=&]*(key|password|secret|sig|signature|token)=|@", re.I)
 

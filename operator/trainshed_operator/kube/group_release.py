@@ -7,8 +7,8 @@ from collections.abc import Awaitable
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import TERMINAL_STATES
 from trainshed_operator.callbacks.schedulers import SchedulerCallback
-from trainshed_operator.controller import group
-from trainshed_operator.controller.observation import Observation, Pod, Stage
+from trainshed_operator.controller.core import group
+from trainshed_operator.controller.core.observation import Observation, Pod, Stage
 from trainshed_operator.kube import client
 from trainshed_operator.kube.client import ApiError, Body
 from trainshed_operator.kube.scheduling import Scheduling
@@ -80,10 +80,10 @@ class GroupRelease:
         self, job: TrainJob, callback: SchedulerCallback, name: str, pods: list[Pod]
     ) -> bool:
         """Whether to look again."""
-        key, memory = (callback.name, name), job.status.controller
+        key, controller = (callback.name, name), job.status.controller
         held = [pod for pod in pods if callback.finalizer in pod.finalizers]
-        if memory.pods.count and name == callback.group_name():
-            over = memory.ending if callback.finalizer else job.status.state in TERMINAL_STATES
+        if controller.pods.count and name == callback.group_name():
+            over = controller.ending if callback.finalizer else job.status.state in TERMINAL_STATES
             if not over:
                 return False
             if callback.finalizer and any(not pod.deleted_by for pod in pods):

@@ -58,8 +58,8 @@ class Health:
         while True:
             await asyncio.sleep(REPORT_INTERVAL_S)
             troubles = self.troubles(clock.now())
-            if news := [trouble for trouble in troubles if trouble not in known]:
-                logger.warning("in trouble: %s", "; ".join(news))
+            if new := [trouble for trouble in troubles if trouble not in known]:
+                logger.warning("in trouble: %s", "; ".join(new))
             elif known and not troubles:
                 logger.info("the trouble is over")
             known = known.union(troubles) if troubles else set()

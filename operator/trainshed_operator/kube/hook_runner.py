@@ -16,8 +16,8 @@ from collections.abc import Callable, Sequence
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import Phase, State
 from trainshed_operator.callbacks.dispatcher import Dispatcher
-from trainshed_operator.controller.group import Member
-from trainshed_operator.controller.hooks import Hook
+from trainshed_operator.controller.core.group import Member
+from trainshed_operator.controller.core.hooks import Hook
 from trainshed_operator.kube.services import Services
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class HookRunner:
         self._has_plugins = bool(services.plugins)
         self._is_gone = is_gone
         self._wake = wake
-        self._drop_claim = functools.partial(services.turns.claim, job.uid, None)
+        self._drop_claim = functools.partial(services.positions.claim, job.uid, None)
         self._one_at_a_time = threading.Lock()
         self._given_up = False
         self._sequence_fired = 0
@@ -80,10 +80,10 @@ class HookRunner:
     async def close(self, job: TrainJob) -> None:
         """The job was deleted. With no finalizer to hold it, these hooks run at most once."""
         self._is_gone = lambda: True
-        memory, hooks = job.status.controller, []
-        if job.status.state and not memory.ending:
+        controller, hooks = job.status.controller, []
+        if job.status.state and not controller.ending:
             hooks = [Hook.BEFORE_CONTROLLER_ABORT, Hook.ABANDON_BLOCK]
-            if memory.phase not in (Phase.DOWN, Phase.SELECTING):
+            if controller.phase not in (Phase.DOWN, Phase.SELECTING):
                 hooks += [Hook.BEFORE_GROUP_ABORT, Hook.AFTER_GROUP_ABORT]
 
         def take_leave(dispatcher: Dispatcher) -> None:

@@ -7,15 +7,15 @@ from typing import Any
 
 from trainshed_operator.api import names
 from trainshed_operator.api.job import NewerFormatError, TrainJob
-from trainshed_operator.controller import pod_set
+from trainshed_operator.controller.core import pod_set
 from trainshed_operator.kube import clock, logs, rewinds, tasks
 from trainshed_operator.kube.client import NotLeaderError
 from trainshed_operator.kube.pod_cache import PodCache, job_uid_of
+from trainshed_operator.kube.queue_positions import QueuePositions
 from trainshed_operator.kube.reconciler import Reconciler
 from trainshed_operator.kube.rewinds import GoneBackError
 from trainshed_operator.kube.routes import NODES, Route
 from trainshed_operator.kube.services import Services
-from trainshed_operator.kube.turns import Turns
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Jobs:
     def __init__(self, namespaces: Sequence[str | None]) -> None:
         self.namespaces = namespaces  # [None] stands for all
         self.pods = PodCache()
-        self.turns = Turns()
+        self.positions = QueuePositions()
         self.needs_listing = asyncio.Event()  # by the watches, from the start
         self.fresh_starts = 0
         self._services: Services | None = None  # while we lead
@@ -48,7 +48,7 @@ class Jobs:
     def routes(self) -> list[Route]:
         """All that is cached."""
         found = [Route(kind, each) for each in self.namespaces for kind in (names.PLURAL, "pods")]
-        return [*found, NODES] if self.turns.sees_nodes else found
+        return [*found, NODES] if self.positions.sees_nodes else found
 
     def on_job(self, body: Body, *, gone: bool = False) -> None:
         metadata = body["metadata"]
@@ -107,7 +107,7 @@ class Jobs:
         self._doubted = set(self._idle)
         self._reconcilers, self._unreadable, self._deleted, self._unreadable_pods = {}, {}, {}, {}
         self.pods.clear()
-        self.turns.doubt_nodes()
+        self.positions.doubt_nodes()
         self.fresh_starts += 1
         self.needs_listing.set()
 

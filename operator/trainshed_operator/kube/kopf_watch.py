@@ -55,7 +55,7 @@ class KopfWatch:
         # The group is named because Kubeflow has the same plural.
         self._handle(registry, (names.GROUP, names.VERSION, names.PLURAL), self._jobs.on_job)
         if with_nodes:
-            self._handle(registry, ("", "v1", "nodes"), self._jobs.turns.note_node)
+            self._handle(registry, ("", "v1", "nodes"), self._jobs.positions.note_node)
         return registry
 
     def _handle(

@@ -41,7 +41,7 @@ from trainshed_operator.kube.sight import Sight
 from trainshed_operator.kube.sweeper import Sweeper
 from trainshed_operator.kube.watching import Watcher
 from trainshed_operator.workers.keys import Keys
-from trainshed_operator.workers.settings import DEFAULT_ACCELERATORS, PodSettings
+from trainshed_operator.workers.manifests.settings import DEFAULT_ACCELERATORS, PodSettings
 
 logger = logging.getLogger(__name__)
 
@@ -126,7 +126,7 @@ async def _run(options: argparse.Namespace, take_signals: Callable[[], None]) ->
         services = Services(
             client=api,
             pods=jobs.pods,
-            turns=jobs.turns,
+            positions=jobs.positions,
             nodes=NodeLeases(api, contact),
             keys=Keys(await startup.prepare(api, jobs.namespaces, contact)),
             pod_settings=_pod_settings(options),
@@ -147,7 +147,7 @@ async def _run(options: argparse.Namespace, take_signals: Callable[[], None]) ->
         # A stop undoes these from the bottom up: it ends all acting, and then releases the Lease.
         start("watches", watcher.watch_forever(take_signals))
         start("sweeps", sweeper.sweep_forever())
-        start("orders the waiting jobs", jobs.turns.review_forever(jobs.wake))
+        start("orders the waiting jobs", jobs.positions.review_forever(jobs.wake))
         start("frees memory", pauses.collect_forever(api.precedence))
         start("reports on health", checks.report_forever())
         stack.enter_context(life_lock.held(lease.identity))

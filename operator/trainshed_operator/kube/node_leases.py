@@ -32,7 +32,7 @@ class NodeLeases:
         return silent
 
     async def _ask(self, node: str) -> bool:
-        """No word is not the node's word."""
+        """A read that fails says nothing about the node."""
         try:
             lease = await self._api.call("GET", client.path("leases", "kube-node-lease", node))
             age = _age(lease, self._api.server_date)

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from trainshed_operator.api import names
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import TERMINAL_STATES, Phase
-from trainshed_operator.controller import group
-from trainshed_operator.controller.observation import Blueprint, Observation, Pod, Stage
+from trainshed_operator.controller.core import group
+from trainshed_operator.controller.core.observation import Observation, Pod, PodRevision, Stage
 from trainshed_operator.kube import client, node_leases
 from trainshed_operator.kube.client import ApiError, Body
 from trainshed_operator.kube.services import Services
-from trainshed_operator.workers import blueprint, link, pod_loss, pod_status, storage
+from trainshed_operator.workers.agents import link
+from trainshed_operator.workers.manifests import pod_revision, storage
+from trainshed_operator.workers.observing import pod_loss, pod_status
 
 # How often the Events of a pod that is slow to start are read.
 EVENT_INTERVAL = datetime.timedelta(seconds=5)
@@ -26,14 +28,14 @@ class Observer:
         job: TrainJob,
         services: Services,
         on_change: Callable[[], None],
-        on_news: Callable[[], None],
+        on_progress: Callable[[], None],
     ) -> None:
         key = services.keys.for_job(job.uid)
-        self.links = link.Links(job, key, on_change, services.may_act, on_news)
+        self.links = link.Links(job, key, on_change, services.may_act, on_progress)
         self.look_again_at: datetime.datetime | None = None
         self._services = services
         self.watched_since = datetime.datetime.now(datetime.UTC)
-        self._blueprint: tuple[int, Blueprint] | None = None
+        self._pod_revision: tuple[int, PodRevision] | None = None
         self._trusts_cache = False
         self._events_read_at = self.watched_since
         self._latest_event: tuple[str, Body] | None = None
@@ -61,22 +63,22 @@ class Observer:
 
     def _from_cache(self, job: TrainJob) -> Observation:
         services = self._services
-        if self._blueprint is None or self._blueprint[0] != job.generation:
-            self._blueprint = (
+        if self._pod_revision is None or self._pod_revision[0] != job.generation:
+            self._pod_revision = (
                 job.generation,
-                blueprint.of(job, services.pod_settings, services.keys),
+                pod_revision.of(job, services.pod_settings, services.keys),
             )
         pods = services.pods.of_job(job.namespace, job.uid)
         if job.status.controller.default_storage:
             self.links.show_paths_of(job)
             pods = {name: _with_storage_explained(job, pod) for name, pod in pods.items()}
         return Observation(
-            blueprint=self._blueprint[1],
+            pod_revision=self._pod_revision[1],
             start_timeout=services.start_timeout,
             watched_since=self.watched_since,
             pods=pods,
             agents=self.links.follow(pods),
-            turn=services.turns.of_job(job.uid),
+            position=services.positions.of_job(job.uid),
         )
 
     async def _list_pods(self, job: TrainJob) -> None:

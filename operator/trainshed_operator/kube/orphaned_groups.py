@@ -13,7 +13,7 @@ from trainshed_operator.kube import client
 from trainshed_operator.kube.client import ApiError
 from trainshed_operator.kube.group_api import GroupApi
 from trainshed_operator.kube.services import Services
-from trainshed_operator.workers import pod_status
+from trainshed_operator.workers.observing import pod_status
 
 logger = logging.getLogger(__name__)
 

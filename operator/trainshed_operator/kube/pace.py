@@ -21,9 +21,9 @@ def note_progress() -> None:
 
 
 class Pace:
-    def __init__(self, news: Ticket) -> None:
-        self._news = news
-        self._news_timer: asyncio.TimerHandle | None = None
+    def __init__(self, progress: Ticket) -> None:
+        self._progress = progress
+        self._progress_timer: asyncio.TimerHandle | None = None
         self._dirty = asyncio.Event()
         self._due_since = 0.0
         self._busy_since: float | None = None
@@ -40,15 +40,17 @@ class Pace:
             self._due_since = clock.now()
             self._dirty.set()
 
-    def wake_for_news(self) -> None:
+    def wake_for_progress(self) -> None:
         """For progress, which a thousand jobs may tell of every second."""
-        if not (self.is_due or self._news_timer):
-            self._take_news_turn()
+        if not (self.is_due or self._progress_timer):
+            self._take_progress_turn()
 
-    def _take_news_turn(self) -> None:
-        self._news_timer = None
-        if wait_s := self._news.wait_s(clock.now()):
-            self._news_timer = asyncio.get_running_loop().call_later(wait_s, self._take_news_turn)
+    def _take_progress_turn(self) -> None:
+        self._progress_timer = None
+        if wait_s := self._progress.wait_s(clock.now()):
+            self._progress_timer = asyncio.get_running_loop().call_later(
+                wait_s, self._take_progress_turn
+            )
         else:
             self.wake()
 

@@ -10,7 +10,7 @@ from trainshed_operator.callbacks.events import Event
 from trainshed_operator.kube import client
 from trainshed_operator.kube.client import ApiError, Body
 from trainshed_operator.kube.services import Services
-from trainshed_operator.workers import security
+from trainshed_operator.workers.manifests import security
 
 _REFUSAL = 'violates PodSecurity "restricted:'
 _NOTICE = (

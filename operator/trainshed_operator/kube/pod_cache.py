@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from trainshed_operator.api import names
-from trainshed_operator.controller.observation import Pod
-from trainshed_operator.workers import pod_status
+from trainshed_operator.controller.core.observation import Pod
+from trainshed_operator.workers.observing import pod_status
 
 Body = Mapping[str, Any]
 

@@ -12,21 +12,21 @@ from trainshed_operator.api import names
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.spec import Spec
 from trainshed_operator.controller import plan
-from trainshed_operator.controller.observation import Refusal
-from trainshed_operator.controller.reasons import Reason
+from trainshed_operator.controller.core.observation import Refusal
+from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.kube import client
 from trainshed_operator.kube.client import ApiError, Body
 from trainshed_operator.kube.pod_admission import PodAdmission
 from trainshed_operator.kube.scheduling import Scheduling
 from trainshed_operator.kube.services import Services
-from trainshed_operator.workers import assets, pod_manifest
-from trainshed_operator.workers.template import InvalidJobError
+from trainshed_operator.workers.manifests import assets, pod_manifest
+from trainshed_operator.workers.manifests.template import InvalidJobError
 
 logger = logging.getLogger(__name__)
 
 Change = plan.LabelPod | plan.EndPod | plan.DeletePod
 
-# Errors that end sooner are only retried: an API server's restart is no news about the job.
+# Errors that end sooner are only retried: an API server's restart says nothing about the job.
 LASTING_ERROR_S = 3
 
 _INVALID = (400, 413, 422)

@@ -16,9 +16,10 @@ from trainshed.protocol.messages import Order
 from trainshed_operator.api import names
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import TERMINAL_STATES, Phase, Status
-from trainshed_operator.controller import batching, group, machine, orders, plan
-from trainshed_operator.controller.hooks import Hook
-from trainshed_operator.controller.observation import Observation, Refusal
+from trainshed_operator.controller import batching, machine, orders, plan
+from trainshed_operator.controller.core import group
+from trainshed_operator.controller.core.hooks import Hook
+from trainshed_operator.controller.core.observation import Observation, Refusal
 from trainshed_operator.kube import client, clock, own_metrics
 from trainshed_operator.kube.client import ApiError, NotLeaderError
 from trainshed_operator.kube.group_release import GroupRelease
@@ -41,18 +42,18 @@ CREATIONS_PER_PASS = 256  # so that an abort or a deletion is seen while a large
 class Reconciler:
     def __init__(self, job: TrainJob, services: Services) -> None:
         self.job = job
-        self.pace = Pace(Ticket(services.news_passes, services.client.precedence.is_claimed))
+        self.pace = Pace(Ticket(services.progress_passes, services.client.precedence.is_claimed))
         self.found_deleted = False
         self._services = services
         # With no way back to us, so that a deleted job is freed without a full collection.
-        self._observer = Observer(job, services, self.pace.wake, self.pace.wake_for_news)
+        self._observer = Observer(job, services, self.pace.wake, self.pace.wake_for_progress)
         self._scheduling = Scheduling(job, services)
         self._groups = GroupRelease(self._scheduling, services)
         self._writer = PodWriter(services, self._scheduling)
         self._refusal: Refusal | None = None
         # The steps inside writes that may have landed, by the number of the hooks that each stores.
         self._unanswered: dict[int, list[TrainJob]] = {}
-        self._news_write = Ticket(services.news_writes, services.client.is_busy)
+        self._progress_write = Ticket(services.progress_writes, services.client.is_busy)
 
     def wake(self) -> None:
         self.pace.wake()
@@ -83,7 +84,7 @@ class Reconciler:
             self._observer.links.send_all(Order(verb="exit", attempt=self.job.status.attempt))
         finally:
             self._observer.links.close()
-            self._services.turns.claim(self.job.uid, None)
+            self._services.positions.claim(self.job.uid, None)
         try:
             await self._groups.close(self.job)
         except NotLeaderError:
@@ -152,7 +153,7 @@ class Reconciler:
             for passing in passed:
                 await self._run_hooks(hooks, passing, observation)
             job = written
-        self._services.turns.claim(job.uid, step.claim)
+        self._services.positions.claim(job.uid, step.claim)
         self._refusal = dispatcher.error = None  # the stored status has taken them in
 
         await self._run_hooks(hooks, job, observation)
@@ -174,7 +175,7 @@ class Reconciler:
     def _put_off_until(self, job: TrainJob, status: Status) -> datetime.datetime | None:
         if status == job.status or not batching.can_wait(job.status, status):
             return None
-        wait_s = self._news_write.wait_s(clock.now())
+        wait_s = self._progress_write.wait_s(clock.now())
         return _now() + datetime.timedelta(seconds=wait_s) if wait_s else None
 
     def _precedence_for(

@@ -1,7 +1,7 @@
 """Tells when the API server's state has gone back, as after etcd was restored from a snapshot.
 
-The caches take the highest resource version for the latest word, and would refuse all of the
-restored state. A late word has a low version too, so only a read that began after we knew better
+The caches take the highest resource version for the latest state, and would refuse all of the
+restored state. A late reply has a low version too, so only a read that began after we knew better
 is proof. No I/O.
 """
 

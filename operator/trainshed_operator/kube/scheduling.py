@@ -13,13 +13,20 @@ from trainshed_operator.api.status import Phase
 from trainshed_operator.callbacks.schedulers import SchedulerCallback, base
 from trainshed_operator.callbacks.views import TrainRunContext
 from trainshed_operator.controller import plan
-from trainshed_operator.controller.observation import Blueprint, Observation, Pod, Refusal, Stage
-from trainshed_operator.controller.reasons import Reason
+from trainshed_operator.controller.core.observation import (
+    Observation,
+    Pod,
+    PodRevision,
+    Refusal,
+    Stage,
+)
+from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.kube import client
 from trainshed_operator.kube.client import ApiError, Body
 from trainshed_operator.kube.group_api import GroupApi
 from trainshed_operator.kube.services import Services
-from trainshed_operator.workers import needs, pod_defaults, pod_manifest, template
+from trainshed_operator.workers.manifests import pod_defaults, pod_manifest, template
+from trainshed_operator.workers.observing import needs
 
 # A waiting group's object is read ever more rarely: thousands may wait for days.
 SHORTEST_INTERVAL = datetime.timedelta(seconds=1)
@@ -37,9 +44,9 @@ class Scheduling:
             kind.name: GroupApi(services.client, kind, job.namespace)
             for kind in services.schedulers
         }
-        self._word: str | None = None
-        self._word_is_about: object = None
-        self._counted_revision: str | None = None  # the blueprint's, if a queue counts the pods
+        self._message: str | None = None
+        self._message_is_about: object = None
+        self._counted_revision: str | None = None  # its hash, if a queue counts the pods
         self._told_of: TrainJob | None = None  # the job that the callbacks' context was made from
 
     def all(self, job: TrainJob) -> list[SchedulerCallback]:
@@ -59,7 +66,7 @@ class Scheduling:
 
     def counted_pods(self, observation: Observation) -> list[Pod]:
         """Those that keep a replacement out of a queue with an exact count until they end."""
-        if observation.blueprint.exact_count:
+        if observation.pod_revision.exact_count:
             return list(observation.pods.values())
         exact = {callback.name for callback in self._callbacks if callback.exact_count}
         return [p for p in observation.pods.values() if any(name in exact for name, _ in p.groups)]
@@ -69,31 +76,31 @@ class Scheduling:
     ) -> Observation:
         callbacks = self.asked_for(job)
         if callbacks:
-            blueprint = held_by(callbacks, observation.blueprint)
-            observation = dataclasses.replace(observation, blueprint=blueprint)
-        counted = self.counted_pods(observation) or observation.blueprint.exact_count
-        self._counted_revision = observation.blueprint.revision if counted else None
-        memory = job.status.controller
+            pod_revision = held_by(callbacks, observation.pod_revision)
+            observation = dataclasses.replace(observation, pod_revision=pod_revision)
+        counted = self.counted_pods(observation) or observation.pod_revision.exact_count
+        self._counted_revision = observation.pod_revision.hash if counted else None
+        controller = job.status.controller
         waiting = [
             p for p in observation.pods.values() if p.stage is Stage.UNSCHEDULED and not p.loss
         ]
         obstacles = {pod.obstacle for pod in waiting}
-        current = observation.blueprint.revision == memory.pods.revision
-        if not (callbacks and obstacles and current and memory.phase is Phase.PLACING):
+        current = observation.pod_revision.hash == controller.pods.revision
+        if not (callbacks and obstacles and current and controller.phase is Phase.PLACING):
             self.look_again_at = None
             return observation
 
-        about = (memory.pods.revision, obstacles)  # a lifted gate changes the obstacle
-        if about != self._word_is_about or now >= (self.look_again_at or now):
-            interval = (now - (memory.since or now)) * INTERVAL_PER_TIME_WAITED
+        about = (controller.pods.revision, obstacles)  # a lifted gate changes the obstacle
+        if about != self._message_is_about or now >= (self.look_again_at or now):
+            interval = (now - (controller.since or now)) * INTERVAL_PER_TIME_WAITED
             self.look_again_at = now + min(max(interval, SHORTEST_INTERVAL), LONGEST_INTERVAL)
-            self._word = await self._ask_why(job, callbacks, waiting[0].name)
-            self._word_is_about = about
-        word = self._word
-        if word is None and obstacles == {None}:
+            self._message = await self._ask_why(job, callbacks, waiting[0].name)
+            self._message_is_about = about
+        message = self._message
+        if message is None and obstacles == {None}:
             scheduler = _scheduler_name(self._context.job)
-            word = f"the scheduler {scheduler} has not looked at the pods yet"
-        return dataclasses.replace(observation, queue_word=word)
+            message = f"the scheduler {scheduler} has not looked at the pods yet"
+        return dataclasses.replace(observation, queue_message=message)
 
     async def objection(self, job: TrainJob) -> Refusal | None:
         """Why no pod should be made. Edits do not end a job that has run: they can be undone."""
@@ -148,7 +155,7 @@ class Scheduling:
         self, job: TrainJob, callbacks: list[SchedulerCallback], pod_name: str
     ) -> str | None:
         """Also mends a group object under which the pods would wait for ever."""
-        words = []
+        messages = []
         for callback in callbacks:
             api, name = self.api(callback), callback.group_name()
             try:
@@ -159,19 +166,19 @@ class Scheduling:
                         await self.create_group(job, callback, pod)
                 elif group and callback.is_spent(group):
                     await api.delete(name)
-                words.append(callback.explain(group))
+                messages.append(callback.explain(group))
             except ApiError as error:
-                words.append(f"cannot get at {callback.title}'s {callback.kind} {name}: {error}")
-        return next(filter(None, words), None)
+                messages.append(f"cannot get at {callback.title}'s {callback.kind} {name}: {error}")
+        return next(filter(None, messages), None)
 
 
-def held_by(callbacks: list[SchedulerCallback], blueprint: Blueprint) -> Blueprint:
+def held_by(callbacks: list[SchedulerCallback], pod_revision: PodRevision) -> PodRevision:
     """A group cannot change its size or its queue, so a change of either replaces all pods."""
     terms = [(callback.name, callback.min_pods, dict(callback.terms())) for callback in callbacks]
-    digest = hashlib.sha256(json.dumps([blueprint.revision, terms], sort_keys=True).encode())
+    digest = hashlib.sha256(json.dumps([pod_revision.hash, terms], sort_keys=True).encode())
     return dataclasses.replace(
-        blueprint,
-        revision=digest.hexdigest()[: len(blueprint.revision)],
+        pod_revision,
+        hash=digest.hexdigest()[: len(pod_revision.hash)],
         held=True,
         exact_count=any(callback.exact_count for callback in callbacks),
         conflict=next(filter(None, (callback.conflict() for callback in callbacks)), None),

@@ -11,10 +11,10 @@ from trainshed_operator.kube.client import Client
 from trainshed_operator.kube.config_maps import SharedConfigMaps
 from trainshed_operator.kube.node_leases import NodeLeases
 from trainshed_operator.kube.pod_cache import PodCache
+from trainshed_operator.kube.queue_positions import QueuePositions
 from trainshed_operator.kube.rationing import Ration
-from trainshed_operator.kube.turns import Turns
 from trainshed_operator.workers.keys import Keys
-from trainshed_operator.workers.settings import PodSettings
+from trainshed_operator.workers.manifests.settings import PodSettings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,10 +29,10 @@ class Services:
     plugins: Sequence[CallbackFactory]
     schedulers: Sequence[type[SchedulerCallback]]
     gang_schedulers: Mapping[str, str]  # a pod's schedulerName -> a scheduler callback's name
-    turns: Turns = dataclasses.field(default_factory=Turns)
+    positions: QueuePositions = dataclasses.field(default_factory=QueuePositions)
     config_maps: SharedConfigMaps = dataclasses.field(default_factory=SharedConfigMaps)
     # Each status write is synced by etcd and sent to every watcher, and each pass takes our CPU.
-    news_writes: Ration = dataclasses.field(default_factory=lambda: Ration(20, burst=100))
-    news_passes: Ration = dataclasses.field(default_factory=lambda: Ration(50, burst=100))
+    progress_writes: Ration = dataclasses.field(default_factory=lambda: Ration(20, burst=100))
+    progress_passes: Ration = dataclasses.field(default_factory=lambda: Ration(50, burst=100))
     post_event: Callable[[Event], None] = lambda _: None
     may_act: Callable[[], bool] = lambda: True  # False for good once the leader's term is over

@@ -71,7 +71,7 @@ class Sweeper:
                 return
             with _tolerating(route):
                 if route == NODES:
-                    self._jobs.turns.keep_only_nodes(*listing)
+                    self._jobs.positions.keep_only_nodes(*listing)
                 else:
                     mend = self._mend_pods if route.resource == "pods" else self._mend_jobs
                     missed |= await mend(route.namespace, listing)

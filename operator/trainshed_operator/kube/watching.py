@@ -49,7 +49,7 @@ class Watcher:
 
     async def _watch(self, take_signals_back: Callable[[], None]) -> None:
         """Until a watch breaks, the caches start over, or the right to list nodes changes."""
-        jobs, with_nodes = self._jobs, self._jobs.turns.sees_nodes
+        jobs, with_nodes = self._jobs, self._jobs.positions.sees_nodes
         jobs.needs_listing.clear()
         self._sight.expect(jobs.routes(), clock.now())
         async with self._kopf.running(with_nodes) as kopf_tasks:
@@ -74,19 +74,19 @@ class Watcher:
                 raise next(filter(None, errors), RuntimeError("kopf has stopped"))
             if not with_nodes or self._sight.is_denied(NODES):
                 await self._look_at_nodes()
-                if self._jobs.turns.sees_nodes != with_nodes:
+                if self._jobs.positions.sees_nodes != with_nodes:
                     return
 
     async def _look_at_nodes(self) -> None:
         """The right to is optional, and may be given or taken at any time."""
-        turns = self._jobs.turns
+        positions = self._jobs.positions
         try:
             await self._api.call("GET", client.path("nodes"), query={"limit": "1"})
-            turns.sees_nodes = True
+            positions.sees_nodes = True
         except ApiError as error:
-            if error.code == 403 and turns.sees_nodes:
-                logger.warning("nodes cannot be listed, so jobs that wait for room take no turns")
-                turns.sees_nodes = False
+            if error.code == 403 and positions.sees_nodes:
+                logger.warning("nodes cannot be listed, so jobs that wait for room are not queued")
+                positions.sees_nodes = False
 
     def _on_listed(self) -> None:
         self._sweeper.hasten()

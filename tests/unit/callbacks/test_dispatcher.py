@@ -6,8 +6,8 @@ import pytest
 from tests.unit.controller.world import World
 from trainshed_operator.callbacks import ControllerCallback, WorkerGroupCallback, plugins
 from trainshed_operator.callbacks.dispatcher import Dispatcher
-from trainshed_operator.controller import group
-from trainshed_operator.controller.hooks import Hook
+from trainshed_operator.controller.core import group
+from trainshed_operator.controller.core.hooks import Hook
 
 
 def fire(classes, *hooks, may_act=lambda: True):

@@ -11,9 +11,9 @@ from tests.support.receiver import receiving
 from tests.unit.controller.cluster import Cluster, split
 from tests.unit.controller.world import started
 from trainshed_operator.callbacks import ControllerCallback, events, metrics, webhook
-from trainshed_operator.controller.hooks import Hook
+from trainshed_operator.controller.core.hooks import Hook
 from trainshed_operator.kube import hook_runner
-from trainshed_operator.kube.turns import Turns
+from trainshed_operator.kube.queue_positions import QueuePositions
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +40,7 @@ async def test_a_blocked_plugin_is_named_and_left_behind_when_its_job_is_deleted
         plugins=[plugin],
         built_in_callbacks=built_in + metrics.callbacks(registry),
         may_act=lambda: True,
-        turns=Turns(),
+        positions=QueuePositions(),
     )
 
     async def live():
@@ -71,7 +71,7 @@ async def test_the_webhooks_retries_are_no_block(monkeypatch):
         plugins=[webhook.Webhook],
         built_in_callbacks=[functools.partial(events.EventsCallback, post=posted.append)],
         may_act=lambda: True,
-        turns=Turns(),
+        positions=QueuePositions(),
     )
     runner = await hook_runner.HookRunner.start(world.job, services)
     with receiving() as server:
@@ -87,16 +87,16 @@ async def test_no_job_gives_way_to_one_that_a_plugin_holds_up():
     cluster.run(2)
 
     def young_must_give_way():
-        turns = cluster.ledger.review(cluster.now + datetime.timedelta(seconds=5))
-        return turns[young.job.uid].give_way
+        positions = cluster.queue.review(cluster.now + datetime.timedelta(seconds=5))
+        return positions[young.job.uid].give_way
 
     class Blocker(ControllerCallback):
         def after_controller_state_update(self, previous_state, current_state):
             release.wait()
 
-    turns = types.SimpleNamespace(claim=functools.partial(cluster.ledger.note, now=cluster.now))
+    positions = types.SimpleNamespace(claim=functools.partial(cluster.queue.note, now=cluster.now))
     services = types.SimpleNamespace(
-        plugins=[Blocker], built_in_callbacks=[], may_act=lambda: True, turns=turns
+        plugins=[Blocker], built_in_callbacks=[], may_act=lambda: True, positions=positions
     )
     runner = await hook_runner.HookRunner.start(old.job, services, wake=woken.set)
     assert young_must_give_way()

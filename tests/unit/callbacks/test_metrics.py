@@ -5,8 +5,8 @@ from tests.unit.controller.world import Replicated, started
 from trainshed.protocol.messages import WorkerTimes
 from trainshed_operator.callbacks import metrics
 from trainshed_operator.callbacks.dispatcher import Dispatcher
-from trainshed_operator.controller import group
-from trainshed_operator.controller.hooks import Hook
+from trainshed_operator.controller.core import group
+from trainshed_operator.controller.core.hooks import Hook
 
 
 class Leader:

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from tests.unit.builders import make_job
-from trainshed_operator.api.status import Controller, PodSet, Status
+from trainshed_operator.api.status import ControllerStatus, PodSet, Status
 from trainshed_operator.callbacks.schedulers.kai import KaiCallback
 from trainshed_operator.callbacks.schedulers.kueue import QUEUE, KueueCallback
 from trainshed_operator.callbacks.schedulers.scheduler_plugins import SchedulerPluginsCallback
@@ -14,7 +14,7 @@ PRIORITY = "kueue.x-k8s.io/priority-class"
 
 
 def callback(kind, labels=None, pods=None, **spec):
-    status = Status(controller=Controller(pods=PodSet(revision="abcd1234", **(pods or {}))))
+    status = Status(controller=ControllerStatus(pods=PodSet(revision="abcd1234", **(pods or {}))))
     job = dataclasses.replace(make_job(status=status, **spec), labels=labels or {QUEUE: "team"})
     return kind(TrainRunContext(job))
 

@@ -7,7 +7,7 @@ from trainshed_client.local import adaptation, host, overrides
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.spec import Spec
 from trainshed_operator.api.status import Status
-from trainshed_operator.workers.template import InvalidJobError
+from trainshed_operator.workers.manifests.template import InvalidJobError
 
 
 def adapt(*, labels=None, gpus=(), any_size=False, **spec):

@@ -4,7 +4,7 @@ import itertools
 
 from trainshed_operator.api.record import RestartCause
 from trainshed_operator.api.status import LIVE_PHASES, Phase
-from trainshed_operator.controller import history
+from trainshed_operator.controller.status import history
 
 NO_RECORD = dict.fromkeys(("history", "restarts", "recovery", "goodput"))
 ROUNDING_S = 0.05
@@ -51,9 +51,9 @@ class Audit:
         passed, self.last_step = (now - (self.last_step or now)).total_seconds(), now
         self.elapsed += passed * self.ticking
         self.trained += passed * (before.controller.phase in (Phase.TRAINING, Phase.DRAINING))
-        memory = after.controller
-        stopped = bool(memory.ending or memory.suspending)
-        self.ticking = not stopped and (self.ticking or memory.phase is Phase.TRAINING)
+        controller = after.controller
+        stopped = bool(controller.ending or controller.suspending)
+        self.ticking = not stopped and (self.ticking or controller.phase is Phase.TRAINING)
         if after.goodput is None:
             assert not self.ticking
             return
@@ -66,5 +66,5 @@ class Audit:
         if after.recovery:
             assert self.ticking or not after.recovery.since
             assert after.recovery.count <= after.attempt
-            if not memory.replicas:
+            if not controller.replicas:
                 assert after.recovery.total_seconds < self.elapsed - ran + ROUNDING_S

@@ -1,4 +1,4 @@
-"""Several jobs on a few nodes: each job's real controller, the ledger, and a careless scheduler."""
+"""Several jobs on a few nodes: their real controllers and queue, and a careless scheduler."""
 
 import dataclasses
 import datetime
@@ -8,8 +8,8 @@ import sys
 
 from tests.unit.controller.world import EPOCH, EVICTED, World
 from trainshed_operator.api.status import TERMINAL_STATES, Phase, State
-from trainshed_operator.controller import fit, ledger
-from trainshed_operator.controller.observation import Stage
+from trainshed_operator.controller.admission import fit, queue
+from trainshed_operator.controller.core.observation import Stage
 
 
 @dataclasses.dataclass
@@ -30,14 +30,14 @@ class Cluster:
         self.tenants = {}
         self.nodes = {}
         self.foreign = {}  # GPUs by node that other workloads hold
-        self.ledger = ledger.Ledger()
+        self.queue = queue.AdmissionQueue()
         for name, gpus in gpus_by_node.items():
             self.set_node(name, gpus)
 
     def set_node(self, name, gpus):
         """Pods that no longer fit are evicted."""
         self.nodes[name] = fit.Node(name=name, allocatable={"gpu": gpus}, labels={"pool": name})
-        self.ledger.note_node(self.nodes[name])
+        self.queue.note_node(self.nodes[name])
         for tenant in self.tenants.values():
             for pod in list(tenant.world.pods.values()):
                 if pod.node == name and pod.stage is not Stage.ENDED and self.free(name) < 0:
@@ -70,11 +70,11 @@ class Cluster:
         self.now += datetime.timedelta(milliseconds=1)
 
     def restart_operator(self):
-        self.ledger = ledger.Ledger()
+        self.queue = queue.AdmissionQueue()
         for node in self.nodes.values():
-            self.ledger.note_node(node)
+            self.queue.note_node(node)
         for tenant in self.tenants.values():
-            tenant.world.turn, tenant.world.watched_since = ledger.Turn(), self.now
+            tenant.world.position, tenant.world.watched_since = queue.Position(), self.now
             self._reconcile(tenant)
 
     def run(self, seconds, until=lambda: False):
@@ -83,9 +83,9 @@ class Cluster:
                 return
             self.now += datetime.timedelta(seconds=1)
             live = [t for t in self.tenants.values() if t.world.status.state not in TERMINAL_STATES]
-            turns = self.ledger.review(self.now)
+            positions = self.queue.review(self.now)
             for tenant in live:
-                tenant.world.turn = turns.get(tenant.world.job.uid, ledger.Turn())
+                tenant.world.position = positions.get(tenant.world.job.uid, queue.Position())
                 self._train(tenant)
                 self._reconcile(tenant)
             pending = [(tenant, name) for tenant in live for name in tenant.world.unplaced()]
@@ -97,7 +97,7 @@ class Cluster:
         world = tenant.world
         world.now = self.now
         world.settle()
-        self.ledger.note(world.job.uid, world.claim, self.now)
+        self.queue.note(world.job.uid, world.claim, self.now)
 
     def _schedule(self, tenant, name):
         suitable = (node for node in self.nodes.values() if fit.capacity(tenant.needs, node))

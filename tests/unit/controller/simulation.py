@@ -14,10 +14,11 @@ from tests.unit.controller.audit import Audit
 from tests.unit.controller.world import EVICTED, NODE_LOST, OOM_KILLED, World
 from trainshed.protocol.messages import CheckpointSummary, Progress
 from trainshed_operator.api.status import TERMINAL_STATES, Phase, State
-from trainshed_operator.controller import batching, group, machine, plan, pod_set
-from trainshed_operator.controller.hooks import Hook
-from trainshed_operator.controller.ledger import Rival, Turn
-from trainshed_operator.controller.observation import Agent, Refusal, Stage
+from trainshed_operator.controller import batching, machine, plan
+from trainshed_operator.controller.admission.queue import Position, Rival
+from trainshed_operator.controller.core import group, pod_set
+from trainshed_operator.controller.core.hooks import Hook
+from trainshed_operator.controller.core.observation import Agent, Refusal, Stage
 
 
 class History:
@@ -137,12 +138,12 @@ class History:
             world.tell(world.name(0), progress=progress)
 
     def contend(self):
-        """The scheduler turns pods down, and the ledger may name another job as owed the room."""
+        """The scheduler turns pods down, and the queue may name another job as owed the room."""
         self.world.turn_down()
         uid = self.random.choice("xyz")
         rivals = [Rival(uid, "a", "b", senior) for senior in (True, False)]
         rival = self.random.choice([None, None, *rivals])
-        self.world.turn = Turn(behind=rival, give_way=rival is not None)
+        self.world.position = Position(behind=rival, give_way=rival is not None)
 
     def resize(self, elastic, **more):
         counts = sorted(self.random.randint(1, 4) * self.per_pod for _ in range(1 + elastic))
@@ -276,7 +277,7 @@ class History:
         """Once the faults stop, the job ends, and nothing of it is left running."""
         world = self.world
         world.edit(suspend=False)
-        world.turn = Turn()
+        world.position = Position()
         for name, pod in list(world.pods.items()):
             if name in world.deaf or pod.deleted_by:
                 world.lose(name, EVICTED)

@@ -7,7 +7,7 @@ import pytest
 from tests.unit.controller.world import World, started
 from trainshed.protocol.messages import CheckpointSummary, Progress
 from trainshed_operator.controller import batching, plan
-from trainshed_operator.controller.observation import Refusal
+from trainshed_operator.controller.core.observation import Refusal
 
 
 def steps(world, **options):
@@ -57,10 +57,10 @@ def test_a_refusal_counts_once_in_a_batch():
 
 def test_progress_can_wait_but_not_a_scripts_limits_nor_an_edit():
     world = started()
-    news = Progress(reports=1, metrics={"loss": "1"}, checkpoint=CheckpointSummary(path="/a"))
-    world.tell(world.name(0), progress=news)
+    progress = Progress(reports=1, metrics={"loss": "1"}, checkpoint=CheckpointSummary(path="/a"))
+    world.tell(world.name(0), progress=progress)
     assert can_wait(world)
-    limits = dataclasses.replace(news, failure_limits={"max_failures": 1})
+    limits = dataclasses.replace(progress, failure_limits={"max_failures": 1})
     world.tell(world.name(0), progress=limits)
     assert not can_wait(world)
     world.settle()

@@ -10,7 +10,7 @@ from tests.unit.controller.world import (
 )
 from trainshed_operator.api.status import Budget, Failures, State
 from trainshed_operator.controller import plan
-from trainshed_operator.controller.observation import Loss, Refusal, Stage
+from trainshed_operator.controller.core.observation import Loss, Refusal, Stage
 
 
 def test_a_job_finishes_only_when_every_pod_has():

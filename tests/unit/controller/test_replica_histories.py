@@ -6,8 +6,8 @@ import pytest
 
 from tests.unit.controller.audit import Audit
 from tests.unit.controller.world import EVICTED, NODE_LOST, OOM_KILLED, Replicated
-from trainshed_operator.controller import pod_set
-from trainshed_operator.controller.observation import Stage
+from trainshed_operator.controller.core import pod_set
+from trainshed_operator.controller.core.observation import Stage
 
 
 class Audited(Replicated):

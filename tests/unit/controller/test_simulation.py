@@ -3,7 +3,7 @@ import itertools
 
 from tests.unit.controller import simulation
 from trainshed_operator.api.status import State
-from trainshed_operator.controller import transitions
+from trainshed_operator.controller.core import transitions
 
 
 def test_random_histories_keep_the_invariants_and_take_every_transition():

@@ -7,14 +7,15 @@ from tests.unit.builders import make_job
 from trainshed.protocol.messages import AgentState, Failure
 from trainshed_operator.api.spec import Spec
 from trainshed_operator.api.status import Budget
-from trainshed_operator.controller import machine, plan, pod_set
-from trainshed_operator.controller.ledger import Turn
-from trainshed_operator.controller.observation import (
+from trainshed_operator.controller import machine, plan
+from trainshed_operator.controller.admission.queue import Position
+from trainshed_operator.controller.core import pod_set
+from trainshed_operator.controller.core.observation import (
     Agent,
-    Blueprint,
     Loss,
     Observation,
     Pod,
+    PodRevision,
     Stage,
 )
 
@@ -33,7 +34,7 @@ class World:
         )
         self.now = self.watched_since = EPOCH
         self.revision = "first"
-        self.queueing = {}  # what the blueprint says of queues
+        self.queueing = {}  # what the pod revision says of queues
         self.pods = {}
         self.agents = {}
         self.deaf = set()  # pods whose agents the operator cannot reach
@@ -45,7 +46,7 @@ class World:
         self.hooks = []
         self.once = {}  # what the next step is told beside the pods
         self.wake_at = None
-        self.turn = Turn()
+        self.position = Position()
         self.claim = None
 
     @property
@@ -73,14 +74,14 @@ class World:
     def observe(self):
         per_pod = self.job.spec.scaling_config.workers_per_pod
         return Observation(
-            blueprint=Blueprint(
-                revision=self.revision, image="image", workers_per_pod=per_pod, **self.queueing
+            pod_revision=PodRevision(
+                hash=self.revision, image="image", workers_per_pod=per_pod, **self.queueing
             ),
             start_timeout=datetime.timedelta(seconds=START_TIMEOUT_S),
             watched_since=self.watched_since,
             pods=dict(self.pods),
             agents=dict(self.agents),
-            turn=self.turn,
+            position=self.position,
             **self.once,
         )
 

@@ -13,8 +13,8 @@ from tests.unit.kube.test_scheduling import FIRST_POD, TableClient, job_with, wr
 from trainshed.protocol import job as pod_layout
 from trainshed_operator.kube.client import ApiError, NotLeaderError
 from trainshed_operator.kube.config_maps import SharedConfigMaps
-from trainshed_operator.workers import assets, pod_manifest
-from trainshed_operator.workers.settings import PodSettings
+from trainshed_operator.workers.manifests import assets, pod_manifest
+from trainshed_operator.workers.manifests.settings import PodSettings
 
 
 class Recorder:

@@ -5,7 +5,7 @@ import pytest
 from tests.unit.kube.test_pod_cache import pod
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.kube.jobs import Jobs
-from trainshed_operator.workers import pod_status
+from trainshed_operator.workers.observing import pod_status
 
 
 def overflow(_):

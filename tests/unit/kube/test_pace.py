@@ -8,8 +8,8 @@ def new_pace(ration=None):
     return pace.Pace(Ticket(ration or Ration(1, burst=1)))
 
 
-async def test_a_change_or_news_during_a_pass_makes_another_due():
-    for wake in (pace.Pace.wake, pace.Pace.wake_for_news):
+async def test_a_change_or_progress_during_a_pass_makes_another_due():
+    for wake in (pace.Pace.wake, pace.Pace.wake_for_progress):
         job = new_pace()
         job.wake()
         with job.one_pass():
@@ -18,11 +18,11 @@ async def test_a_change_or_news_during_a_pass_makes_another_due():
         assert job.is_due
 
 
-async def test_news_waits_for_its_turn_and_holds_one_place_but_a_change_does_not_wait():
+async def test_progress_waits_for_its_turn_and_holds_one_place_but_a_change_does_not_wait():
     ration = Ration(5, burst=1)
     first, second, third = (new_pace(ration) for _ in range(3))
     for job in (first, second, third) * 100:
-        job.wake_for_news()
+        job.wake_for_progress()
     assert ration.reserve(clock.now()) < clock.now() + 1
     third.wake()
     assert [job.is_due for job in (first, second, third)] == [True, False, True]

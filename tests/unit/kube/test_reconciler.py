@@ -18,10 +18,10 @@ from trainshed_operator.callbacks import ControllerCallback, WorkerGroupCallback
 from trainshed_operator.kube import rationing, reconciler, tasks
 from trainshed_operator.kube.client import Client
 from trainshed_operator.kube.pod_cache import PodCache
+from trainshed_operator.kube.queue_positions import QueuePositions
 from trainshed_operator.kube.rationing import Ration
 from trainshed_operator.kube.rewinds import GoneBackError
-from trainshed_operator.kube.turns import Turns
-from trainshed_operator.workers.settings import PodSettings
+from trainshed_operator.workers.manifests.settings import PodSettings
 
 REPORT = Progress(reports=7, metrics={"loss": "1"}, checkpoint=CheckpointSummary(path="/run/7"))
 
@@ -85,13 +85,13 @@ class Rig(Client):
             client=self,
             pods=PodCache(),
             pod_settings=PodSettings(),
-            turns=Turns(),
+            positions=QueuePositions(),
             schedulers=(),
             gang_schedulers={},
             plugins=plugins,
             built_in_callbacks=[functools.partial(events.EventsCallback, post=self.events.append)],
-            news_writes=ration,
-            news_passes=Ration(1000, burst=1000),
+            progress_writes=ration,
+            progress_passes=Ration(1000, burst=1000),
             may_act=lambda: True,
         )
         self.loop = reconciler.Reconciler(self.world.job, services)

@@ -8,22 +8,22 @@ import types
 import pytest
 
 from tests.unit.builders import make_job
-from trainshed_operator.api.status import Controller, PodSet, State, Status
+from trainshed_operator.api.status import ControllerStatus, PodSet, State, Status
 from trainshed_operator.callbacks import schedulers
 from trainshed_operator.callbacks.schedulers.kueue import QUEUE, KueueCallback
 from trainshed_operator.controller import plan
-from trainshed_operator.controller.observation import Blueprint, Observation, Pod, Stage
+from trainshed_operator.controller.core.observation import Observation, Pod, PodRevision, Stage
 from trainshed_operator.kube import group_release, pod_writer
 from trainshed_operator.kube.client import ApiError, Client
 from trainshed_operator.kube.config_maps import SharedConfigMaps
 from trainshed_operator.kube.scheduling import Scheduling
-from trainshed_operator.workers import pod_loss
 from trainshed_operator.workers.keys import Keys
-from trainshed_operator.workers.settings import PodSettings
+from trainshed_operator.workers.manifests.settings import PodSettings
+from trainshed_operator.workers.observing import pod_loss
 
 NOW = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)
 GROUP = "job-012345-abcd1234"
-BLUEPRINT = Blueprint(revision="abcd1234", image="image", workers_per_pod=1)
+POD_REVISION = PodRevision(hash="abcd1234", image="image", workers_per_pod=1)
 FIRST_POD = [plan.CreatePod(0, "job-012345-0-0")]
 
 
@@ -59,14 +59,14 @@ def services(api):
 
 
 def job_with(labels=None, count=1, ending=None, attempt=0, **spec):
-    memory = Controller(pods=PodSet(count=count, revision="abcd1234"), ending=ending)
-    status = Status(image="image", attempt=attempt, controller=memory)
+    controller = ControllerStatus(pods=PodSet(count=count, revision="abcd1234"), ending=ending)
+    status = Status(image="image", attempt=attempt, controller=controller)
     return dataclasses.replace(make_job(status=status, **spec), labels=labels or {})
 
 
 def observation(*pods):
     return Observation(
-        blueprint=BLUEPRINT,
+        pod_revision=POD_REVISION,
         start_timeout=datetime.timedelta(),
         watched_since=NOW,
         pods={pod.name: pod for pod in pods},
@@ -123,9 +123,9 @@ async def test_a_held_groups_size_and_queue_are_part_of_its_revision():
         job_with({QUEUE: "a"}, scalingConfig={"numWorkers": 2}),
     ]
     scheduling = Scheduling(jobs[0], services(TableClient()))
-    blueprints = [(await scheduling.observe(job, observation(), NOW)).blueprint for job in jobs]
-    assert blueprints[0] == BLUEPRINT
-    assert len({blueprint.revision for blueprint in blueprints}) == 4
+    revisions = [(await scheduling.observe(job, observation(), NOW)).pod_revision for job in jobs]
+    assert revisions[0] == POD_REVISION
+    assert len({pod_revision.hash for pod_revision in revisions}) == 4
 
 
 def pod(name="job-012345-0-0", group=GROUP, **fields):
@@ -143,7 +143,7 @@ async def test_no_pod_joins_a_running_group_under_another_queue(before, after):
     seen = observation(pod() if before else pod(groups=(), finalizers=()))
     job.status.controller.pods.revision = (
         await scheduling.observe(job, seen, NOW)
-    ).blueprint.revision
+    ).pod_revision.hash
     assert await scheduling.objection(job) is None
     edited = dataclasses.replace(job, labels=after)
     await scheduling.observe(edited, seen, NOW)

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from tests.unit.kube.test_pod_cache import pod
 from trainshed_operator.api import names
-from trainshed_operator.controller.observation import Stage
+from trainshed_operator.controller.core.observation import Stage
 from trainshed_operator.kube import kopf_watch, pod_watch, routes, sweeper, tasks, watching
 from trainshed_operator.kube.jobs import Jobs
 from trainshed_operator.kube.sight import Sight

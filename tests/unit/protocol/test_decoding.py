@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from trainshed.protocol import framing, messages, stream
 from trainshed.worker import packets
-from trainshed_operator.workers import agent_state
+from trainshed_operator.workers.agents import agent_state
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=100)
 DIALLER = framing.Greeting(framing.Role.OPERATOR, b"d" * framing.NONCE_BYTES)

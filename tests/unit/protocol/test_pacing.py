@@ -18,7 +18,7 @@ from trainshed.protocol.messages import (
     Progress,
     WorkerTimes,
 )
-from trainshed_operator.workers import agent_state, conduct
+from trainshed_operator.workers.agents import agent_state, rate_limit
 
 RUNNING = AgentState(attempt=1, phase="running")
 
@@ -88,10 +88,10 @@ async def test_a_failure_never_queues_and_an_honest_agent_is_never_cut_off():
             assert json.loads(payloads[-1])["failure"]
     sender.close()
 
-    judge, previous = conduct.Conduct(now=0), None
+    limit, previous = rate_limit.RateLimit(now=0), None
     for payload in payloads:  # as if all had come in one instant
         state = agent_state.parse(json.loads(payload))
-        assert judge.admit(pacing.cost(previous, state, len(payload)), state.attempt, now=0) == 0
+        assert limit.admit(pacing.cost(previous, state, len(payload)), state.attempt, now=0) == 0
         previous = state
 
 
@@ -111,25 +111,25 @@ def test_what_is_large_or_would_be_written_costs_more():
     assert pacing.cost(reported(1), reported(2), pacing.MAX_STATE_BYTES) > 8 * plain
 
 
-def test_a_second_offence_is_complained_of_until_it_is_forgotten():
-    judge = conduct.Conduct(now=0)
-    judge.admit(pacing.BURST, 0, now=0)
+def test_a_second_violation_cuts_the_agent_off_until_it_is_forgotten():
+    limit = rate_limit.RateLimit(now=0)
+    limit.admit(pacing.BURST, 0, now=0)
     with pytest.raises(framing.ProtocolError, match="limit of 10 a second"):
-        judge.admit(1, 0, now=0)
-    judge.note_offence("first", now=0)
-    assert judge.complaint(now=0) is None
-    judge.admit(pacing.BURST, 0, now=0)
-    judge.note_offence("second", now=1)
-    judge.note_offence("third", now=2)
-    assert judge.complaint(now=2 + conduct.MEMORY_S).endswith("second")
-    assert judge.complaint(now=3 + conduct.MEMORY_S) is None
+        limit.admit(1, 0, now=0)
+    limit.note_violation("first", now=0)
+    assert limit.cut_off_reason(now=0) is None
+    limit.admit(pacing.BURST, 0, now=0)
+    limit.note_violation("second", now=1)
+    limit.note_violation("third", now=2)
+    assert limit.cut_off_reason(now=2 + rate_limit.VIOLATION_LIFETIME_S).endswith("second")
+    assert limit.cut_off_reason(now=3 + rate_limit.VIOLATION_LIFETIME_S) is None
 
 
 def test_endless_restarts_are_slowed_to_the_stated_rate():
-    judge, now = conduct.Conduct(now=0), 0.0
-    for attempt in range(1, conduct.ATTEMPTS_BURST + 101):
-        now += judge.admit(5, attempt, now)
-    assert now == pytest.approx(100 / conduct.ATTEMPTS_PER_SECOND)
+    limit, now = rate_limit.RateLimit(now=0), 0.0
+    for attempt in range(1, rate_limit.ATTEMPTS_BURST + 101):
+        now += limit.admit(5, attempt, now)
+    assert now == pytest.approx(100 / rate_limit.ATTEMPTS_PER_SECOND)
 
 
 def test_a_full_lobby_turns_out_the_oldest_of_the_busiest_address():

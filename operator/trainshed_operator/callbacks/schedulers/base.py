@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from trainshed_operator.callbacks.interfaces import OperatorCallback
-from trainshed_operator.controller import scaling_policy
+from trainshed_operator.controller.core import scaling_policy
 
 Manifest = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""What every rule works with: the observation, the worker group, and the draft of the status."""

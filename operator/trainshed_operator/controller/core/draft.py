@@ -1,0 +1,119 @@
+"""One step's working copy of the status, with the few ways in which the rules may change it."""
+
+import datetime
+
+from trainshed_operator.api.job import TrainJob
+from trainshed_operator.api.status import Phase, PodSet, State
+from trainshed_operator.controller.core import group, pod_set, scaling_policy, transitions, wording
+from trainshed_operator.controller.core.hooks import Hook
+from trainshed_operator.controller.core.observation import Observation
+
+CATCH_UP_TIME = datetime.timedelta(seconds=20)
+
+
+class Draft:
+    def __init__(self, job: TrainJob, observation: Observation, now: datetime.datetime) -> None:
+        self.job = job
+        self.spec = job.spec
+        self.observation = observation
+        self.now = now
+        # The rules assign to these two, and replace anything deeper as a whole.
+        self.controller = job.status.controller.model_copy()
+        self.status = job.status.model_copy(update={"controller": self.controller})
+        self.members = group.members(job, job.status, observation)
+        self.spares = group.spares(job, job.status, observation)
+        per_pod = observation.pod_revision.workers_per_pod
+        self.bounds = scaling_policy.bounds(job.spec.scaling_config, per_pod)
+        self.hooks: list[Hook] = []
+        self.wake_at: datetime.datetime | None = None
+
+    @property
+    def workers_per_pod(self) -> int:
+        """In the pods that the job has, which a new revision may differ from."""
+        return self.status.workers_per_pod or 1
+
+    def move(self, state: State, message: str, reason: str | None = None) -> None:
+        if not transitions.is_allowed(self.status.state, state):
+            raise AssertionError(f"{self.status.state} -> {state} is not in the table")
+        self.status.state = state
+        self.say(message, reason or state)
+        if state is not State.INITIALIZING:
+            self.fire(Hook.AFTER_STATE_UPDATE)
+
+    def enter(self, phase: Phase, *hooks: Hook) -> None:
+        self.controller.phase = phase
+        self.controller.since = self.now
+        self.fire(*hooks)
+
+    def fire(self, *hooks: Hook) -> None:
+        self.hooks += hooks
+
+    def say(self, message: str, reason: str) -> None:
+        self.status.message = wording.sentence(message)
+        self.status.reason = str(reason)
+
+    def reached(self, moment: datetime.datetime | None) -> bool:
+        """Whether it is `moment` yet. If not, the step asks to be run again then."""
+        if moment is None or self.now >= moment:
+            return True
+        self.wake_at = min(moment, self.wake_at or moment)
+        return False
+
+    def lasted(self, since: datetime.datetime | None, duration: datetime.timedelta) -> bool:
+        """A new operator first gives the agents time to answer, however long ago `since` is."""
+        caught_up = self.observation.watched_since + min(duration, CATCH_UP_TIME)
+        return self.reached(max((since or self.now) + duration, caught_up))
+
+    def phase_lasted(self, duration: datetime.timedelta) -> bool:
+        return self.lasted(self.controller.since, duration)
+
+    def use(self, pods: PodSet) -> None:
+        """Change the pods, and look the members and the spares up again."""
+        self.controller.pods = pods
+        self.members = group.members(self.job, self.status, self.observation)
+        self.spares = group.spares(self.job, self.status, self.observation)
+
+    def replace_pods(self, members: list[group.Member]) -> None:
+        training = self.controller.phase is Phase.TRAINING  # other replica groups must drain first
+        if self.must_move_together(members) and not training:
+            self.controller.pods = pod_set.replace_all(self.controller.pods)
+            return
+        slots = [member.slot for member in members if member.slot is not None]
+        spares = [spare.id for spare in self.sound_spares() if spare.pod] if slots else []
+        self.controller.pods = pod_set.replace(self.controller.pods, slots, spares)
+
+    def holds_files(self, member: group.Member) -> bool:
+        """Whether giving up its pod would destroy something that the program wrote."""
+        noted = not member.heard and member.id in (self.controller.file_holders or ())
+        return not member.loss and bool(member.unsaved or noted)
+
+    def release_pods(self) -> None:
+        """Give up the group's room, as far as that destroys no file."""
+        if not any(map(self.holds_files, self.members)):
+            self.controller.pods = pod_set.replace_all(self.controller.pods)
+            return
+        slots = [m.slot for m in self.members if m.slot is not None and not self.holds_files(m)]
+        self.controller.pods = pod_set.replace(self.controller.pods, slots)
+
+    def must_move_together(self, members: list[group.Member]) -> bool:
+        one_node = self.spec.scaling_config.placement_strategy == "STRICT_PACK"
+        return one_node and any(self.excludes(member.node) for member in members)
+
+    def sound(self, members: list[group.Member]) -> list[group.Member]:
+        """Those that are neither lost nor on a node that the job excludes."""
+        excluded = self.excluded_nodes()
+        return [m for m in members if not (m.loss or (excluded and m.node in excluded))]
+
+    def sound_spares(self) -> list[group.Member]:
+        """The warmest first."""
+        if not self.spares:
+            return []
+        listed = set(self.controller.pods.spares)
+        sound = (spare for spare in self.sound(self.spares) if spare.id in listed)
+        return sorted(sound, key=lambda spare: (not spare.warm, not spare.ready, not spare.node))
+
+    def excludes(self, node: str | None) -> bool:
+        return node in self.excluded_nodes()
+
+    def excluded_nodes(self) -> list[str]:
+        return [entry.name for entry in self.status.avoided_nodes or () if entry.strict]

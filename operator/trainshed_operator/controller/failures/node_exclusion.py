@@ -1,0 +1,57 @@
+"""The nodes that a job's pods keep off, until they fit nowhere else."""
+
+import datetime
+
+from trainshed.protocol import redaction
+from trainshed_operator.api.status import AvoidedNode
+from trainshed_operator.controller.core.draft import Draft
+from trainshed_operator.controller.core.group import Member
+from trainshed_operator.controller.core.observation import Pod, Stage
+
+MAX_AVOIDED_NODES = 16
+# A pod that has fitted nowhere else for this long may go to an avoided node after all.
+PATIENCE = datetime.timedelta(seconds=60)
+
+
+def exclude(draft: Draft, node: str, reason: str, *, lost: bool = False) -> None:
+    if any(member.node == node and draft.holds_files(member) for member in draft.members):
+        return  # the job would have to leave them behind
+    others = [entry for entry in draft.status.avoided_nodes or () if entry.name != node]
+    entries = [*others, AvoidedNode(name=node, reason=reason, lost=lost)]
+    draft.status.avoided_nodes = entries[-MAX_AVOIDED_NODES:]
+
+
+def exclude_if_at_fault(draft: Draft, member: Member) -> None:
+    """Exclude the node of a lost pod, if the loss was its doing."""
+    if member.loss and member.loss.blames_node and member.node and not draft.excludes(member.node):
+        reason = redaction.without_credentials(f"pod {member.name} {member.loss.summary}")[:200]
+        exclude(draft, member.node, reason, lost=member.loss.is_preemption)
+
+
+def clear(draft: Draft, node: str | None) -> None:
+    others = [entry for entry in draft.status.avoided_nodes or () if entry.name != node]
+    draft.status.avoided_nodes = others or None
+
+
+def relax(draft: Draft, members: list[Member], placing_since: datetime.datetime | None) -> bool:
+    """True if those without a node are being replaced by pods that merely prefer other nodes."""
+    avoided, controller = draft.status.avoided_nodes or [], draft.controller
+    unplaced = [m for m in members if m.pod and m.pod.stage is Stage.UNSCHEDULED]
+    tried = any(m.pod and _has_had_its_chance(draft, m.pod) for m in unplaced)
+    if not tried or not any(node.strict for node in avoided):
+        controller.unfitted_since = None
+        return False
+    controller.unfitted_since = max(
+        controller.unfitted_since or draft.now, placing_since or draft.now
+    )
+    if not draft.reached(controller.unfitted_since + PATIENCE):
+        return False
+    controller.unfitted_since = None
+    draft.status.avoided_nodes = [node.model_copy(update={"strict": False}) for node in avoided]
+    draft.replace_pods(unplaced)
+    return True
+
+
+def _has_had_its_chance(draft: Draft, pod: Pod) -> bool:
+    """A wait in a queue says nothing about the nodes."""
+    return not pod.gated and (bool(pod.obstacle) or not draft.observation.pod_revision.held)

@@ -1,0 +1,116 @@
+"""The files that a job's pods alone hold: what will be lost with them, and what has been."""
+
+from collections.abc import Iterable
+
+from trainshed.protocol import messages
+from trainshed_operator.api.record import Files
+from trainshed_operator.api.status import Phase, State
+from trainshed_operator.controller.core.draft import Draft
+from trainshed_operator.controller.core.group import Member
+from trainshed_operator.controller.core.wording import count
+from trainshed_operator.controller.run import progress
+
+MAX_PATHS = 5
+_UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB")
+
+
+def note(draft: Draft, pods_before: list[Member]) -> None:
+    """Files count as lost in the step in which the job gives up their pod.
+
+    A job that ends gives up all but those that are sending, until they stop.
+    """
+    status, known, ends = draft.status, draft.controller.file_holders or [], draft.controller.ending
+    if draft.job.status.controller.ending:
+        holders = [pod for pod in pods_before if pod.id in known]
+    else:
+        holders = [
+            pod
+            for pod in pods_before
+            if pod.unsaved or (not pod.heard and pod.id in known) or (ends and pod.sending)
+        ]
+    if not (holders or known):
+        return
+    staying = {pod.id for pod in draft.members + draft.spares if not ends or pod.sending}
+    kept = [pod for pod in holders if pod.id in staying]
+    if gone := [pod for pod in holders if pod.id not in staying]:
+        _lose(draft, _held_by(gone, holders, status.unsaved_files))
+    unsaved, ids = _held_by(kept, holders, status.unsaved_files), sorted(pod.id for pod in kept)
+    if ids != known or (unsaved != status.unsaved_files and progress.may_write(draft)):
+        status.unsaved_files, draft.controller.file_holders = unsaved, ids or None
+
+
+def describe_trouble(draft: Draft) -> str | None:
+    """What keeps a pod's files from storage, or its workers from starting."""
+    states = [(m.name, m.state.work_dir) for m in draft.members if m.state and not m.succeeded]
+    for name, state in states:
+        if state.problem:
+            return f"pod {name} {state.problem}; it keeps trying"
+    return None
+
+
+def describe_held_workers(draft: Draft) -> str | None:
+    """What keeps a worker's call to storage from returning."""
+    for member in draft.members:
+        if member.state and (problem := member.state.storage_problem):
+            return f"pod {member.name} is waiting for storage: {problem}"
+    return None
+
+
+def describe_transfer(draft: Draft) -> str | None:
+    stages = {member.state.work_dir.stage for member in draft.members if member.state}
+    if "saving" in stages:
+        return "saving the working directory"
+    return "restoring the working directory" if "restoring" in stages else None
+
+
+def describe_risk(draft: Draft) -> str | None:
+    if not draft.status.unsaved_files:
+        return None
+    return "no storage keeps its files, so they will be lost with its pods (status.unsavedFiles)"
+
+
+def _held_by(pods: list[Member], everyone: list[Member], stored: Files | None) -> Files | None:
+    """Of a pod that cannot be asked, we know what the status had beyond the others' share."""
+    told: list[Files | messages.Files] = [pod.unsaved for pod in pods if pod.unsaved]
+    if stored and not all(pod.heard for pod in pods):
+        heard = [pod.unsaved for pod in everyone if pod.unsaved]
+        named = {path for files in heard for path in files.paths}
+        rest = Files(
+            count=max(stored.count - sum(files.count for files in heard), 1),
+            size=max(stored.size - sum(files.size for files in heard), 0),
+            paths=[path for path in stored.paths if path not in named] or stored.paths,
+        )
+        told.append(rest)
+    return _total(told) if told else None
+
+
+def _total(parts: Iterable[Files | messages.Files]) -> Files:
+    largest_first = sorted(parts, key=lambda files: -files.size)
+    paths = dict.fromkeys(path for files in largest_first for path in files.paths)
+    return Files(
+        count=sum(files.count for files in largest_first),
+        size=sum(files.size for files in largest_first),
+        paths=sorted(list(paths)[:MAX_PATHS]),
+    )
+
+
+def _lose(draft: Draft, files: Files | None) -> None:
+    status = draft.status
+    if files is None:
+        return
+    status.lost_files = _total(filter(None, [status.lost_files, files]))
+    if draft.controller.ending is State.FINISHED:
+        draft.say(f"{status.message}, but no storage keeps {_describe(files)}", State.FINISHED)
+    # Without storage, or peers to heal from, they held all that the program had saved.
+    starts_over = not (draft.job.storage_path or draft.controller.phase is Phase.TRAINING)
+    if starts_over and not draft.controller.ending and (figures := status.goodput):
+        lost = round(figures.lost_seconds + figures.productive_seconds, 3)
+        update = {"lost_seconds": lost, "productive_seconds": 0, "unsaved_seconds": 0}
+        status.goodput = figures.model_copy(update=update)
+
+
+def _describe(files: Files) -> str:
+    power = min(max(files.size.bit_length() - 1, 0) // 10, len(_UNITS) - 1)
+    size = f"{files.size / 1024**power:.{min(power, 1)}f} {_UNITS[power]}"
+    more = ", ..." if files.count > len(files.paths) else ""
+    return f"the {count(files.count, 'file')} written ({size}): {', '.join(files.paths)}{more}"

@@ -1,0 +1,73 @@
+"""What an attempt resumes from, and whether a job has added anything to a run that it found."""
+
+from trainshed.protocol.messages import Progress, WorkDir
+from trainshed_operator.controller.core.draft import Draft
+from trainshed_operator.controller.core.wording import one_line
+from trainshed_operator.controller.run import replicas
+
+MAX_SOURCE_CHARACTERS = 300
+
+
+def note(draft: Draft) -> None:
+    """Before the rules, since those that end a job go by it."""
+    controller, (progress, work_dir) = draft.controller, reported(draft)
+    if controller.ending:
+        return
+    if not (controller.inherited_from or controller.trained):
+        if work_dir.inherited_from and (work_dir.found or progress.resumed_reports):
+            controller.inherited_from = f"job {work_dir.inherited_from}"
+        elif progress.resumed_reports and draft.status.attempt == 1:
+            controller.inherited_from = "an earlier job"
+    # Also if the earlier job left nothing: the next attempt will find this one's files.
+    if controller.inherited_from or (work_dir.inherited_from and not controller.trained):
+        trained = any(member.state.work_dir.trained for member in draft.members if member.state)
+        if trained or progress.reports > progress.resumed_reports:
+            controller.inherited_from, controller.trained = None, True
+
+    history, source = draft.status.history, _source(progress, work_dir)
+    if source and history and not history[-1].end_time and history[-1].resumed_from != source:
+        resumed = history[-1].model_copy(update={"resumed_from": source})
+        draft.status.history = [*history[:-1], resumed]
+
+
+def is_inherited(draft: Draft, progress: Progress) -> bool:
+    """Whether the reports and metrics in `progress` are still another job's."""
+    others = draft.controller.inherited_from or draft.controller.trained
+    return (
+        bool(others) and progress.reports <= progress.resumed_reports and not draft.status.reports
+    )
+
+
+def ignores_files(draft: Draft) -> bool:
+    """Whether the attempt has found files to resume from, and has used none."""
+    progress, work_dir = reported(draft)
+    return bool(work_dir.found) and not _source(progress, work_dir)
+
+
+def describe(draft: Draft) -> str | None:
+    progress, work_dir = reported(draft)
+    if source := _source(progress, work_dir):
+        return f"resumed from {source}"
+    if ignores_files(draft):
+        found = one_line(work_dir.found or "", MAX_SOURCE_CHARACTERS)
+        return f"not resumed so far: it has read nothing of what it found ({found})"
+    afresh = draft.status.attempt > 1 and work_dir.found == "" and not draft.status.checkpoint
+    return "with nothing kept to resume from" if afresh else None
+
+
+def _source(progress: Progress, work_dir: WorkDir) -> str | None:
+    used = work_dir.found if work_dir.read is None else work_dir.read
+    files = used and f"{work_dir.path or 'its working directory'} ({used})"
+    source = progress.resumed_from or files
+    return one_line(source, MAX_SOURCE_CHARACTERS) if source else None
+
+
+def reported(draft: Draft) -> tuple[Progress, WorkDir]:
+    """What the committer and rank 0's pod say in the current attempt."""
+    leader = draft.members[0].state if draft.members else None
+    progress = (
+        replicas.progress(draft.members)
+        if draft.controller.replicas
+        else leader and leader.progress
+    )
+    return progress or Progress(), leader.work_dir if leader else WorkDir()

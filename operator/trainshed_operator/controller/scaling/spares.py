@@ -1,0 +1,88 @@
+"""Pods outside the group: warm ones to take a lost pod's place, and those to grow into."""
+
+import datetime
+
+from trainshed.protocol import redaction
+from trainshed_operator.api.status import Phase
+from trainshed_operator.controller.core import pod_set
+from trainshed_operator.controller.core.draft import Draft
+from trainshed_operator.controller.failures import node_exclusion
+
+# A spare that fails or is refused is no reason to hurry, and costs no budget.
+RETRY_INTERVAL = datetime.timedelta(seconds=15)
+# By then a node that is still away is about to be tainted, which keeps pods off it too.
+LOST_NODE_PATIENCE = datetime.timedelta(seconds=30)
+MAX_SETBACK_CHARACTERS = 512
+
+
+def tend(draft: Draft) -> None:
+    controller = draft.controller
+    _note_setbacks(draft)
+    if controller.phase is Phase.TRAINING and _for_growth(draft):
+        _try_lost_nodes_again(draft)
+    sound, wanted = draft.sound_spares(), _wanted(draft)
+    existing = [spare for spare in sound if spare.pod]
+    if controller.phase is Phase.PLACING:  # sparePods are kept, but must not take the group's room
+        wanted = min(wanted, max(_for_growth(draft), len(existing)))
+    resting = len(existing) < wanted and not draft.reached(controller.spares_not_before)
+    if resting:
+        wanted = len(existing)
+
+    kept = [spare.id for spare in existing + [spare for spare in sound if not spare.pod]]
+    if sorted(kept) != sorted(controller.pods.spares) or len(kept) != wanted:
+        draft.use(pod_set.with_spares(controller.pods, kept, wanted))
+    if not any(member.uncreated for member in draft.members + draft.spares):
+        controller.pods = pod_set.mark_seen(controller.pods)
+        if not resting:
+            controller.spares_setback = None
+
+
+def forget_uncreated(draft: Draft) -> None:
+    """So that every pod that is left is known to have existed, and is missed if it goes."""
+    kept = [spare.id for spare in draft.spares if not spare.uncreated]
+    draft.use(pod_set.mark_seen(pod_set.with_spares(draft.controller.pods, kept, len(kept))))
+
+
+def rest(draft: Draft, why: str) -> None:
+    draft.controller.spares_not_before = draft.now + RETRY_INTERVAL
+    draft.controller.spares_setback = redaction.without_credentials(why)[:MAX_SETBACK_CHARACTERS]
+
+
+def _note_setbacks(draft: Draft) -> None:
+    for spare in draft.spares:
+        node_exclusion.exclude_if_at_fault(draft, spare)
+        if spare.loss and not spare.loss.is_preemption:
+            rest(draft, f"pod {spare.name} {spare.loss.summary}")
+    refusal = draft.observation.refusal
+    if refusal and not any(member.uncreated for member in draft.members):
+        rest(draft, f"the API server refuses more pods: {refusal.message}")
+
+
+def _try_lost_nodes_again(draft: Draft) -> None:
+    """Or a job could never grow back onto a node that has returned."""
+    avoided = draft.status.avoided_nodes or []
+    if not any(node.strict and node.lost for node in avoided):
+        return
+    asked = [spare.pod.since for spare in draft.spares if spare.pod and not spare.node]
+    if asked and draft.reached(max(asked) + LOST_NODE_PATIENCE):
+        draft.status.avoided_nodes = [
+            node.model_copy(update={"strict": False}) if node.lost else node for node in avoided
+        ]
+        placed = [spare.id for spare in draft.spares if spare.node]
+        draft.use(pod_set.with_spares(draft.controller.pods, placed, len(placed)))
+
+
+def _wanted(draft: Draft) -> int:
+    """Those to grow into, and then `sparePods` or one for each pod that is on its way out."""
+    if draft.observation.pod_revision.exact_count:
+        return 0
+    leaving = sum(1 for member in draft.members if member.loss and not member.succeeded)
+    if draft.controller.yielded_since:
+        return leaving
+    return _for_growth(draft) + max(draft.spec.scaling_config.spare_pods, leaving)
+
+
+def _for_growth(draft: Draft) -> int:
+    size, bounds = len(draft.members), draft.bounds
+    queues_anew = draft.observation.pod_revision.held and size < bounds.least
+    return 0 if draft.spec.suspend or queues_anew else max(bounds.most - size, 0)

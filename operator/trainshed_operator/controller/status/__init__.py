@@ -1,0 +1,1 @@
+"""The parts of the status that are read off a finished step. No rule depends on them."""

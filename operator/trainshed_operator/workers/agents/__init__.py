@@ -1,0 +1,1 @@
+"""The connections to the agents, and the checks on all that they say."""

@@ -1,0 +1,160 @@
+"""The ConfigMap and the Secret that bring the agent, its job and its key into the pods."""
+
+import base64
+import dataclasses
+import functools
+import hashlib
+import itertools
+import pathlib
+import posixpath
+from collections.abc import Iterable, Sequence
+
+from trainshed import launchers
+from trainshed.protocol import job as pod_layout
+from trainshed_operator.api import limits
+from trainshed_operator.api.job import TrainJob
+from trainshed_operator.api.spec import LighthouseKwargs
+from trainshed_operator.workers.keys import Keys
+from trainshed_operator.workers.manifests import pod_manifest, resources, storage, template
+from trainshed_operator.workers.manifests.pod_revision import agent_archive
+from trainshed_operator.workers.manifests.settings import PodSettings
+from trainshed_operator.workers.manifests.template import InvalidJobError, Manifest
+
+MOST_SHARERS = 50  # the garbage collector rewrites the ConfigMap as each of them is deleted
+
+
+def config_map(job: TrainJob, settings: PodSettings, pod: Manifest) -> Manifest:
+    if excess := limits.find_excess(job.spec.model_dump(mode="json", exclude_defaults=True)):
+        raise InvalidJobError(excess)
+    described = document(job, settings, template.trainer(pod))
+    _check_size(described)
+    local_mounts = storage.pod_local_mounts(pod)
+    encoded = dataclasses.replace(described, pod_local_mounts=local_mounts).encode()
+    if len(encoded) > limits.MAX_COMPRESSED_BYTES:
+        raise InvalidJobError(
+            f"spec.files and spec.trainLoopConfig take {len(encoded)} bytes compressed, and the"
+            f" limit is {limits.MAX_COMPRESSED_BYTES}: {limits.USE_A_VOLUME}"
+        )
+    files = _encoded_agent() | _encoded({pod_layout.JOB_FILE: encoded})
+    return _immutable(job, "ConfigMap") | {"binaryData": files}
+
+
+def how_many_can_share(config_maps: Iterable[Manifest]) -> int:
+    """Of these, from the first on."""
+    first = itertools.islice(config_maps, MOST_SHARERS)
+    totals = itertools.accumulate(len(_document_of(each)) * 3 // 4 for each in first)
+    return max(1, sum(total <= limits.MAX_COMPRESSED_BYTES for total in totals))
+
+
+def merged(config_maps: Sequence[Manifest]) -> Manifest:
+    """One ConfigMap in place of several jobs'. It goes with the last of them."""
+    owners, documents, digest = [], {}, hashlib.sha256(agent_archive())
+    for each in config_maps:
+        (owner,) = each["metadata"]["ownerReferences"]
+        owners.append({key: owner[key] for key in ("apiVersion", "kind", "name", "uid")})
+        documents[owner["uid"]] = _document_of(each)
+        digest.update(f"{owner['uid']} {each['metadata']['name']}".encode())
+    metadata = {
+        "name": f"trainshed-shared-{digest.hexdigest()[:20]}",
+        "namespace": config_maps[0]["metadata"]["namespace"],
+        "ownerReferences": owners,
+    }
+    return config_maps[0] | {"metadata": metadata, "binaryData": _encoded_agent() | documents}
+
+
+def mount_shared(pod: Manifest, job: TrainJob, name: str) -> None:
+    """Have the pod see what it would in its job's own ConfigMap, and no other job's document."""
+    paths = {pod_layout.AGENT_FILE: pod_layout.AGENT_FILE, job.uid: pod_layout.JOB_FILE}
+    items = [{"key": key, "path": path} for key, path in paths.items()]
+    for volume in pod["spec"]["volumes"]:
+        if volume.get("name") == pod_manifest.JOB_VOLUME:
+            volume["configMap"] = {"name": name, "items": items}
+
+
+def secret(job: TrainJob, keys: Keys) -> Manifest:
+    data = _encoded({pod_layout.KEY_FILE: keys.for_job(job.uid)})
+    return _immutable(job, "Secret") | {"data": data}
+
+
+def without_key(text: str, job: TrainJob, keys: Keys) -> str:
+    """An admission policy that refuses the Secret may quote it."""
+    key = keys.for_job(job.uid)
+    return text.replace(base64.b64encode(key).decode(), "***").replace(key.decode(), "***")
+
+
+def document(job: TrainJob, settings: PodSettings, trainer: Manifest) -> pod_layout.Job:
+    spec, workers = job.spec, job.status.workers_per_pod or 1
+    checkpoints = spec.run_config.checkpoint_config
+    lighthouse = spec.backend_config.lighthouse_kwargs or LighthouseKwargs()
+    _check_file_names(spec.files)
+    return pod_layout.Job(
+        name=job.name,
+        namespace=job.namespace,
+        uid=job.uid,
+        train_loop=spec.train_loop_per_worker,
+        train_loop_config=spec.train_loop_config,
+        command=spec.command,
+        launch=spec.launch,
+        has_size=spec.scaling_config.has_size or bool(job.status.attempt),  # it goes on as it began
+        files=spec.files,
+        workers_per_pod=workers,
+        gpus_per_worker=resources.gpus(trainer, settings.gpu_resource) // workers,
+        threads_per_worker=max(1, int(resources.requested(trainer, "cpu") / workers)),
+        memory_per_worker=int(resources.requested(trainer, "memory")) // workers,
+        framework=spec.backend_config.framework,
+        backend=spec.backend_config.backend,
+        backend_timeout_s=spec.backend_config.timeout_s,
+        lighthouse_kwargs=lighthouse.model_dump(by_alias=False, exclude_none=True),
+        run_name=spec.run_config.name,
+        default_run_name=f"{job.name}-{job.short_uid}",
+        storage_path=storage.path_in_pod(job),
+        storage_is_default=bool(job.status.controller.default_storage),
+        keep_paths=spec.run_config.keep_paths,
+        num_to_keep=checkpoints.num_to_keep,
+        checkpoint_score_attribute=checkpoints.checkpoint_score_attribute,
+        checkpoint_score_order=checkpoints.checkpoint_score_order,
+        callbacks=spec.run_config.callbacks,
+        datasets=spec.datasets,
+        datasets_to_split=spec.dataset_config.datasets_to_split if spec.dataset_config else None,
+        start_ray=bool(spec.start_ray or spec.datasets),
+    )
+
+
+def _check_size(job: pod_layout.Job) -> None:
+    """What only a run would show is left to the pod."""
+    if not job.command or job.has_size:
+        return
+    gpus, is_per_pod = job.gpus_per_worker, job.launch == "PerPod"
+    files = {posixpath.normpath(name): text for name, text in job.files.items()}
+    size = launchers.requested_size(job.command, lambda path: files.get(posixpath.normpath(path)))
+    if size and size.is_certain and size.needs_size(gpus, is_per_pod=is_per_pod):
+        raise InvalidJobError(f"the job has {size.without_size(gpus)}")
+
+
+def _check_file_names(files: dict[str, str]) -> None:
+    paths = {name: pathlib.PurePosixPath(name) for name in files}
+    directories = {parent for path in paths.values() for parent in path.parents}
+    for name, path in paths.items():
+        if path.is_absolute() or ".." in path.parts or not path.name or "\0" in name:
+            raise InvalidJobError(f"in spec.files, {name!r} must be a relative path without '..'")
+        if path in directories:
+            raise InvalidJobError(f"in spec.files, {name!r} is both a file and a directory")
+
+
+def _document_of(config_map: Manifest) -> str:
+    return str(config_map["binaryData"][pod_layout.JOB_FILE])
+
+
+def _immutable(job: TrainJob, kind: str) -> Manifest:
+    metadata = pod_manifest.ownership(job) | {"name": pod_manifest.assets_name(job)}
+    return {"apiVersion": "v1", "kind": kind, "metadata": metadata, "immutable": True}
+
+
+@functools.cache
+def _encoded_agent() -> dict[str, str]:
+    """One copy, since a thousand jobs may be waiting for the API server with it in hand."""
+    return _encoded({pod_layout.AGENT_FILE: agent_archive()})
+
+
+def _encoded(files: dict[str, bytes]) -> dict[str, str]:
+    return {name: base64.b64encode(content).decode() for name, content in files.items()}

@@ -1,0 +1,71 @@
+"""The choices that a job's pods are made from, and a hash that changes when they do."""
+
+import copy
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from trainshed.protocol import bundle
+from trainshed_operator.api import rules
+from trainshed_operator.api.job import TrainJob
+from trainshed_operator.api.status import Status
+from trainshed_operator.controller.core.observation import PodRevision
+from trainshed_operator.workers.keys import Keys
+from trainshed_operator.workers.manifests import pod_defaults, storage, template
+from trainshed_operator.workers.manifests.settings import PodSettings
+
+agent_archive = functools.cache(bundle.build)
+
+
+def of(job: TrainJob, settings: PodSettings, keys: Keys) -> PodRevision:
+    # The operator's choices are pinned by the first start. The user's may change while suspended.
+    pinned = job.status if job.status.attempt else Status()
+    config = job.spec.scaling_config
+    default_image = _trainer_image(settings.pod_defaults) or settings.worker_image
+    image = own_image(job) or pinned.image or default_image
+    defaults = pod_defaults.pinned(job, settings)
+    default_storage = storage.default_for(job, settings)
+    workers_per_pod = config.workers_per_pod or 1
+
+    # Only what the user wrote or the status pins is hashed, so a new operator replaces no pod.
+    written = job.spec.model_dump(mode="json", exclude_defaults=True)
+    for path in rules.ALWAYS_EDITABLE:
+        _remove(written, path.split("."))
+    parts = [written, image, keys.fingerprint, *([defaults.to_json()] if defaults else [])]
+    parts += [default_storage] if default_storage else []
+    digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode())
+    return PodRevision(
+        hash=digest.hexdigest()[:8],
+        image=image,
+        workers_per_pod=workers_per_pod,
+        agent=_agent_hash(),
+        pod_defaults=defaults,
+        default_storage=default_storage,
+    )
+
+
+def own_image(job: TrainJob) -> str | None:
+    return job.spec.image or _trainer_image(job.spec.pod_template)
+
+
+@functools.cache
+def _agent_hash() -> str:
+    return hashlib.sha256(agent_archive()).hexdigest()[:8]
+
+
+def _trainer_image(pod: Mapping[str, Any]) -> str | None:
+    try:
+        image = template.trainer(copy.deepcopy(dict(pod))).get("image")
+    except template.InvalidJobError:  # reported when the pods are made
+        return None
+    return image if image and isinstance(image, str) else None
+
+
+def _remove(document: template.Manifest, path: list[str]) -> None:
+    key, *rest = path
+    if rest and key in document:
+        _remove(document[key], rest)
+    if not rest or not document.get(key):
+        document.pop(key, None)
