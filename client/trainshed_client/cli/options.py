@@ -78,7 +78,7 @@ def _contexts(ctx: typer.Context) -> list[str]:
     from trainshed_client.kube import config
 
     try:
-        return [*config.read(chosen(ctx, "kubeconfig")).entries["context"]]
+        return config.Kubeconfig(chosen(ctx, "kubeconfig")).contexts
     except TrainshedError:
         return []
 

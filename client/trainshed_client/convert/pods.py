@@ -1,19 +1,16 @@
 """From another operator's pod template to ours."""
 
 import dataclasses
-import decimal
 import math
 from collections.abc import Iterator
 from typing import Any
-
-from kubernetes.utils import quantity
 
 from trainshed_client.convert import job
 from trainshed_client.convert.job import Manifest
 from trainshed_client.convert.source import Source
 from trainshed_client.manifests import pod_schema, shape
 from trainshed_client.manifests.problems import FieldPath
-from trainshed_operator.api import names
+from trainshed_operator.api import names, quantity
 
 _NVIDIA = ("nvidia.com/gpu", "nvidia.com/mig-")
 _MERGED_BY = {
@@ -46,8 +43,7 @@ class Pod:
     def amount(self, resource: str) -> int:
         value = self._resources().get(resource, 0)
         try:
-            parsed: decimal.Decimal = quantity.parse_quantity(value)
-            return math.ceil(parsed)
+            return math.ceil(quantity.parse_quantity(value))
         except (ValueError, ArithmeticError):
             self.source.refuse((*self.main_path, "resources"), f"{value!r} is no quantity")
 

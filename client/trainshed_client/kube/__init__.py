@@ -1,5 +1,1 @@
-"""A small client of the Kubernetes API.
-
-The `kubernetes` package would double the time of every command, merges a $KUBECONFIG list
-otherwise than kubectl does, and goes on without credentials when a plug-in fails.
-"""
+"""The API server, reached through the `kubernetes` package, with its failures put in one line."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import socket
 import threading
 import time
 import urllib.parse
@@ -10,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import urllib3
+from kubernetes.client.exceptions import ApiException
 
-from trainshed_client.errors import ClusterError
-from trainshed_client.kube import credentials, proxies, refusals
+from trainshed_client.kube import login, refusals
 from trainshed_client.kube.config import Target
 from trainshed_operator.api import names
 
@@ -25,18 +24,7 @@ ANSWER_TIMEOUT_S = 20.0
 _PAGE_SIZE = 500
 _READ_BYTES = 64 << 10
 _TRIES, _BUSY_PAUSE_S = 3, 1.0
-_NETWORK_ERRORS = (urllib3.exceptions.HTTPError, OSError)
-# A stream may be silent for long, so only the kernel can tell that its peer has gone.
-_KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
-_SOCKET_OPTIONS = [
-    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    *(
-        (socket.IPPROTO_TCP, getattr(socket, k), v)
-        for k, v in _KEEPALIVE.items()
-        if k in dir(socket)
-    ),
-]
+_NETWORK_ERRORS = (urllib3.exceptions.HTTPError, OSError, ApiException)
 
 
 def path(plural: str, namespace: str | None, *rest: str) -> str:
@@ -82,10 +70,9 @@ class Stream:
 class Api:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.proxy = proxies.for_target(target)
         self.has_answered = False
         self._lock = threading.Lock()
-        self._session: tuple[credentials.Credentials, urllib3.PoolManager] | None = None
+        self._session: login.Session | None = None
 
     def call(
         self, method: str, where: str, body: Body | None = None, query: Query | None = None
@@ -115,19 +102,22 @@ class Api:
     def stream(self, where: str, query: Query, silence_s: float) -> Stream:
         return self._open("GET", where, None, query, silence_s)
 
-    def current_credentials(self) -> credentials.Credentials:
-        return self._log_in()[0]
+    def session(self, refused: login.Session | None = None) -> login.Session:
+        with self._lock:
+            if self._session is None or self._session is refused:
+                self._session = login.log_in(self.target, renew=refused is not None)
+            return self._session
 
     def _open(
         self, method: str, where: str, body: Body | None, query: Query | None, silence_s: float
     ) -> Stream:
         server = self.target.server
         url = f"{server}{where}?{urllib.parse.urlencode(query or {})}"
-        data = None if body is None else json.dumps(body, allow_nan=False).encode()
+        json.dumps(body, allow_nan=False)  # the library would send NaN, which is not JSON
         refused = None
         for tries_left in reversed(range(_TRIES)):
-            used, pools = self._log_in(refused)
-            response = self._send(pools, method, url, data, used, silence_s)
+            used = self.session(refused)
+            response = self._send(used, method, url, body, silence_s)
             with contextlib.ExitStack() as unless_returned:
                 stream = unless_returned.enter_context(contextlib.closing(Stream(server, response)))
                 if response.status < 300:
@@ -146,53 +136,19 @@ class Api:
         raise error
 
     def _send(
-        self,
-        pools: urllib3.PoolManager,
-        method: str,
-        url: str,
-        data: bytes | None,
-        used: credentials.Credentials,
-        silence_s: float,
+        self, session: login.Session, method: str, url: str, body: Body | None, silence_s: float
     ) -> urllib3.BaseHTTPResponse:
-        headers = urllib3.HTTPHeaderDict(used.headers)
+        headers = urllib3.HTTPHeaderDict(session.headers)
         headers["User-Agent"] = "trainshed"
         headers["Accept"] = "application/json, */*"
         headers["Content-Type"] = f"application/{'merge-patch+' * (method == 'PATCH')}json"
+        timeouts = (CONNECT_TIMEOUT_S, silence_s)
         try:
-            return pools.urlopen(
-                method,
-                url,
-                body=data,
-                headers=headers,
-                timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT_S, read=silence_s),
-                retries=False,
-                redirect=False,
-                preload_content=False,
-            )
+            answer = session.client.call_api(method, url, headers, body, _request_timeout=timeouts)
         except _NETWORK_ERRORS as error:
+            if isinstance(error, ApiException):  # TLS failed, as it may for an expired certificate
+                with self._lock:
+                    self._session = None
             raise refusals.of_silence(self.target.server, error) from None
-
-    def _log_in(
-        self, refused: credentials.Credentials | None = None
-    ) -> tuple[credentials.Credentials, urllib3.PoolManager]:
-        with self._lock:
-            held = self._session and self._session[0]
-            if not (self._session and held and held is not refused and time.time() < held.expires):
-                fresh = credentials.obtain(self.target)
-                self._session = fresh, self._pools(fresh)
-            return self._session
-
-    def _pools(self, fresh: credentials.Credentials) -> urllib3.PoolManager:
-        cluster = self.target.cluster
-        options: dict[str, Any] = {"maxsize": 8, "socket_options": _SOCKET_OPTIONS}
-        if self.target.server.startswith("https:"):
-            options |= {"ssl_context": fresh.tls, "server_hostname": cluster.get("tls-server-name")}
-            if cluster.get("insecure-skip-tls-verify"):
-                options["cert_reqs"] = "CERT_NONE"
-                urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-        if not self.proxy:
-            return urllib3.PoolManager(**options)
-        if self.proxy.scheme not in ("http", "https"):
-            raise ClusterError(f"cannot use a {self.proxy.scheme} proxy: only HTTP ones work")
-        headers = proxies.headers(self.proxy)
-        return urllib3.ProxyManager(self.proxy.url, proxy_headers=headers, **options)
+        response: urllib3.BaseHTTPResponse = answer.response
+        return response

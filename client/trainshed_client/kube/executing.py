@@ -2,20 +2,16 @@
 
 import contextlib
 import dataclasses
-import http.client
 import json
-import socket
 import urllib.parse
 from collections.abc import Sequence
 
-import urllib3
 import websocket
+from kubernetes.stream import ws_client
 
 from trainshed_client.errors import ClusterError
-from trainshed_client.kube import api, proxies, refusals
-
-_PROTOCOL = "v4.channel.k8s.io"  # each message begins with the number of its channel
-_STDOUT, _STDERR, _OUTCOME = 1, 2, 3
+from trainshed_client.kube import api, login, refusals
+from trainshed_client.kube.feed import Feed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,44 +24,36 @@ class Result:
 def run(
     cluster: api.Api, namespace: str, pod: str, container: str, command: Sequence[str]
 ) -> Result:
-    server, where = cluster.target.server, api.path("pods", namespace, pod, "exec")
+    server, session = cluster.target.server, cluster.session()
+    if any(name.startswith("Impersonate-") for name, _ in session.headers):
+        # The library would drop these headers, and act as the user behind them.
+        raise ClusterError("pods/exec cannot impersonate: use a context whose user has no `as`")
+    if (session.client.configuration.proxy or "").startswith("https:"):
+        raise ClusterError("pods/exec works only through a proxy whose own URL is http://")
     query = {"container": container, "command": command, "stdout": "true", "stderr": "true"}
-    url = f"ws{server.removeprefix('http')}{where}?{urllib.parse.urlencode(query, doseq=True)}"
-    headers = [f"{name}: {value}" for name, value in cluster.current_credentials().headers]
-    channels = {number: bytearray() for number in (_STDOUT, _STDERR, _OUTCOME)}
+    where = api.path("pods", namespace, pod, "exec")
+    url = f"{server}{where}?{urllib.parse.urlencode(query, doseq=True)}"
+    with Feed(cluster) as feed:  # in a thread, since the library's handshake has no timeout
+        feed.start(lambda: feed.put(_exchange(session, server, where, url)))
+        result = feed.take(api.CONNECT_TIMEOUT_S + api.ANSWER_TIMEOUT_S)
+    if not isinstance(result, Result):
+        raise refusals.of_silence(server, TimeoutError("timed out"))
+    return result
+
+
+def _exchange(session: login.Session, server: str, where: str, url: str) -> Result:
+    """Not by `kubernetes.stream.stream`, which patches a client that other threads are using."""
+    settings, url = session.client.configuration, ws_client.get_websocket_url(url)
     try:
-        with contextlib.closing(_connect(cluster)) as connected:
-            link = websocket.create_connection(
-                url, socket=connected, header=headers, subprotocols=[_PROTOCOL], redirect_limit=0
-            )
-            while not channels[_OUTCOME] and (data := link.recv()):
-                if isinstance(data, bytes) and data[0] in channels:
-                    channels[data[0]] += data[1:]
-        outcome = json.loads(channels[_OUTCOME] or '{"message": "the connection was closed"}')
+        link = ws_client.WSClient(settings, url, dict(session.headers), False, binary=True)
+        with contextlib.closing(link):
+            link.run_forever(api.ANSWER_TIMEOUT_S)
+        status = link.read_channel(ws_client.ERROR_CHANNEL)
+        outcome = json.loads(status or '{"message": "it gave no exit code"}')
     except websocket.WebSocketBadStatusException as error:
         body = bytes(error.resp_body or b"")
         raise refusals.of_response(server, where, error.status_code, body) from None
     except (websocket.WebSocketException, OSError, ValueError) as error:
         raise refusals.of_silence(server, error) from None
     failure = "" if outcome.get("status") == "Success" else outcome.get("message", "it failed")
-    return Result(bytes(channels[_STDOUT]), bytes(channels[_STDERR]), failure)
-
-
-def _connect(cluster: api.Api) -> socket.socket:
-    """By the same route as every other request: the library has rules of its own for proxies."""
-    server, proxy = urllib3.util.parse_url(cluster.target.server), cluster.proxy
-    if proxy and proxy.scheme != "http":
-        raise ClusterError("pods/exec works only through a proxy whose own URL is http://")
-    secure = server.scheme == "https"
-    host, port = (server.host or "").strip("[]"), server.port or (443 if secure else 80)
-    first_hop = ((proxy.host or "").strip("[]"), proxy.port or 80) if proxy else (host, port)
-    connection = http.client.HTTPConnection(*first_hop, timeout=api.CONNECT_TIMEOUT_S)
-    if proxy:
-        connection.set_tunnel(host, port, proxies.headers(proxy))
-    connection.connect()
-    connected: socket.socket = connection.sock
-    connected.settimeout(api.ANSWER_TIMEOUT_S)
-    if not secure:
-        return connected
-    name = cluster.target.cluster.get("tls-server-name") or host
-    return cluster.current_credentials().tls.wrap_socket(connected, server_hostname=name)
+    return Result(link.read_stdout(0), link.read_stderr(0), failure)

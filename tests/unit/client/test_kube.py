@@ -1,12 +1,15 @@
 """Reading kubeconfigs, choosing a proxy, and watching a server that misbehaves."""
 
+import base64
 import http.server
 import json
 import math
 import os
+import socket
 import threading
 
 import pytest
+import yaml
 
 from trainshed_client import (
     Client,
@@ -16,7 +19,7 @@ from trainshed_client import (
     JobNotFoundError,
     ManifestError,
 )
-from trainshed_client.kube import api, config, credentials, proxies, watching
+from trainshed_client.kube import api, config, executing, login, watching
 
 
 def write(path, server, **fields):
@@ -44,6 +47,7 @@ def test_the_first_file_wins_and_paths_are_relative_to_their_own(tmp_path):
     ("content", "cause"),
     [
         ("users: [{token: s3cret\n", "not valid YAML at line 2$"),
+        ("users: [{user: {token: s3cret}}]", "is not a kubeconfig$"),
         ("- a list", "is not a kubeconfig"),
         ("", "no cluster is configured"),
         ("contexts: [{name: a}]", "no current context: give --context, one of a"),
@@ -56,10 +60,8 @@ def test_a_bad_kubeconfig_is_explained(tmp_path, content, cause):
         config.find(str(tmp_path / "config"), None)
 
 
-def test_a_second_document_is_ignored_and_a_bare_address_is_plain_http(tmp_path):
+def test_a_bare_address_is_plain_http(tmp_path):
     path = write(tmp_path / "config", "localhost:8001")
-    with open(path, "a") as file:
-        file.write("\n---\ncurrent-context: other\n")
     assert config.find(path, None).server == "http://localhost:8001"
     assert config.Target({"server": "k8s:1"}, {"token": "t"}, "n").server == "https://k8s:1"
 
@@ -68,8 +70,8 @@ def test_impersonation_is_complete_and_a_plug_in_may_print_nulls():
     answer = json.dumps({"status": {"token": "t", "clientCertificateData": None}})
     user = {"as": "a", "as-uid": 7, "as-groups": ["g"], "as-user-extra": {"x/y": ["1"]}}
     user["exec"] = {"command": "echo", "args": [answer]}
-    assert dict(credentials.obtain(config.Target({}, user, "n")).headers) == {
-        "Authorization": "Bearer t",
+    assert dict(login.log_in(config.Target({"server": "k8s"}, user, "n")).headers) == {
+        "authorization": "Bearer t",
         "Impersonate-User": "a",
         "Impersonate-Uid": "7",
         "Impersonate-Extra-x%2Fy": "1",
@@ -83,11 +85,12 @@ def test_in_a_pod_the_service_account_is_used_and_its_token_read_again(tmp_path,
         (tmp_path / name).write_text(content)
     target = config.find(None, None, {"KUBECONFIG": os.devnull, "KUBERNETES_SERVICE_HOST": "::1"})
     assert (target.server, target.namespace) == ("https://[::1]:443", "team")
-    monkeypatch.setattr(credentials, "_TOKEN_FILE_LIFE_S", 0)
     cluster = api.Api(target)
-    assert cluster.current_credentials().headers == [("Authorization", "Bearer first")]
+    assert cluster.session().headers == [("authorization", "Bearer first")]
     (tmp_path / "token").write_text("second")
-    assert cluster.current_credentials().headers == [("Authorization", "Bearer second")]
+    assert cluster.session(refused=cluster.session()).headers == [
+        ("authorization", "Bearer second")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -100,8 +103,9 @@ def test_in_a_pod_the_service_account_is_used_and_its_token_read_again(tmp_path,
 def test_no_proxy_has_domains_and_networks(monkeypatch, host, proxied):
     monkeypatch.setenv("https_proxy", "proxy.example:3128")
     monkeypatch.setenv("no_proxy", ".corp.example, 10.0.0.0/8")
-    proxy = proxies.for_target(config.Target({"server": f"https://{host}:6443"}, {}, "default"))
-    assert (proxy and proxy.url) == ("http://proxy.example:3128" if proxied else None)
+    monkeypatch.setenv("all_proxy", "socks5://other.example")
+    session = login.log_in(config.Target({"server": f"https://{host}:6443"}, {}, "default"))
+    assert session.client.configuration.proxy == ("http://proxy.example:3128" if proxied else None)
 
 
 def job(state, uid="1"):
@@ -256,3 +260,91 @@ def test_metrics_that_are_numbers_compare_as_numbers():
 
 def test_a_metric_with_underscores_stays_text():
     assert Job({"status": {"metrics": {"data": "2024_01_05"}}}).metrics == {"data": "2024_01_05"}
+
+
+def test_a_redirect_is_not_followed_and_every_group_is_sent(tmp_path, issuer):
+    user = {"token": "new", "as": "a", "as-groups": ["g", "h"]}
+    path = write(tmp_path / "config", f"{issuer.url}/moved", users=[{"name": "u", "user": user}])
+    with pytest.raises(ClusterError, match="answered 302"):
+        Client(kubeconfig=path).jobs()
+    assert issuer.groups == ["g", "h"]
+
+
+def jwt(expires):
+    claims = base64.urlsafe_b64encode(json.dumps({"exp": expires}).encode()).decode()
+    return f"e30.{claims.rstrip('=')}.c2ln"
+
+
+@pytest.fixture
+def issuer(monkeypatch):
+    """An OIDC issuer that takes one refresh token, and a cluster that takes what it issues."""
+    monkeypatch.setenv("OAUTHLIB_INSECURE_TRANSPORT", "1")
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+        def answer(self, code, body):
+            self.send_response(code)
+            self.send_header("Location", server.url)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+        def do_GET(self):
+            server.groups = self.headers.get_all("Impersonate-Group")
+            if self.path.startswith("/moved"):
+                self.answer(302, "")
+            elif self.path.startswith("/.well-known"):
+                self.answer(200, json.dumps({"token_endpoint": f"{server.url}/token"}))
+            elif self.headers["Authorization"] == f"Bearer {jwt(2**32)}":
+                self.answer(*listed())
+            else:
+                self.answer(401, "")
+
+        def do_POST(self):
+            if b"refresh_token=first" not in self.rfile.read(int(self.headers["Content-Length"])):
+                return self.answer(400, '{"error": "invalid_grant"}')
+            tokens = {"access_token": "a", "id_token": jwt(2**32), "refresh_token": "second"}
+            return self.answer(200, json.dumps(tokens))
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def test_an_expired_oidc_token_is_renewed_and_stored(tmp_path, issuer):
+    def client_with(refresh_token):
+        provider = {"name": "oidc", "config": settings | {"refresh-token": refresh_token}}
+        users = [{"name": "u", "user": {"auth-provider": provider}}]
+        return Client(kubeconfig=write(tmp_path / "config", issuer.url, users=users))
+
+    settings = {"idp-issuer-url": issuer.url, "client-id": "me", "id-token": jwt(1)}
+    assert client_with("first").jobs() == []
+    (user,) = yaml.safe_load((tmp_path / "config").read_text())["users"]
+    renewed = {"id-token": jwt(2**32), "refresh-token": "second"}
+    assert user["user"]["auth-provider"]["config"] == settings | renewed
+    with pytest.raises(ClusterError, match="log in again"):
+        client_with("revoked").jobs()
+
+
+def test_exec_gives_up_on_silence_and_never_drops_an_impersonation(monkeypatch):
+    monkeypatch.setattr(api, "CONNECT_TIMEOUT_S", 0.01)
+    monkeypatch.setattr(api, "ANSWER_TIMEOUT_S", 0.01)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        server = {"server": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        for user, cause in (({}, "timed out"), ({"as": "a"}, "cannot impersonate")):
+            with pytest.raises(ClusterError, match=cause):
+                executing.run(api.Api(config.Target(server, user, "n")), "n", "p", "c", ["true"])
+
+
+def test_a_proxys_password_is_sent_and_never_shown(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    cluster = {"server": "https://k8s.example", "proxy-url": "http://me:p%40ss@proxy.example"}
+    pools = login.log_in(config.Target(cluster, {}, "n")).client.rest_client.pool_manager
+    assert pools.proxy.url == "http://proxy.example:80"
+    assert pools.proxy_headers == {"proxy-authorization": "Basic bWU6cEBzcw=="}
+    for url, cause in (("me:pass@a:b", "not a valid URL$"), ("socks5://a", "only HTTP ones")):
+        with pytest.raises(ClusterError, match=cause):
+            login.log_in(config.Target(cluster | {"proxy-url": url}, {}, "n"))
