@@ -66,7 +66,7 @@ SCALARS = [
     *("!!str 4", "!!int '4'", "!!float 4", "!!bool yes", "!!null ''", "!custom 4", "! 4"),
     *("!!binary aGk=", "!!timestamp 2024-01-02", '"\\u00e9\\x41\\t"', "a # b", "a#b"),
 ]
-_KEY_WORDS = "1 0x10 1.5 1.0 1e3 1e6 1e-5 0.1 123456789.0 .inf y off 2024-01-02 '<<' 0755"
+_KEY_WORDS = "1 0x10 1.5 1.0 1e3 1e6 1e-5 0.1 0.125 123456.0 y off 2024-01-02 '<<' 0755"
 KEYS = _KEY_WORDS.split()
 
 

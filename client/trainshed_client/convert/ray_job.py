@@ -7,7 +7,7 @@ import shlex
 from trainshed_client.convert import job, pods
 from trainshed_client.convert.job import Manifest
 from trainshed_client.convert.source import Source
-from trainshed_client.manifests import tree
+from trainshed_client.manifests import loader
 from trainshed_client.manifests.problems import FieldPath, UnreadableError
 from trainshed_client.variables import literal
 
@@ -123,10 +123,10 @@ def _add_drivers_needs(head: pods.Pod, pod: pods.Pod) -> None:
 
 def _runtime_variables(source: Source) -> list[Manifest]:
     try:
-        node, _ = tree.parse(source.take(_RUNTIME_ENV, str) or "{}", 1)
+        runtime, _, _ = loader.load(source.take(_RUNTIME_ENV, str) or "{}")
     except UnreadableError as error:
         source.refuse(_RUNTIME_ENV, str(error))
-    runtime = node.value if node else {}
+    runtime = {} if runtime is None else runtime
     variables = runtime.get("env_vars") or {} if isinstance(runtime, dict) else None
     if not isinstance(variables, dict):
         source.refuse(_RUNTIME_ENV, "must be an object, and so must its env_vars")

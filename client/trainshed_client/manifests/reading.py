@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from trainshed_client.manifests import scalars, tree
+from trainshed_client.manifests import loader, scalars
 from trainshed_client.manifests.problems import Problem, UnreadableError, shown
 
 STDIN = "-"
@@ -22,10 +22,10 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]..")
 class Document:
     value: dict[str, Any]
     file: str
-    node: tree.Node
+    place: loader.Place
 
     def locate(self, problem: Problem) -> Problem:
-        return dataclasses.replace(problem, file=self.file, line=self.node.line_of(problem.path))
+        return dataclasses.replace(problem, file=self.file, line=self.place.at(problem.path).line)
 
 
 @dataclasses.dataclass
@@ -59,8 +59,8 @@ def parse(data: bytes, file: str) -> Contents:
         contents.note(error.problem)
         return contents
     is_json = contents.text.lstrip().startswith("{")
-    for node in _json_or_yaml(contents) if is_json else _yaml(contents, contents.text, 1):
-        _collect(contents, node, {})
+    for value, place in _json_or_yaml(contents) if is_json else _yaml(contents, contents.text, 1):
+        _collect(contents, value, place, {})
     return contents
 
 
@@ -78,24 +78,24 @@ def _decode(data: bytes) -> str:
     return text.replace("\r\n", "\n")
 
 
-def _yaml(contents: Contents, text: str, first_line: int) -> Iterator[tree.Node]:
+def _yaml(contents: Contents, text: str, first_line: int) -> Iterator[tuple[Any, loader.Place]]:
     """kubectl cuts at each line that starts with ---, before it parses anything."""
     for chunk in re.split(r"(?m)^(?=---)", text if text.endswith("\n") else f"{text}\n"):
         try:
             if re.match(r"---[ \t]*[^\s#]", chunk):
                 raise UnreadableError(first_line, "only a comment may follow --- on its line")
-            node, warnings = tree.parse(re.sub(r"\A---.*", "", chunk), first_line)
+            value, place, warnings = loader.load(re.sub(r"\A---.*", "", chunk), first_line)
         except UnreadableError as error:
             contents.note(error.problem)
         else:
             for warning in warnings:
                 contents.note(warning)
-            if node and node.value is not None:
-                yield node
+            if value is not None:
+                yield value, place
         first_line += chunk.count("\n")
 
 
-def _json_or_yaml(contents: Contents) -> Iterator[tree.Node]:
+def _json_or_yaml(contents: Contents) -> Iterator[tuple[Any, loader.Place]]:
     """A run of JSON objects. If the first or the second is not JSON, kubectl tries YAML."""
     text, start, count = contents.text, 0, 0
     decoder = json.JSONDecoder(parse_int=number, parse_float=number, parse_constant=number)
@@ -105,8 +105,8 @@ def _json_or_yaml(contents: Contents) -> Iterator[tree.Node]:
             value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             as_yaml = Contents(contents.file)
-            nodes = list(_yaml(as_yaml, text[start:], line))
-            failed = not nodes and as_yaml.problems and text[start:].lstrip("{ \t\n")[:1] == '"'
+            values = list(_yaml(as_yaml, text[start:], line))
+            failed = not values and as_yaml.problems and text[start:].lstrip("{ \t\n")[:1] == '"'
             if count > 1 or failed:
                 message = f"not valid JSON: {getattr(error, 'msg', error)}"
                 contents.note(Problem((), message, line=getattr(error, "lineno", line)))
@@ -114,15 +114,17 @@ def _json_or_yaml(contents: Contents) -> Iterator[tree.Node]:
                 if type(error) is ValueError:  # from `number`
                     contents.note(Problem((), f"{error}, so it is read as text", warning=True))
                 contents.problems += as_yaml.problems
-                yield from nodes
+                yield from values
             return
         try:  # JSON is nearly YAML, whose parser tells the lines
-            node, warnings = tree.parse(_SURROGATE_ESCAPE.sub(r"\\ufffd", text[start:end]), line)
+            _, place, warnings = loader.load(
+                _SURROGATE_ESCAPE.sub(r"\\ufffd", text[start:end]), line
+            )
         except UnreadableError:
-            node, warnings = None, []
+            place, warnings = loader.Place(line), []
         for warning in warnings:
             contents.note(warning)
-        yield tree.Node(value, line, node.children if node else {})
+        yield value, place
         start, count = end, count + 1
 
 
@@ -132,28 +134,28 @@ def number(text: str) -> int | float:
     return scalars.through_json(int(text) if text.lstrip("-").isdigit() else float(text))
 
 
-def _collect(contents: Contents, node: tree.Node, inherited: dict[str, Any]) -> None:
+def _collect(
+    contents: Contents, written: Any, place: loader.Place, inherited: dict[str, Any]
+) -> None:
     """Adds the object, or the objects of a list."""
-    if not isinstance(node.value, dict):
-        message = f"expected an object with apiVersion and kind, not {shown(node.value, 40)}"
-        contents.note(Problem((), message, line=node.line))
+    if not isinstance(written, dict):
+        message = f"expected an object with apiVersion and kind, not {shown(written, 40)}"
+        contents.note(Problem((), message, line=place.line))
         return
-    typed = "kind" in node.value or "apiVersion" in node.value
-    value = node.value if typed else inherited | node.value
+    typed = "kind" in written or "apiVersion" in written
+    value = written if typed else inherited | written
     if missing := [key for key in ("apiVersion", "kind") if not _is_text(value.get(key))]:
         message = UNTYPED if len(missing) > 1 else f"this document has no {missing[0]}"
-        contents.note(Problem((), message, line=node.line))
+        contents.note(Problem((), message, line=place.line))
     elif isinstance(value.get("items"), list):
         of_items = {"apiVersion": value["apiVersion"], "kind": value["kind"].removesuffix("List")}
-        located = node.children["items"].children if node.children else {}
         for index, item in enumerate(value["items"]):
-            place = located.get(index, tree.Node(None, node.line))
-            _collect(contents, dataclasses.replace(place, value=item), of_items)
+            _collect(contents, item, place.at(("items", index)), of_items)
     else:
         # Through JSON, so that aliases share nothing and half a surrogate pair becomes U+FFFD.
         wide = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass")
         value = json.loads(wide.decode("utf-16", "replace"))
-        contents.documents.append(Document(value, contents.file, node))
+        contents.documents.append(Document(value, contents.file, place))
 
 
 def _is_text(value: Any) -> bool:

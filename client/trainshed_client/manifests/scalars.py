@@ -7,7 +7,6 @@ Its rules are neither YAML 1.1's nor 1.2's, so no Python library has them: `1e-3
 import decimal
 import math
 import re
-import struct
 
 Scalar = None | bool | int | float | str
 
@@ -50,22 +49,3 @@ def through_json(number: int | float) -> int | float:
     whole = decimal.Decimal(repr(number))
     fits = whole == whole.to_integral_value() and int(whole) in _INT64
     return int(whole) if fits else float(number)
-
-
-def as_key(value: bool | int | float | str) -> str:
-    """JSON's keys are text, so kubectl spells out whatever YAML made of one."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return _float_key(value) if isinstance(value, float) else str(value)
-
-
-def _float_key(value: float) -> str:
-    """The fewest digits that give the same 32-bit float."""
-    if math.isnan(value):
-        return ".nan"
-    if abs(value) > 3.4028235e38:
-        return ".inf" if value > 0 else "-.inf"
-    single = struct.pack("f", value)
-    spellings = (f"{struct.unpack('f', single)[0]:.{digits}e}" for digits in range(9))
-    shortest = next(text for text in spellings if struct.pack("f", float(text)) == single)
-    return f"{decimal.Decimal(shortest):f}" if -4 <= int(shortest[-3:]) < 6 else shortest

@@ -140,3 +140,10 @@ def test_slips_of_pasting_and_saving_are_named(text, start, words):
     (problem,) = reading.parse(text.encode(), "job.yaml").problems
     assert str(problem).startswith(start)
     assert words in problem.message
+
+
+@pytest.mark.parametrize("key", ["123456789.0", "0.12345678", ".inf"])
+def test_a_key_that_kubectl_would_spell_otherwise_is_refused(key):
+    (problem,) = reading.parse(texts.with_config(f"{key}: 1").encode(), "job.yaml").problems
+    assert (problem.line, problem.warning) == (12, False)
+    assert problem.message.endswith("put it in quotes")
