@@ -10,7 +10,7 @@ import yaml
 
 from trainshed_client.manifests import schema as job_schema
 from trainshed_operator.api import crd
-from trainshed_operator.api.status import TERMINAL_STATES, State
+from trainshed_operator.api.status import TERMINAL_STATES, Phase, State
 from trainshed_operator.controller.core import transitions
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
@@ -29,7 +29,7 @@ def generated_files() -> dict[pathlib.Path, str]:
         ROOT / "deploy/kustomize" / CRD_FILE: manifest,
         ROOT / "docs/reference.md": _field_reference(definition),
         ROOT / "docs/trainjob.schema.json": json.dumps(for_editors, indent=2) + "\n",
-        architecture: _with_state_diagram(architecture.read_text()),
+        architecture: _with_diagrams(architecture.read_text()),
     }
 
 
@@ -38,16 +38,33 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-def _with_state_diagram(page: str) -> str:
-    lines = ["stateDiagram-v2", f"    [*] --> {State.INITIALIZING}"]
-    lines += [f"    {a} --> {b}: {why}" for (a, b), why in transitions.MAIN_TRANSITIONS.items()]
-    lines += ['    state "any state before ShuttingDown" as Any']
-    lines += [f"    Any --> {target}: {why}" for target, why in transitions.EXITS.items()]
-    lines += [f"    {state} --> [*]" for state in sorted(TERMINAL_STATES)]
-    page, found = re.subn(r"(?s)stateDiagram-v2.*?\n```", "\n".join([*lines, "```"]), page)
-    if found != 1:
-        raise ValueError("the architecture page needs exactly one stateDiagram-v2 block")
-    return page
+def _with_diagrams(page: str) -> str:
+    prose = re.split(r"(?s)stateDiagram-v2.*?\n```", page)
+    if len(prose) != 3:
+        raise ValueError("the architecture page needs two stateDiagram-v2 blocks: states, phases")
+    return prose[0] + _diagram(_states()) + prose[1] + _diagram(_phases()) + prose[2]
+
+
+def _diagram(lines: Iterator[str]) -> str:
+    return "stateDiagram-v2\n" + "".join(f"    {line}\n" for line in lines) + "```"
+
+
+def _states() -> Iterator[str]:
+    yield f"[*] --> {State.INITIALIZING}"
+    yield from (f"{a} --> {b}: {why}" for (a, b), why in transitions.STATE_TRANSITIONS.items())
+    yield 'state "any state before ShuttingDown" as Any'
+    yield from (f"Any --> {target}: {why}" for target, why in transitions.STATE_EXITS.items())
+    yield from (f"{state} --> [*]" for state in sorted(TERMINAL_STATES))
+
+
+def _phases() -> Iterator[str]:
+    yield f"[*] --> {Phase.DOWN}"
+    yield from (f"{a} --> {b}: {why}" for (a, b), why in transitions.PHASE_TRANSITIONS.items())
+    for number, (why, exits) in enumerate(transitions.PHASE_EXITS.items()):
+        for target in sorted(set(exits.values())):
+            sources = ", ".join(phase for phase in Phase if exits.get(phase) is target)
+            yield f'state "{sources}" as Before{target}{number}'
+            yield f"Before{target}{number} --> {target}: {why}"
 
 
 def _field_reference(definition: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""A TrainJob's status: what users read, and all that the controller remembers."""
+"""A TrainJob's status: what users read, and the controller's own part."""
 
 import datetime
 import enum
@@ -181,54 +181,89 @@ class AvoidedNode(Model):
 
 
 class ControllerStatus(Model):
+    # Each group names the module under `controller` that owns it. Beyond that, `phases.starting`
+    # and `phases.suspending` reset the fields that are about one start or one attempt.
+
     version: int = FORMAT_VERSION
     """The format of this status."""
+
+    # core.draft, within the table in core.transitions
     phase: Phase = Phase.DOWN
     """Where the worker group is in its life."""
     since: datetime.datetime | None = None
     """When that phase began."""
+
+    # core.pod_set
     pods: PodSet = Field(default_factory=PodSet)
     """The pods that should exist."""
+
+    # phases.starting: what the first start fixes
     pod_defaults: PinnedDefaults | None = None
     """The administrator's defaults that are fixed at the first start."""
     default_storage: str | None = None
     """The cluster's default storage, if the job took it. It is fixed at the first start."""
+
+    # run.files
     file_holders: list[str] | None = None
     """The pods that hold the unsaved files."""
+
+    # run.resuming
     inherited_from: str | None = None
     """Whose run the job has taken over, until it has trained in it."""
     trained: bool | None = None
     """It has trained in a run that it took over."""
+
+    # run.replicas, and phases.repairs for the groups that are being replaced
     replicas: Replicas | None = None
     """The replica groups of the latest attempt, if it had any."""
+
+    # machine
     hooks: Hooks = Field(default_factory=Hooks)
     """Callback hooks that are owed."""
+
+    # phases.starting: the back-off, which failures.crash_loop sets too
     setbacks: int = 0
     """Refusals and failed starts in a row, which set the back-off."""
     not_before: datetime.datetime | None = None
     """When the back-off ends."""
+
+    # scaling.spares
     spares_not_before: datetime.datetime | None = None
     """When to try again after a spare pod failed or was refused."""
     spares_setback: str | None = None
     """What happened to it."""
+
+    # scaling.slot_assignment
     gathering_since: datetime.datetime | None = None
     """Since when there are enough pods to start or to grow, while more may come."""
     most_pods: int | None = None
     """The most pods that the spec allowed when this attempt began."""
+
+    # scaling.resizing
     growth: Growth = Field(default_factory=Growth)
     """The latest times that the job set out to grow."""
+
+    # scaling.yielding: the limit on holding part of a group
     partial_since: datetime.datetime | None = None
     """Since when a job that had no time limit holds part of the pods that it needs."""
+
+    # failures.node_exclusion
     unfitted_since: datetime.datetime | None = None
     """Since when a pod finds no room away from the avoided nodes."""
+
+    # scaling.yielding: the job's dealings with the admission queue
     yielded_since: datetime.datetime | None = Field(None, alias="asideSince")
     """Since when the job leaves free room to another."""
     gave_way_to: list[str] = Field(default_factory=list)
     """The uids of the jobs that it has been charged for giving way to, since it last started."""
+
+    # phases.starting: the clocks
     active_since: datetime.datetime | None = None
     """When the job was first seen or last resumed, for activeDeadlineSeconds."""
     launched_at: datetime.datetime | None = None
     """When this attempt began."""
+
+    # phases.draining and phases.stopping: how the attempt is ending
     announced: bool = False
     """This attempt was drained, so workers that merely stopped have not failed."""
     pressed_since: datetime.datetime | None = None
@@ -237,16 +272,24 @@ class ControllerStatus(Model):
     """That drain ran out of time before a checkpoint."""
     hung: bool = False
     """This attempt is stopped for hangTimeoutS."""
+
+    # failures.crash_loop
     streak: Streak | None = None
     """The latest worker failures that were alike."""
+
+    # phases.suspending and phases.ending: where the job is bound
     suspending: bool = False
     """The pods are being released for Suspended."""
     ending: State | None = None
     """The terminal state that the job is bound for."""
+
+    # run.progress
     progress_written: datetime.datetime | None = None
     """When the run's progress was last written."""
     script_limits: dict[str, int] | None = None
     """A driver script's own FailureConfig, which applies where the spec is silent."""
+
+    # status.history
     start_seconds: float = 0
     """Time taken by the worker group's successful starts."""
     shutdown_seconds: float = 0

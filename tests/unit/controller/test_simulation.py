@@ -12,7 +12,7 @@ def test_random_histories_keep_the_invariants_and_take_every_transition():
         states, tally = simulation.check(seed)
         taken.update(itertools.pairwise(states))
         tried += tally
-    assert set(transitions.MAIN_TRANSITIONS) <= set(taken)
+    assert set(transitions.STATE_TRANSITIONS) <= set(taken)
     assert taken[State.RUNNING, State.ABORTED]
     assert min(tried[what] for what in ("writes saved", "writes lost", "results checked")) > 20
     assert min(tried[what] for what in ("waits without limit", "drains taken back")) > 20

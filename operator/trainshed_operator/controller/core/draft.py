@@ -13,17 +13,23 @@ CATCH_UP_TIME = datetime.timedelta(seconds=20)
 
 class Draft:
     def __init__(self, job: TrainJob, observation: Observation, now: datetime.datetime) -> None:
+        # The caller's: no rule changes these. `job.status` is the status before the step.
         self.job = job
         self.spec = job.spec
         self.observation = observation
         self.now = now
-        # The rules assign to these two, and replace anything deeper as a whole.
-        self.controller = job.status.controller.model_copy()
-        self.status = job.status.model_copy(update={"controller": self.controller})
-        self.members = group.members(job, job.status, observation)
-        self.spares = group.spares(job, job.status, observation)
         per_pod = observation.pod_revision.workers_per_pod
         self.bounds = scaling_policy.bounds(job.spec.scaling_config, per_pod)
+
+        # The rules': they assign to the fields of these two, and replace anything deeper as a
+        # whole. `ControllerStatus` names the owner of each of its fields.
+        self.controller = job.status.controller.model_copy()
+        self.status = job.status.model_copy(update={"controller": self.controller})
+
+        # The draft's own: `use` looks the pods up again, `fire` adds hooks, and `reached` asks
+        # for the next step.
+        self.members = group.members(job, job.status, observation)
+        self.spares = group.spares(job, job.status, observation)
         self.hooks: list[Hook] = []
         self.wake_at: datetime.datetime | None = None
 
@@ -32,8 +38,10 @@ class Draft:
         """In the pods that the job has, which a new revision may differ from."""
         return self.status.workers_per_pod or 1
 
+    # The state, the phase and the message.
+
     def move(self, state: State, message: str, reason: str | None = None) -> None:
-        if not transitions.is_allowed(self.status.state, state):
+        if not transitions.allows_state(self.status.state, state):
             raise AssertionError(f"{self.status.state} -> {state} is not in the table")
         self.status.state = state
         self.say(message, reason or state)
@@ -41,6 +49,8 @@ class Draft:
             self.fire(Hook.AFTER_STATE_UPDATE)
 
     def enter(self, phase: Phase, *hooks: Hook) -> None:
+        if not transitions.allows_phase(self.controller.phase, phase):
+            raise AssertionError(f"phase {self.controller.phase} -> {phase} is not in the table")
         self.controller.phase = phase
         self.controller.since = self.now
         self.fire(*hooks)
@@ -51,6 +61,8 @@ class Draft:
     def say(self, message: str, reason: str) -> None:
         self.status.message = wording.sentence(message)
         self.status.reason = str(reason)
+
+    # Time.
 
     def reached(self, moment: datetime.datetime | None) -> bool:
         """Whether it is `moment` yet. If not, the step asks to be run again then."""
@@ -66,6 +78,8 @@ class Draft:
 
     def phase_lasted(self, duration: datetime.timedelta) -> bool:
         return self.lasted(self.controller.since, duration)
+
+    # The pods.
 
     def use(self, pods: PodSet) -> None:
         """Change the pods, and look the members and the spares up again."""
@@ -111,6 +125,8 @@ class Draft:
         listed = set(self.controller.pods.spares)
         sound = (spare for spare in self.sound(self.spares) if spare.id in listed)
         return sorted(sound, key=lambda spare: (not spare.warm, not spare.ready, not spare.node))
+
+    # The excluded nodes, which `failures.node_exclusion` chooses.
 
     def excludes(self, node: str | None) -> bool:
         return node in self.excluded_nodes()

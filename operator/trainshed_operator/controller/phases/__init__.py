@@ -1,1 +1,1 @@
-"""The rules for each phase. Only these change a job's phase or state."""
+"""The rules for each phase. Only these change a job's phase."""
