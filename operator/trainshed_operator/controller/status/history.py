@@ -36,10 +36,6 @@ def note(draft: Draft) -> None:
         if draft.controller.phase is Phase.LAUNCHING:
             _open(draft)
         return
-    if not before.history:  # an operator that kept no history started this attempt
-        started = before.controller.launched_at or draft.now
-        first = Attempt(attempt=before.attempt, workers=before.workers, start_time=started)
-        draft.status.history = [first]
     if has_attempt_ended(draft):
         _close(draft, *_ending(draft))
     elif Hook.AFTER_REPLICA_GROUP_START in draft.hooks:
@@ -58,9 +54,8 @@ def has_attempt_ended(draft: Draft) -> bool:
 
 def note_leap(draft: Draft, why: str) -> None:
     """The workers have turned out to be in a later attempt than the one on record."""
-    if draft.status.history:
-        _close(draft, "Restored", why.capitalize(), None)
-        _open(draft)
+    _close(draft, "Restored", why.capitalize(), None)
+    _open(draft)
 
 
 def _open(draft: Draft) -> None:

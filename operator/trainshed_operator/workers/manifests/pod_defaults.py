@@ -24,11 +24,9 @@ _PINNED_METADATA = re.compile("[kq]ueue|schedul")
 _METADATA = ("labels", "annotations")
 
 
-def pinned(job: TrainJob, settings: PodSettings) -> PinnedDefaults | None:
-    """None for a job that was started before there was anything to pin."""
-    if job.status.attempt:
-        return job.status.controller.pod_defaults
-    return _pinned_by(settings)
+def pinned(job: TrainJob, settings: PodSettings) -> PinnedDefaults:
+    stored = job.status.controller.pod_defaults
+    return stored if stored and job.status.attempt else _pinned_by(settings)
 
 
 @functools.lru_cache(maxsize=1)
@@ -42,7 +40,7 @@ def _pinned_by(settings: PodSettings) -> PinnedDefaults:
 def under(job: TrainJob, settings: PodSettings) -> Manifest:
     """A copy of the job's template, with the defaults filled in."""
     pin, (_, passing) = pinned(job, settings), _split(settings)
-    defaults = merging.overlay(passing, copy.deepcopy(pin.template) if pin else {})
+    defaults = merging.overlay(passing, copy.deepcopy(pin.template))
     own = copy.deepcopy(job.spec.pod_template)
     _yield_metadata(defaults, job)
     _yield_resources(defaults, own, job, settings)
@@ -52,7 +50,8 @@ def under(job: TrainJob, settings: PodSettings) -> Manifest:
 
 def for_queueing(job: TrainJob, settings: PodSettings) -> TrainJob:
     """The job as queues and gang schedulers should see it."""
-    if not (pin := pinned(job, settings)) or not pin.template:
+    pin = pinned(job, settings)
+    if not pin.template:
         return job
     defaults = copy.deepcopy(pin.template)
     _yield_metadata(defaults, job)

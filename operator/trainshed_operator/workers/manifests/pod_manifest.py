@@ -132,7 +132,7 @@ def _secure_default_image(pod: Manifest, job: TrainJob, settings: PodSettings) -
     may_need_root = storage.is_directory(job) or not security.leaves_choice(
         copy.deepcopy(job.spec.pod_template)
     )
-    if pin and pin.restricted and not may_need_root:
+    if pin.restricted and not may_need_root:
         security.restrict(pod, template.trainer(pod))
     else:
         security.suit_default_image(pod)

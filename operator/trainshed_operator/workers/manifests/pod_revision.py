@@ -33,7 +33,7 @@ def of(job: TrainJob, settings: PodSettings, keys: Keys) -> PodRevision:
     written = job.spec.model_dump(mode="json", exclude_defaults=True)
     for path in rules.ALWAYS_EDITABLE:
         _remove(written, path.split("."))
-    parts = [written, image, keys.fingerprint, *([defaults.to_json()] if defaults else [])]
+    parts = [written, image, keys.fingerprint, defaults.to_json()]
     parts += [default_storage] if default_storage else []
     digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode())
     return PodRevision(

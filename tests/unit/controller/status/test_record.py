@@ -1,13 +1,11 @@
 """History, restarts by cause, recovery time and goodput."""
 
-import dataclasses
 import datetime
 
 import pytest
 
 from tests.unit.controller.world import EPOCH, NODE_LOST, OOM_KILLED, Replicated, World, started
 from trainshed.protocol.messages import CheckpointSummary, Progress
-from trainshed_operator.api.status import Status
 
 
 def save(world, name):
@@ -134,19 +132,6 @@ def test_an_agents_messages_neither_become_a_cause_nor_swell_the_history():
     assert [entry.attempt for entry in status.history] == [1, *range(18, 27)]
     assert status.restarts == {"OtherFailure": 25}
     assert sum(len(entry.model_dump_json()) for entry in status.history) < 4000
-
-
-def test_a_status_from_before_these_fields_is_taken_up_where_it_stands():
-    world = started(maxFailures=1)
-    stored = save(world, "a").to_json()
-    del stored["history"], stored["goodput"], stored["checkpoint"]["time"]
-    del stored["controller"]["startSeconds"], stored["controller"]["shutdownSeconds"]
-    world.job = dataclasses.replace(world.job, status=Status.model_validate(stored))
-    world.now += datetime.timedelta(seconds=500)
-    world.fail(1)
-    status = world.wait(10)
-    assert (status.history[0].start_time, endings(world)) == (EPOCH, ["Exception", None])
-    assert seconds(world) == (10, 0, 10)
 
 
 @pytest.mark.parametrize("make", [started, Replicated])

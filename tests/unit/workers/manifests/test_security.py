@@ -2,9 +2,7 @@
 
 import pytest
 
-from tests.unit.builders import make_job
 from tests.unit.workers.manifests.test_pod_manifest import job_with, trainer_with
-from trainshed_operator.api.status import Status
 from trainshed_operator.workers.manifests import pod_manifest, security, template
 from trainshed_operator.workers.manifests.settings import PodSettings
 
@@ -84,8 +82,3 @@ def test_restricting_keeps_what_the_template_chose():
 def test_the_default_image_starts_for_a_template_that_only_forbids_root():
     pod = build(podTemplate={"spec": {"securityContext": {"runAsNonRoot": True}}})
     assert security.setting(pod, "runAsUser") == 1000
-
-
-def test_a_job_that_an_older_operator_started_as_root_stays_root():
-    job = make_job(status=Status(attempt=1, image="image"))
-    assert not security.setting(pod_manifest.build(job, PodSettings(), 0, "job-0-0"), "runAsUser")
