@@ -181,8 +181,8 @@ class AvoidedNode(Model):
 
 
 class ControllerStatus(Model):
-    # Each group names the module under `controller` that owns it. Beyond that, `phases.starting`
-    # and `phases.suspending` reset the fields that are about one start or one attempt.
+    # Each group names the module under `controller` that owns it. The rules in `phases` also
+    # set and clear other groups' fields when a start, an attempt or a suspension begins or ends.
 
     version: int = FORMAT_VERSION
     """The format of this status."""

@@ -59,6 +59,5 @@ def can_wait(stored: Status, new: Status) -> bool:
     if after.phase is Phase.PLACING:  # a pod that vanishes before the launch is just made again
         put_back["pods"] = after.pods.model_copy(update={"seen_serial": before.pods.seen_serial})
     progress = {name: getattr(stored, name) for name in _PROGRESS_FIELDS}
-    return stored == new.model_copy(
-        update=progress | {"controller": after.model_copy(update=put_back)}
-    )
+    controller = after.model_copy(update=put_back)
+    return stored == new.model_copy(update=progress | {"controller": controller})

@@ -48,9 +48,8 @@ class Pace:
     def _take_progress_turn(self) -> None:
         self._progress_timer = None
         if wait_s := self._progress.wait_s(clock.now()):
-            self._progress_timer = asyncio.get_running_loop().call_later(
-                wait_s, self._take_progress_turn
-            )
+            loop = asyncio.get_running_loop()
+            self._progress_timer = loop.call_later(wait_s, self._take_progress_turn)
         else:
             self.wake()
 

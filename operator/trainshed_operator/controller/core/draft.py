@@ -13,7 +13,7 @@ CATCH_UP_TIME = datetime.timedelta(seconds=20)
 
 class Draft:
     def __init__(self, job: TrainJob, observation: Observation, now: datetime.datetime) -> None:
-        # The caller's: no rule changes these. `job.status` is the status before the step.
+        # Owned by the caller: no rule changes these. `job.status` is the status before the step.
         self.job = job
         self.spec = job.spec
         self.observation = observation
@@ -21,12 +21,12 @@ class Draft:
         per_pod = observation.pod_revision.workers_per_pod
         self.bounds = scaling_policy.bounds(job.spec.scaling_config, per_pod)
 
-        # The rules': they assign to the fields of these two, and replace anything deeper as a
-        # whole. `ControllerStatus` names the owner of each of its fields.
+        # Owned by the rules: they assign to the fields of these two, and replace anything deeper
+        # as a whole. `ControllerStatus` names the owner of each of its fields.
         self.controller = job.status.controller.model_copy()
         self.status = job.status.model_copy(update={"controller": self.controller})
 
-        # The draft's own: `use` looks the pods up again, `fire` adds hooks, and `reached` asks
+        # Owned by the draft: `use` looks the pods up again, `fire` adds hooks, and `reached` asks
         # for the next step.
         self.members = group.members(job, job.status, observation)
         self.spares = group.spares(job, job.status, observation)

@@ -35,15 +35,13 @@ def note(draft: Draft, cause: Cause) -> str | None:
         node=cause.node,
         node_failures=before.node_failures + 1 if again else 1,
     )
-    if (
-        streak.errors > FAILURES_TO_EXCLUDE_A_NODE
-    ):  # it has outlasted a move, so it is the program's
+    if streak.errors > FAILURES_TO_EXCLUDE_A_NODE:
+        # It has outlasted a move, so it is the program's.
         if before.node_failures == 0 and before.node != cause.node:
             node_exclusion.clear(draft, before.node)
     elif streak.node and streak.node_failures >= FAILURES_TO_EXCLUDE_A_NODE:
-        node_exclusion.exclude(
-            draft, streak.node, f"{streak.node_failures} failures in a row began there"
-        )
+        why = f"{streak.node_failures} failures in a row began there"
+        node_exclusion.exclude(draft, streak.node, why)
         streak.node_failures = 0
     draft.controller.streak = streak
     if streak.errors == 1:

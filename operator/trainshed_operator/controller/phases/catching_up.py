@@ -30,9 +30,8 @@ def proceed(draft: Draft) -> None:
     if controller.phase is not Phase.PLACING:
         replicas.begin(draft)
         history.note_leap(draft, _WHY)
-        if controller.phase is Phase.STOPPING or (
-            has_groups and controller.phase is not Phase.LAUNCHING
-        ):
+        groups_train = has_groups and controller.phase is not Phase.LAUNCHING
+        if controller.phase is Phase.STOPPING or groups_train:
             _start_over(draft)
     elif not controller.ending:
         draft.status.attempt -= 1

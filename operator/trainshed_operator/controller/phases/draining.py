@@ -79,11 +79,8 @@ def _may_train_unheard(draft: Draft, drain: Drain) -> bool:
     if drain.method not in _AT_A_CHECKPOINT or any(member.broken for member in draft.members):
         return False
     timeout = datetime.timedelta(seconds=draft.spec.drain_timeout_s)
-    agents = (
-        m.agent
-        for m in draft.members
-        if m.agent.problem and not (m.succeeded or m.awaiting_replacement)
-    )
+    needed = (m for m in draft.members if not (m.succeeded or m.awaiting_replacement))
+    agents = (member.agent for member in needed if member.agent.problem)
     since = [agent.disconnected_at or draft.observation.watched_since for agent in agents]
     return bool(since) and not draft.reached(max(since) + timeout)
 
@@ -108,9 +105,11 @@ def _reason(draft: Draft) -> DrainReason | None:
 
 
 def must_move(draft: Draft) -> bool:
-    return any(m.awaiting_replacement for m in draft.members) and draft.must_move_together(
-        draft.members
-    )
+    return _lacks_a_group(draft) and draft.must_move_together(draft.members)
+
+
+def _lacks_a_group(draft: Draft) -> bool:
+    return any(member.awaiting_replacement for member in draft.members)
 
 
 def _taken(draft: Draft) -> Member | None:
@@ -142,9 +141,7 @@ def _method(draft: Draft) -> DrainMethod | None:
 
 def _is_damaged(draft: Draft) -> bool:
     """Whether the next checkpoint may never come. Replica groups need each other's votes for it."""
-    if any(member.awaiting_replacement for member in draft.members) and hangs.describe_silence(
-        draft
-    ):
+    if _lacks_a_group(draft) and hangs.describe_silence(draft):
         return True  # they may lack a quorum, and no group is replaced during a drain
     ended_counts = draft.controller.replicas is not None
     broken = (member for member in draft.members if member.broken)
@@ -157,9 +154,8 @@ def _deadline(draft: Draft, method: DrainMethod | None) -> datetime.datetime | N
         return notice_deadline(draft)
     deadlines = []
     if controller.pressed_since:
-        deadlines.append(
-            controller.pressed_since + datetime.timedelta(seconds=spec.drain_timeout_s)
-        )
+        timeout = datetime.timedelta(seconds=spec.drain_timeout_s)
+        deadlines.append(controller.pressed_since + timeout)
     if spec.suspend and spec.active_deadline_seconds and controller.active_since:
         # It does not fail a job that is being suspended, but still limits what the job costs.
         end = controller.active_since + datetime.timedelta(seconds=spec.active_deadline_seconds)

@@ -59,9 +59,7 @@ def fail(draft: Draft, cause: Cause) -> None:
         _record(draft, cause)
         draft.fire(Hook.BEFORE_FAILURE_DECISION)
         _shut_down(draft, State.ERRORED, cause.summary, cause.reason)
-    elif (
-        draft.controller.ending is State.FINISHED
-    ):  # an error in teardown never hides an earlier one
+    elif draft.controller.ending is State.FINISHED:  # a teardown's error hides no earlier one
         _record(draft, cause)
         draft.controller.ending = State.ERRORED
         draft.say(cause.summary, cause.reason)

@@ -233,9 +233,8 @@ def _assign_spares(draft: Draft, members: list[Member]) -> bool:
 def _release_if_partial(draft: Draft, index: int, members: list[Member], repair: Repair) -> bool:
     """The pods that wait go too, or they would take the room that the others leave."""
     pods = [member.pod for member in members if member.pod]
-    stuck = any(
-        pod.stage is Stage.UNSCHEDULED and not external_queue.holds(draft, pod) for pod in pods
-    )
+    unplaced = (pod for pod in pods if pod.stage is Stage.UNSCHEDULED)
+    stuck = any(not external_queue.holds(draft, pod) for pod in unplaced)
     since = (repair.partial_since or draft.now) if stuck and any(p.node for p in pods) else None
     if since is None or not draft.reached(since + draft.observation.start_timeout):
         _change(draft, index, partial_since=since)

@@ -35,9 +35,8 @@ def schedule(draft: Draft) -> None:
     size = slot_assignment.possible_size(draft)
     workers = size * draft.observation.pod_revision.workers_per_pod
     draft.controller.active_since = draft.controller.active_since or draft.now
-    draft.controller.yielded_since = draft.controller.gathering_since = (
-        draft.controller.partial_since
-    ) = None
+    draft.controller.yielded_since = None
+    draft.controller.gathering_since = draft.controller.partial_since = None
     # A resize has no other message after its drain, and this one is kept as an Event.
     overrun = stopping.describe_overrun(draft) if draft.status.state is State.RESIZING else ""
     draft.move(State.SCHEDULING, f"starting {count(workers, 'worker')}{overrun}")
@@ -166,9 +165,8 @@ def launch(draft: Draft) -> None:
     draft.status.start_time = draft.status.start_time or draft.now
     draft.controller.launched_at = draft.now
     draft.controller.announced = draft.controller.overran = draft.controller.hung = False
-    draft.controller.not_before = draft.controller.gathering_since = (
-        draft.controller.partial_since
-    ) = None
+    draft.controller.not_before = None
+    draft.controller.gathering_since = draft.controller.partial_since = None
     draft.controller.most_pods, draft.controller.gave_way_to = draft.bounds.most, []
     draft.say(f"starting {count(draft.status.workers, 'worker')}", State.SCHEDULING)
     draft.enter(
@@ -188,18 +186,16 @@ def _wait(draft: Draft) -> None:
     elif cause := waiting.find_timeout(draft):
         _fail(draft, cause, release=True)
         if draft.observation.position.others_wait and draft.controller.not_before:
-            draft.controller.not_before = max(
-                draft.controller.not_before, draft.now + yielding.YIELD_TIME
-            )
+            after_others = draft.now + yielding.YIELD_TIME
+            draft.controller.not_before = max(draft.controller.not_before, after_others)
 
 
 def _give_way(draft: Draft) -> None:
     """A job that lends its room to a later one has not failed."""
     placed = sum(member.node is not None for member in draft.members)
     summary = f"released {placed} of {count(len(draft.members), 'pod')}"
-    cause = Cause(
-        Budget.CONTROLLER, Reason.GAVE_WAY, f"{summary}: {yielding.describe_rival(draft)}"
-    )
+    summary += f": {yielding.describe_rival(draft)}"
+    cause = Cause(Budget.CONTROLLER, Reason.GAVE_WAY, summary)
     draft.enter(Phase.DOWN, Hook.ABANDON_BLOCK)
     if not yielding.note_giving_way(draft) or ending.survives(draft, cause):
         draft.release_pods()

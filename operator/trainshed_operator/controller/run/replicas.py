@@ -75,10 +75,8 @@ def progress(members: Sequence[Member]) -> Progress | None:
     reported = [member.state.progress if member.state else None for member in members]
     if not any(reported):
         return None
-    first, latest = (
-        reported[0] or Progress(),
-        max(filter(None, reported), key=lambda each: each.term),
-    )
+    first = reported[0] or Progress()
+    latest = max(filter(None, reported), key=lambda each: each.term)
     return dataclasses.replace(
         latest if latest.term else Progress(),
         return_value=first.return_value,

@@ -33,9 +33,8 @@ def note(draft: Draft) -> None:
 def is_inherited(draft: Draft, progress: Progress) -> bool:
     """Whether the reports and metrics in `progress` are still another job's."""
     others = draft.controller.inherited_from or draft.controller.trained
-    return (
-        bool(others) and progress.reports <= progress.resumed_reports and not draft.status.reports
-    )
+    has_own = progress.reports > progress.resumed_reports or draft.status.reports
+    return bool(others) and not has_own
 
 
 def ignores_files(draft: Draft) -> bool:
@@ -65,9 +64,6 @@ def _source(progress: Progress, work_dir: WorkDir) -> str | None:
 def reported(draft: Draft) -> tuple[Progress, WorkDir]:
     """What the committer and rank 0's pod say in the current attempt."""
     leader = draft.members[0].state if draft.members else None
-    progress = (
-        replicas.progress(draft.members)
-        if draft.controller.replicas
-        else leader and leader.progress
-    )
+    has_groups = draft.controller.replicas is not None
+    progress = replicas.progress(draft.members) if has_groups else leader and leader.progress
     return progress or Progress(), leader.work_dir if leader else WorkDir()

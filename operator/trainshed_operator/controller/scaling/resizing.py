@@ -27,9 +27,8 @@ def is_due(draft: Draft) -> bool:
     if possible < max(size + 1, bounds.least) or not draft.reached(_earliest_growth(draft)):
         draft.controller.gathering_since = None
         return False
-    return slot_assignment.has_gathered(
-        draft, possible, [s for s in draft.sound_spares() if not s.warm]
-    )
+    cold = [spare for spare in draft.sound_spares() if not spare.warm]
+    return slot_assignment.has_gathered(draft, possible, cold)
 
 
 def is_still_wanted(draft: Draft) -> bool:
@@ -95,10 +94,8 @@ def _earliest_growth(draft: Draft) -> datetime.datetime | None:
 
 def _has_progressed(draft: Draft) -> bool:
     """Since the job last set out to grow."""
-    growth, lasted = (
-        draft.controller.growth,
-        draft.now - (draft.controller.launched_at or draft.now),
-    )
+    growth = draft.controller.growth
+    lasted = draft.now - (draft.controller.launched_at or draft.now)
     return not growth.streak or _checkpoint(draft) != growth.checkpoint or lasted >= LONGEST_HOLD
 
 

@@ -109,9 +109,8 @@ class Link:
                 state = agent_state.parse(stream.decode(payload), self._show_path)
                 ordered = self._order.attempt if self._order else 0
                 cost = pacing.cost(previous, state, len(payload))
-                pause_s = self._rate_limit.admit(
-                    cost, min(state.attempt, ordered), time.monotonic()
-                )
+                attempt = min(state.attempt, ordered)
+                pause_s = self._rate_limit.admit(cost, attempt, time.monotonic())
                 self._hear(state)
                 previous = state
                 await asyncio.sleep(pause_s)  # even 0 lets the other jobs have the loop

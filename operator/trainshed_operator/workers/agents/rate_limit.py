@@ -37,10 +37,8 @@ class RateLimit:
         if now - self._violated_at > VIOLATION_LIFETIME_S:
             self._cut_off_reason = None
             self._states = pacing.Allowance(pacing.COST_PER_SECOND, pacing.BURST, now)
-        else:
-            self._cut_off_reason = (
-                self._cut_off_reason or f"cut off for breaking the protocol: {what}"
-            )
+        elif not self._cut_off_reason:
+            self._cut_off_reason = f"cut off for breaking the protocol: {what}"
         self._violated_at = now
 
     def cut_off_reason(self, now: float) -> str | None:

@@ -109,9 +109,8 @@ def _failed_init_container(pod: Body) -> Loss | None:
         if ended.get("exitCode") and container["name"] not in sidecars:
             summary = f"has an init container, {container['name']}, that exited with code"
             summary += f" {ended['exitCode']}"
-            return Loss(
-                Budget.CONTROLLER, "InitContainerFailed", summary, _termination_message(pod, ended)
-            )
+            detail = _termination_message(pod, ended)
+            return Loss(Budget.CONTROLLER, "InitContainerFailed", summary, detail)
     return None
 
 
