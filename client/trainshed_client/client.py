@@ -1,4 +1,4 @@
-"""The Python client."""
+"""The Python client. It imports the offline checks only for a file or a refusal: they are slow."""
 
 import contextlib
 import logging
@@ -6,16 +6,15 @@ import os
 import re
 import time
 from collections.abc import Generator, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainshed_client import creating, errors, tracking
 from trainshed_client.job import Job
-from trainshed_client.kube import api, config, refusals, watching
+from trainshed_client.kube import api, api_errors, config, watching
 from trainshed_client.kube.feed import Feed, Notice
+from trainshed_client.logs import merging
+from trainshed_client.logs.lines import LogLine
 from trainshed_operator.api import names
-
-if TYPE_CHECKING:
-    from trainshed_client.logs.lines import LogLine
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 _STRICT = {"fieldValidation": "Strict"}  # or the server would drop a misspelt field in silence
@@ -60,9 +59,13 @@ class Client:
         query = _STRICT | {"dryRun": "All"} if dry_run else _STRICT
         try:
             return creating.create(
-                self, body, lambda job: self._write("POST", self._path(), job, query), dry_run
+                self.api,
+                self.namespace,
+                body,
+                lambda job: self._write("POST", self._path(), job, query),
+                dry_run,
             )
-        except refusals.ApiError as error:
+        except api_errors.ApiError as error:
             if error.reason == "AlreadyExists":
                 raise errors.JobExistsError(
                     f"job {metadata.get('name')} exists already in namespace {namespace}"
@@ -108,28 +111,13 @@ class Client:
     def changes(
         self, job: Job, timeout: float | None = None
     ) -> Generator[Job | Notice, None, None]:
-        """The job now and after each change, up to its end, and word of any outage on the way."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        yield job
-        if job.has_ended:
-            return
-        with Feed(self.api) as feed:
-            tracking.track_job(feed, job)
-            while not job.has_ended:
-                item = feed.take(None if deadline is None else deadline - time.monotonic())
-                if isinstance(item, tracking.Deleted):
-                    raise item.error()
-                if not isinstance(item, Job | Notice):
-                    state = job.state or "unseen by the operator"
-                    raise errors.WaitTimeoutError(f"job {job.name} is {state} after {timeout:g} s")
-                job = item if isinstance(item, Job) else job
-                yield item
+        """The job now and after each change, up to its end, and a notice of any outage."""
+        return tracking.changes(self.api, job, timeout)
 
-    def logs(self, name: str, follow: bool = False, rank: int | None = None) -> Iterator["LogLine"]:
+    def logs(self, name: str, follow: bool = False, rank: int | None = None) -> Iterator[LogLine]:
         """All ranks' lines in the order of their times. With `follow`, until the job has ended."""
-        from trainshed_client.logs import merging
 
-        def only_lines(job: Job) -> Iterator["LogLine"]:
+        def only_lines(job: Job) -> Iterator[LogLine]:
             for event in merging.events(self.api, job, follow=follow, rank=rank):
                 if isinstance(event, Notice):
                     _log.warning(event.text)
@@ -146,13 +134,13 @@ class Client:
             from trainshed_client.manifests import explaining
 
             raise errors.ManifestError(str(explaining.not_json(body) or error)) from None
-        except refusals.ApiError as error:
-            if error.code not in refusals.INVALID:
+        except api_errors.ApiError as error:
+            if error.code not in api_errors.INVALID:
                 raise
             from trainshed_client.manifests import explaining
 
             what = "edit" if method == "PATCH" else "job"
-            why = "; ".join(map(str, explaining.misshapen(body))) or error
+            why = "; ".join(map(str, explaining.schema_errors(body))) or error
             raise errors.ManifestError(f"the cluster refuses the {what}: {why}") from None
 
     def _get_through_outage(self, name: str, timeout: float | None = None) -> Job:
@@ -161,12 +149,12 @@ class Client:
         while True:
             try:
                 return self.get(name)
-            except refusals.ApiError as error:
+            except api_errors.ApiError as error:
                 if not self.api.has_answered:
                     raise
                 if timeout is not None and retries.failing_s >= timeout:
                     raise errors.WaitTimeoutError(f"{error}, after {timeout:g} s") from None
-                if error.may_pass and not retries.failing_s:
+                if error.is_retryable and not retries.failing_s:
                     _log.warning("%s; still trying", error)
                 retries.failed(error)
 
@@ -181,7 +169,7 @@ class Client:
             raise errors.JobNotFoundError(f"{name!r} is not the name of a job")
         try:
             yield
-        except refusals.ApiError as error:
+        except api_errors.ApiError as error:
             if error.code == 404 and error.about_object:
                 message = f"there is no job {name} in namespace {self.namespace}"
                 raise errors.JobNotFoundError(message) from None

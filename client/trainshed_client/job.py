@@ -3,24 +3,23 @@
 import contextlib
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
+
+import pydantic
 
 from trainshed_client.errors import ClusterError
+from trainshed_operator.api.model import Model
+from trainshed_operator.api.spec import DEFAULT_STORAGE, NO_STORAGE, Spec
+from trainshed_operator.api.status import Status
 
-if TYPE_CHECKING:
-    from trainshed_operator.api.model import Model
-    from trainshed_operator.api.spec import Spec
-    from trainshed_operator.api.status import Status
-
-_Part = TypeVar("_Part", bound="Model")
+_Part = TypeVar("_Part", bound=Model)
 
 ENDED_STATES = ("Finished", "Errored", "Aborted")
-DEFAULT_STORAGE, NO_STORAGE = "default", "none"  # the spec's module would bring pydantic
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Job:
-    """`spec` and `status` are parsed on first use: most commands can spare pydantic's import."""
+    """`spec` and `status` are parsed on first use: a job that cannot be parsed is still listed."""
 
     manifest: dict[str, Any]
 
@@ -71,7 +70,7 @@ class Job:
         return None if written == NO_STORAGE else written
 
     @property
-    def insists_on_default_storage(self) -> bool:
+    def requires_default_storage(self) -> bool:
         return self._written_storage == DEFAULT_STORAGE
 
     @property
@@ -81,7 +80,7 @@ class Job:
         A job that did without storage has the same reason if its program reports a checkpoint.
         """
         is_refused = self.has_ended and self.raw_status.get("reason") == "StorageNotConfigured"
-        return is_refused and self.insists_on_default_storage
+        return is_refused and self.requires_default_storage
 
     @property
     def _written_storage(self) -> str | None:
@@ -95,20 +94,14 @@ class Job:
         return bool(seen >= self.manifest["metadata"]["generation"])
 
     @functools.cached_property
-    def spec(self) -> "Spec":
-        from trainshed_operator.api.spec import Spec
-
+    def spec(self) -> Spec:
         return self._parse(Spec, "spec", self.raw_spec)
 
     @functools.cached_property
-    def status(self) -> "Status":
-        from trainshed_operator.api.status import Status
-
+    def status(self) -> Status:
         return self._parse(Status, "status", self.raw_status)
 
     def _parse(self, model: type[_Part], part: str, value: dict[str, Any]) -> _Part:
-        import pydantic
-
         try:
             return model.model_validate(value)
         except pydantic.ValidationError as error:

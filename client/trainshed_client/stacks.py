@@ -8,7 +8,7 @@ from trainshed.protocol import job as layout
 from trainshed_client import tracking
 from trainshed_client.errors import ClusterError
 from trainshed_client.job import Job
-from trainshed_client.kube import api, executing, gathering
+from trainshed_client.kube import api, parallel, pod_exec
 from trainshed_operator.api import names
 
 _PODS_AT_ONCE = 32
@@ -37,13 +37,13 @@ def collect(cluster: api.Api, job: Job) -> tuple[list[Stack], list[str]]:
         if tracking.trainer_state(pod) == "running"
         and pod["metadata"]["labels"].get(names.SLOT_LABEL) != "spare"
     ]
-    answers, failures = gathering.gather(lambda pod: _ask(cluster, job, pod), pods, _PODS_AT_ONCE)
+    answers, failures = parallel.gather(lambda pod: _ask(cluster, job, pod), pods, _PODS_AT_ONCE)
     stacks = sorted(itertools.chain(*answers), key=lambda stack: stack.rank)
     return stacks, [f"pod {pod} gave no stacks: {error}" for pod, error in failures]
 
 
 def _ask(cluster: api.Api, job: Job, pod: str) -> list[Stack]:
-    result = executing.run(cluster, job.namespace, pod, names.TRAINER_CONTAINER, COMMAND)
+    result = pod_exec.run(cluster, job.namespace, pod, names.TRAINER_CONTAINER, COMMAND)
     if b"No module named 'trainshed.agent.stacks'" in result.stderr:
         raise ClusterError("its agent is older than this command")
     if result.failure:

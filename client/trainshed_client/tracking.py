@@ -1,12 +1,14 @@
-"""Feeds with the news of jobs and of their pods."""
+"""Watches jobs and their pods."""
 
 import dataclasses
+import time
+from collections.abc import Generator
 
-from trainshed_client.errors import JobNotFoundError
+from trainshed_client.errors import JobNotFoundError, WaitTimeoutError
 from trainshed_client.job import Job
 from trainshed_client.kube import api, watching
 from trainshed_client.kube.api import Body
-from trainshed_client.kube.feed import Feed
+from trainshed_client.kube.feed import Feed, Notice
 from trainshed_operator.api import names
 
 
@@ -26,6 +28,27 @@ class Pods:
 @dataclasses.dataclass(frozen=True)
 class Jobs:
     items: list[Job]
+
+
+def changes(
+    cluster: api.Api, job: Job, timeout: float | None = None
+) -> Generator[Job | Notice, None, None]:
+    """The job now and after each change, up to its end, and a notice of any outage."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    yield job
+    if job.has_ended:
+        return
+    with Feed(cluster) as feed:
+        track_job(feed, job)
+        while not job.has_ended:
+            item = feed.take(None if deadline is None else deadline - time.monotonic())
+            if isinstance(item, Deleted):
+                raise item.error()
+            if not isinstance(item, Job | Notice):
+                state = job.state or "unseen by the operator"
+                raise WaitTimeoutError(f"job {job.name} is {state} after {timeout:g} s")
+            job = item if isinstance(item, Job) else job
+            yield item
 
 
 def track_jobs(feed: Feed, namespace: str | None, selector: str | None) -> None:

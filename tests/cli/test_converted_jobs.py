@@ -74,7 +74,7 @@ def test_variables_that_only_the_pod_knows_still_reach_the_arguments(jobs):
 
 @pytest.mark.parametrize("sample", ["pytorch-job", "kubeflow-train-job", "ray-job"])
 def test_the_api_server_takes_each_converted_sample(namespace, sample):
-    ours = convert(str(ROOT / f"tests/unit/convert/samples/{sample}.yaml"))
+    ours = convert(str(ROOT / f"tests/unit/client/convert/samples/{sample}.yaml"))
     ours = ours.replace("namespace: research", f"namespace: {namespace.name}")
     created = namespace.kubectl("create", "--dry-run=server", "-f", "-", stdin=ours)
     assert "trainjob.trainshed.dev/tagger created" in created

@@ -15,7 +15,7 @@ from ray.train.v2.api import exceptions
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from trainshed_client import ManifestError, fit, manifests
-from trainshed_client.ray_fit import outcome, own_modules, parcel, storage, translation
+from trainshed_client.ray_fit import bundle, outcome, own_modules, storage, translation
 from trainshed_operator.api.status import Status
 
 
@@ -86,7 +86,7 @@ def test_only_the_local_modules_that_are_needed_are_sent(tmp_path, monkeypatch):
 
 
 def test_no_source_but_the_functions_own_is_sent():
-    files = parcel.pack(trainer(), leave_out=["tests"]).files
+    files = bundle.pack(trainer(), leave_out=["tests"]).files
     assert "DataParallelTrainer(lambda: None" in files["trainshed_fit.json"]
     assert "import threading" not in files["trainshed_fit.json"]
 
@@ -151,7 +151,7 @@ def test_secret_env_vars_leave_the_pickle_and_not_the_callers_trainer():
     original = trainer(run_config=run)
     sent, env = translation.without_secrets(original)
     assert env == [{"name": "HF_TOKEN", "value": "a$$$value"}]
-    packed = json.loads(parcel.pack(sent, ["tests"]).files["trainshed_fit.json"])
+    packed = json.loads(bundle.pack(sent, ["tests"]).files["trainshed_fit.json"])
     pickled = zlib.decompress(base64.b64decode(packed["trainer"]))
     assert b"a$$value" not in pickled
     assert pickle.loads(pickled).run_config.worker_runtime_env == {"env_vars": plain}

@@ -1,1 +1,1 @@
-"""The `trainshed` command. Its modules import what they need late, so that `--help` is quick."""
+"""The `trainshed` command."""

@@ -1,4 +1,4 @@
-"""Prints a job's story as it unfolds: its logs on standard output, its states on standard error."""
+"""Prints a job as it runs: its logs on standard output, its states on standard error."""
 
 import os
 import sys
@@ -11,15 +11,15 @@ from trainshed_client.logs.lines import LogLine
 from trainshed_client.views import files, output, summary
 
 
-class Narrator:
+class StatusPrinter:
     """Says each thing once."""
 
     def __init__(self, write: Callable[[str], None], *, with_progress: bool = False) -> None:
         self._write, self._with_progress = write, with_progress
         self._headline = self._progress = ""
-        self._told: set[str] = set()
+        self._printed: set[str] = set()
 
-    def tell(self, event: Job | Notice) -> None:
+    def update(self, event: Job | Notice) -> None:
         if isinstance(event, Notice):
             printing.notice(event.text)
             return
@@ -31,18 +31,18 @@ class Narrator:
             self._write(f"{lead} {headline}")
         is_first = not self._headline
         self._headline, self._progress = headline, progress
-        # These change with every save, so they are said when they first apply. `verdict` ends them.
+        # These change with every save, so they are said when they first apply, and at the end.
         facts = {} if event.has_ended else files.facts(event)
-        news = {head: f"{head}: {facts[head]}" for head in facts.keys() & {"Unsaved", "Lost"}}
+        lines = {head: f"{head}: {facts[head]}" for head in facts.keys() & {"Unsaved", "Lost"}}
         if resumed := summary.resumption(event):
-            news[resumed] = f"Resumed: {resumed}"
+            lines[resumed] = f"Resumed: {resumed}"
             # The status keeps it after the attempt, when it would read as if the job ran again.
             is_stopping = event.raw_spec.get("suspend") or event.raw_spec.get("abort")
             if is_stopping or (is_first and event.state != "Running"):
-                self._told.add(resumed)
-        for key in sorted(news.keys() - self._told):
-            self._write(f"{lead} {news[key]}")
-        self._told.update(news)
+                self._printed.add(resumed)
+        for key in sorted(lines.keys() - self._printed):
+            self._write(f"{lead} {lines[key]}")
+        self._printed.update(lines)
 
 
 def print_logs(
@@ -53,7 +53,7 @@ def print_logs(
     timestamps: bool = False,
 ) -> Job:
     """Returns the job as it was last seen. Unless told, a lone worker's lines get no prefix."""
-    narrator, terminal = Narrator(printing.err), sys.stdout.isatty()
+    printer, terminal = StatusPrinter(printing.err), sys.stdout.isatty()
     colour = terminal and not os.environ.get("NO_COLOR")
     marked = summary.size(job) != "1" if prefix is None else prefix
     for event in events:
@@ -64,13 +64,13 @@ def print_logs(
                 )
             )
             continue
-        narrator.tell(event)
+        printer.update(event)
         if isinstance(event, Job):
             job, marked = event, marked or (prefix is None and summary.size(event) != "1")
     return job
 
 
-def verdict(job: Job) -> exit_codes.ExitCode:
+def print_outcome(job: Job) -> exit_codes.ExitCode:
     """Show where the files of a job that has ended are, and why it failed if it did."""
     printing.err(*files.lines(job))
     if job.state == "Errored" and (failure := summary.failure(job)):

@@ -6,19 +6,11 @@ from typing import Annotated
 
 import typer
 
-from trainshed_client.cli import (
-    editing,
-    listing,
-    local,
-    offline,
-    options,
-    printing,
-    showing,
-    submitting,
-)
+from trainshed_client import text
+from trainshed_client.cli import options, printing
+from trainshed_client.cli.commands import editing, listing, offline, run, showing, submit
 from trainshed_client.cli.exit_codes import ExitCode
 from trainshed_client.errors import ManifestError, TrainshedError, WaitTimeoutError
-from trainshed_client.views import text
 
 app = typer.Typer(
     name="trainshed",
@@ -28,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # rich would double the time of --help
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for commands in (submitting, local, listing, showing, editing, offline):
+for commands in (submit, run, listing, showing, editing, offline):
     app.add_typer(commands.app)
 
 

@@ -6,8 +6,8 @@ import os
 import sys
 from typing import Any, NoReturn, TextIO
 
+from trainshed_client import text
 from trainshed_client.cli.exit_codes import ExitCode
-from trainshed_client.views import text
 
 
 def out(*lines: str) -> None:
@@ -27,9 +27,9 @@ def document(value: dict[str, Any], form: str) -> None:
     if form == "json":
         out(json.dumps(value, indent=2))
     else:
-        from trainshed_client import manifests
+        from trainshed_client.documents import writing
 
-        out(manifests.dump(value).removesuffix("\n"))
+        out(writing.dump(value).removesuffix("\n"))
 
 
 def objects(items: list[dict[str, Any]], form: str, *, as_list: bool = False) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 
 from trainshed_client.convert import job, kubeflow_train_job, pytorch_job, ray_job
 from trainshed_client.convert.source import Source
+from trainshed_client.documents.problems import Problem
+from trainshed_client.documents.reading import Document
 from trainshed_client.errors import ManifestError
 from trainshed_client.manifests import checking
-from trainshed_client.manifests.problems import Problem
-from trainshed_client.manifests.reading import Document
 
 __all__ = ["Conversion", "convert"]
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from trainshed_client.convert.source import Source
-from trainshed_client.manifests.problems import FieldPath
+from trainshed_client.documents.problems import FieldPath
 from trainshed_operator.api import names
 
 Manifest = dict[str, Any]

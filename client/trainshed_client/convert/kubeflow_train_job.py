@@ -3,8 +3,8 @@
 from trainshed_client.convert import job, launching, pods
 from trainshed_client.convert.job import Manifest
 from trainshed_client.convert.source import Source
-from trainshed_client.manifests.problems import FieldPath, shown
-from trainshed_client.manifests.reading import Document
+from trainshed_client.documents.problems import FieldPath, shown
+from trainshed_client.documents.reading import Document
 
 RUNTIME_KINDS = ("ClusterTrainingRuntime", "TrainingRuntime")
 REASONS = {

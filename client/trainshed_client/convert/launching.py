@@ -12,7 +12,7 @@ from trainshed_client import variables
 from trainshed_client.convert import job
 from trainshed_client.convert.pods import Pod
 from trainshed_client.convert.source import Source
-from trainshed_client.manifests.problems import FieldPath, shown
+from trainshed_client.documents.problems import FieldPath, shown
 
 _TORCHRUN_MODULES = ("torch.distributed.run", "torch.distributed.launch")
 _LAUNCHER = re.compile(

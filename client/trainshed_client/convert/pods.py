@@ -8,8 +8,8 @@ from typing import Any
 from trainshed_client.convert import job
 from trainshed_client.convert.job import Manifest
 from trainshed_client.convert.source import Source
+from trainshed_client.documents.problems import FieldPath
 from trainshed_client.manifests import pod_schema, shape
-from trainshed_client.manifests.problems import FieldPath
 from trainshed_operator.api import names, quantity
 
 _NVIDIA = ("nvidia.com/gpu", "nvidia.com/mig-")

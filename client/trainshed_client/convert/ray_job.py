@@ -7,8 +7,8 @@ import shlex
 from trainshed_client.convert import job, pods
 from trainshed_client.convert.job import Manifest
 from trainshed_client.convert.source import Source
-from trainshed_client.manifests import loader
-from trainshed_client.manifests.problems import FieldPath, UnreadableError
+from trainshed_client.documents import loader
+from trainshed_client.documents.problems import FieldPath, UnreadableError
 from trainshed_client.variables import literal
 
 REASONS = {

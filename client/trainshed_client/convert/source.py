@@ -4,9 +4,9 @@ import copy
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn, TypeVar
 
+from trainshed_client.documents.problems import FieldPath, Problem, shown
+from trainshed_client.documents.reading import Document
 from trainshed_client.errors import ManifestError
-from trainshed_client.manifests.problems import FieldPath, Problem, shown
-from trainshed_client.manifests.reading import Document
 
 T = TypeVar("T")
 

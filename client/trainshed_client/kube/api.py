@@ -11,7 +11,7 @@ from typing import Any
 import urllib3
 from kubernetes.client.exceptions import ApiException
 
-from trainshed_client.kube import login, refusals
+from trainshed_client.kube import api_errors, login
 from trainshed_client.kube.config import Target
 from trainshed_operator.api import names
 
@@ -44,7 +44,7 @@ class Stream:
             while chunk := self._response.read1(_READ_BYTES):
                 yield chunk
         except _NETWORK_ERRORS as error:
-            raise refusals.of_silence(self._server, error) from None
+            raise api_errors.from_exception(self._server, error) from None
 
     def lines(self) -> Iterator[bytes]:
         """Each with its newline, which only the last can lack."""
@@ -84,7 +84,7 @@ class Api:
         except ValueError:
             answer = None
         if not (isinstance(answer, dict) and isinstance(answer.get("metadata"), dict)):
-            raise refusals.ApiError(f"{self.target.server} is not a Kubernetes API")
+            raise api_errors.ApiError(f"{self.target.server} is not a Kubernetes API")
         self.has_answered = True
         return answer
 
@@ -124,7 +124,7 @@ class Api:
                     unless_returned.pop_all()
                     return stream
                 said = b"".join(stream.chunks())
-            error = refusals.of_response(server, where, response.status, said)
+            error = api_errors.from_response(server, where, response.status, said)
             # We send no resourceVersion, so a conflict is a lost race for a quota's counter.
             is_busy = error.code == 429 or error.reason == "Conflict"
             if error.code == 401 and not refused:
@@ -149,6 +149,6 @@ class Api:
             if isinstance(error, ApiException):  # TLS failed, as it may for an expired certificate
                 with self._lock:
                     self._session = None
-            raise refusals.of_silence(self.target.server, error) from None
+            raise api_errors.from_exception(self.target.server, error) from None
         response: urllib3.BaseHTTPResponse = answer.response
         return response

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from trainshed_client.errors import ClusterError
 from trainshed_client.kube.api import Body, Query
+from trainshed_client.kube.api_errors import ApiError
 from trainshed_client.kube.feed import Feed, Notice
-from trainshed_client.kube.refusals import ApiError
 
 Objects = dict[str, Body]  # by uid
 
@@ -39,7 +39,7 @@ class Retries:
         """Wait before the next try, or raise `error` if that would be in vain."""
         now = time.monotonic()
         # Any other error is a credential plug-in's, which needs the network as much as we do.
-        if isinstance(error, ApiError) and not error.may_pass:
+        if isinstance(error, ApiError) and not error.is_retryable:
             self._refused_since = self._refused_since or now
             if self._failing_since is None or now - self._refused_since > _WARM_UP_S:
                 raise error

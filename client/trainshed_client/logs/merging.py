@@ -10,9 +10,9 @@ from collections.abc import Generator, Iterable, Iterator
 from trainshed_client import tracking
 from trainshed_client.errors import ClusterError
 from trainshed_client.job import Job
-from trainshed_client.kube import api, gathering
+from trainshed_client.kube import api, parallel
+from trainshed_client.kube.api_errors import ApiError
 from trainshed_client.kube.feed import Feed, Notice
-from trainshed_client.kube.refusals import ApiError
 from trainshed_client.logs import order
 from trainshed_client.logs.lines import LogLine
 from trainshed_client.logs.pods import Ended, PodLog
@@ -36,7 +36,7 @@ def events(
         return wanted if rank is None and tail is None else collections.deque(wanted, tail)
 
     logs = _started(cluster, job, follow)
-    parts, failures = gathering.gather(so_far, logs, _DOWNLOADS_AT_ONCE)
+    parts, failures = parallel.gather(so_far, logs, _DOWNLOADS_AT_ONCE)
     gaps = [log.notice(error) for log, error in failures]
     backlog = heapq.merge(*parts, key=lambda line: line.time)
     yield from backlog if tail is None else collections.deque(backlog, tail)
@@ -56,7 +56,7 @@ def _started(cluster: api.Api, job: Job, follow: bool) -> list[PodLog]:
     try:
         pods = tracking.pods_of(cluster, job)
     except ApiError as error:
-        if follow and error.may_pass:
+        if follow and error.is_retryable:
             return []  # the follower's watch finds them once the outage is over
         raise
     return [PodLog(pod) for pod in pods if tracking.trainer_state(pod) != "waiting"]

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from trainshed_client import tracking
 from trainshed_client.errors import ClusterError
 from trainshed_client.kube import api, watching
+from trainshed_client.kube.api_errors import ApiError
 from trainshed_client.kube.feed import Feed, Notice
-from trainshed_client.kube.refusals import ApiError
 from trainshed_client.logs import lines
 from trainshed_operator.api import names
 

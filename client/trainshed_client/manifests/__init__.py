@@ -1,14 +1,15 @@
-"""Reads manifests as kubectl does, and checks TrainJobs as the cluster would, with no cluster."""
+"""Loads TrainJobs, and checks them as the cluster would, with no cluster."""
 
 import dataclasses
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from trainshed_client.documents import reading
+from trainshed_client.documents.problems import Problem
+from trainshed_client.documents.writing import dump
 from trainshed_client.errors import ManifestError
-from trainshed_client.manifests import reading
-from trainshed_client.manifests.problems import Problem
-from trainshed_client.manifests.writing import dump
+from trainshed_client.manifests import checking, explaining, validation
 
 __all__ = ["Loaded", "check", "dump", "load", "read"]
 
@@ -31,8 +32,6 @@ def load(path: str) -> list[dict[str, Any]]:
 
 def read(path: str, *, partial: bool = False) -> Loaded:
     """A file or "-", which is read once and so may be a pipe. Options complete a `partial` one."""
-    from trainshed_client.manifests import checking, validation
-
     contents = reading.read(path)
     ours, problems = validation.examine(contents)
     deferred = [problem for problem in problems if partial and problem.options_may_fix]
@@ -51,8 +50,6 @@ def check(
     job: dict[str, Any], *, for_kubectl: bool = True, deferred: Sequence[Problem] = ()
 ) -> list[str]:
     """Raises ManifestError unless this is a valid TrainJob. Returns `validate`'s warnings."""
-    from trainshed_client.manifests import checking, explaining
-
     try:
         sent = json.loads(json.dumps(job, allow_nan=False), parse_float=reading.number)
     except (TypeError, ValueError) as error:

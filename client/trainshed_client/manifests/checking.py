@@ -3,15 +3,15 @@
 import copy
 from typing import Any
 
-from trainshed_client.manifests import metadata, pods, rules, schema, shape, slips, suggestions
-from trainshed_client.manifests.problems import FieldPath, Problem
+from trainshed_client.documents.problems import FieldPath, Problem
+from trainshed_client.manifests import lint, metadata, pods, rules, schema, shape, suggestions
 from trainshed_operator.api import names
 
 _KUBEFLOW = "trainer.kubeflow.org"
 
 
 def is_ours(document: dict[str, Any]) -> bool:
-    """Also if it was only meant to be: a slip in apiVersion must not pass as another kind."""
+    """Also if it was only meant to be: a typo in apiVersion must not pass as another kind."""
     group: str = document["apiVersion"].partition("/")[0]
     if group != _KUBEFLOW and document["kind"].lower() == names.KIND.lower():
         return "." not in group or suggestions.word(group, [names.GROUP]) is not None
@@ -38,7 +38,7 @@ def problems(written: dict[str, Any]) -> list[Problem]:
         misshapen = shape.check(spec, schema.of_job()["properties"]["spec"])
         sound = _without(spec, [problem.path for problem in misshapen])
         found += [problem for problem in pods.check(sound) if problem.path not in faulted]
-        found += slips.find(written, sound)
+        found += lint.find(written, sound)
     return found
 
 

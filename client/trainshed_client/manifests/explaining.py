@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
+from trainshed_client.documents.problems import FieldPath, Problem
 from trainshed_client.manifests import schema, shape
-from trainshed_client.manifests.problems import FieldPath, Problem
 
 _DEEPEST = 100  # a dict may hold itself
 
@@ -30,7 +30,7 @@ def not_json(value: Any, path: FieldPath = ()) -> Problem | None:
     return None
 
 
-def misshapen(part: dict[str, Any]) -> list[Problem]:
+def schema_errors(part: dict[str, Any]) -> list[Problem]:
     """Wrong names, types and ranges in a job or in a patch, which may lack any field."""
     sent = _without_nulls(json.loads(json.dumps(part)))
     return [found for found in shape.check(sent, schema.of_job()) if found.message != "is required"]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from trainshed_client.manifests.problems import FieldPath, Problem, shown
+from trainshed_client.documents.problems import FieldPath, Problem, shown
 
 ANNOTATION_BYTES = 256 * 1024
 

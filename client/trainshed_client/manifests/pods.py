@@ -7,8 +7,8 @@ from typing import Any
 
 import pydantic
 
+from trainshed_client.documents.problems import FieldPath, Problem, shown
 from trainshed_client.manifests import metadata, pod_schema, shape
-from trainshed_client.manifests.problems import FieldPath, Problem, shown
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.spec import Spec
 from trainshed_operator.api.status import Status
@@ -27,11 +27,11 @@ def check(spec: dict[str, Any]) -> Iterator[Problem]:
     if accelerator and accelerator not in DEFAULT_ACCELERATORS:
         message = f"works only if the administrator adds it to {', '.join(DEFAULT_ACCELERATORS)}"
         yield Problem(("spec", "scalingConfig", "acceleratorType"), message, warning=True)
-    faults = list(_misshapen(spec))
+    faults = list(_schema_errors(spec))
     yield from faults
     if any(fault.path[1] == "podTemplate" for fault in faults):
         del spec["podTemplate"]
-    yield from _template_slips(spec.get("podTemplate", {}))
+    yield from _lint_template(spec.get("podTemplate", {}))
     # The operator stops at the first fault, so each is taken out to get to the next.
     while refusal := _refusal(spec):
         named = _NAMED_FIELD.match(refusal)
@@ -42,7 +42,7 @@ def check(spec: dict[str, Any]) -> Iterator[Problem]:
             return
 
 
-def _misshapen(spec: dict[str, Any]) -> Iterator[Problem]:
+def _schema_errors(spec: dict[str, Any]) -> Iterator[Problem]:
     """What the operator's strict dry run of the pod would find."""
     parts: list[tuple[FieldPath, Any, str]] = [
         (("spec", "env", index, "valueFrom"), variable.get("valueFrom"), "V1EnvVarSource")
@@ -54,7 +54,7 @@ def _misshapen(spec: dict[str, Any]) -> Iterator[Problem]:
             yield from shape.check(value, pod_schema.of(type_name), path)
 
 
-def _template_slips(template: dict[str, Any]) -> Iterator[Problem]:
+def _lint_template(template: dict[str, Any]) -> Iterator[Problem]:
     yield from metadata.check_labels(template.get("metadata") or {}, (*_TEMPLATE, "metadata"))
     pod_spec = template.get("spec") or {}
     volumes = {(volume or {}).get("name") for volume in pod_spec.get("volumes") or ()}

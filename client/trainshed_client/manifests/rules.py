@@ -8,8 +8,8 @@ from typing import Any
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_optional, ext_strings
 
+from trainshed_client.documents.problems import Problem
 from trainshed_client.manifests import schema
-from trainshed_client.manifests.problems import Problem
 
 
 def check(job: dict[str, Any], found: list[Problem]) -> Iterator[Problem]:

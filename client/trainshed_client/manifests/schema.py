@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from trainshed_client.manifests.problems import FieldPath
+from trainshed_client.documents.problems import FieldPath
 from trainshed_operator.api import crd, names
 
 Schema = dict[str, Any]

@@ -5,8 +5,9 @@ from typing import Any
 
 import jsonschema
 
-from trainshed_client.manifests import scalars, schema, suggestions
-from trainshed_client.manifests.problems import FieldPath, Problem, dotted, shown
+from trainshed_client.documents import scalars
+from trainshed_client.documents.problems import FieldPath, Problem, dotted, shown
+from trainshed_client.manifests import schema, suggestions
 
 _TYPES = {
     "string": "text",

@@ -4,8 +4,8 @@ import difflib
 import re
 from collections.abc import Iterable
 
+from trainshed_client.documents.problems import FieldPath
 from trainshed_client.manifests import schema
-from trainshed_client.manifests.problems import FieldPath
 
 _POD = ("spec", "podTemplate", "spec")
 _SCALING = ("spec", "scalingConfig")

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from trainshed_client.commands import MANIFEST_SUFFIXES
-from trainshed_client.manifests import checking, reading
-from trainshed_client.manifests.problems import Problem
+from trainshed_client.argv import MANIFEST_SUFFIXES
+from trainshed_client.documents import reading
+from trainshed_client.documents.problems import Problem
+from trainshed_client.manifests import checking
 
 _HOLDS_A_JOB = re.compile(r"""kind["']?\s*:\s*["']?TrainJob|trainshed\.dev/v\d""")
 

@@ -10,11 +10,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainshed_client.commands import MANIFEST_SUFFIXES
-from trainshed_client.credentials import ALLOW_MARK
+from trainshed_client.argv import MANIFEST_SUFFIXES
+from trainshed_client.credentials import files as credential_files
+from trainshed_client.credentials.detection import ALLOW_MARK
 from trainshed_client.errors import ManifestError
-from trainshed_client.packing import credentials, ignoring, needs
-from trainshed_client.views.text import amount
+from trainshed_client.packing import ignoring, needs
+from trainshed_client.text import amount
 from trainshed_operator.api import limits
 
 __all__ = ["Packed", "pack"]
@@ -61,7 +62,7 @@ def pack(directory: Path, program: str = "") -> Packed:
             if reason:
                 left_out[reason].append(name)
                 continue
-            if text is not None and (held := credentials.by_content(path, text)):
+            if text is not None and (held := credential_files.by_content(path, text)):
                 withheld[name] = held
                 continue
             sizes[name] = path.stat().st_size
@@ -116,7 +117,7 @@ def _walk(
             yield path, _LINK
         elif not (is_directory or entry.is_file()) or _is_undecodable(entry.name):
             yield path, _SPECIAL
-        elif credentials.by_name(path, is_directory):
+        elif credential_files.by_name(path, is_directory):
             yield path, _CREDENTIALS
         elif not is_directory:
             yield path, None

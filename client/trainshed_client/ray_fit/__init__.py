@@ -10,9 +10,12 @@ import sys
 from collections.abc import Collection, Mapping
 from typing import Any, TextIO
 
-from trainshed_client import Client, Job, concealing, manifests
+from trainshed_client import manifests
+from trainshed_client.client import Client
+from trainshed_client.credentials import secret_env
 from trainshed_client.errors import TrainshedError
-from trainshed_client.ray_fit import outcome, parcel, translation
+from trainshed_client.job import Job
+from trainshed_client.ray_fit import bundle, outcome, translation
 from trainshed_operator.api.status import State
 
 __all__ = ["fit"]
@@ -43,11 +46,11 @@ def fit(
         raise TrainshedError("give fit() a client or a namespace, not both: a client has its own")
     translation.require_trainer(trainer)
     sent, secrets = translation.without_secrets(trainer)
-    packed = parcel.pack(sent, leave_out)
+    packed = bundle.pack(sent, leave_out)
     manifest = translation.manifest(trainer, packed.files, name, image, spec or {})
     if secrets:  # last, as a runtime_env wins. From here, `submit` moves them to a Secret.
         manifest["spec"]["env"] = [*manifest["spec"].get("env", ()), *secrets]
-    manifests.check(concealing.conceal(manifest).job)
+    manifests.check(secret_env.split(manifest).job)
     name, client = manifest["metadata"]["name"], client or Client(namespace=namespace)
     collector = outcome.Collector(packed.marker)
     try:
@@ -72,6 +75,6 @@ def fit(
 
 def _follow(client: Client, job: Job, collector: outcome.Collector, log: TextIO | None) -> Job:
     for line in client.logs(job.name, follow=True):
-        if (text := collector.sift(line.text)) is not None and log:
+        if (text := collector.filter_line(line.text)) is not None and log:
             print(text if line.rank is None else f"[rank {line.rank}] {text}", file=log, flush=True)
     return client.wait(job.name)

@@ -18,17 +18,17 @@ from trainshed import errors
 from trainshed.checkpoints import json_safe
 
 MAIN_FILE = "trainshed_fit.py"
-PARCEL_FILE = "trainshed_fit.json"
+BUNDLE_FILE = "trainshed_fit.json"
 MAX_VALUE_CHARACTERS = 1 << 20  # a node keeps only the last megabytes of a log
 
 _CHUNK_CHARACTERS = 3500  # a pipe keeps a write of this size in one piece
 
 
 def main() -> None:
-    parcel = json.loads(pathlib.Path(__file__).with_name(PARCEL_FILE).read_text())
-    _require_python(parcel["python"])
-    trainer = _load(parcel)
-    _announce(parcel["marker"], _summary(trainer.fit()))  # only rank 0 comes back
+    bundle = json.loads(pathlib.Path(__file__).with_name(BUNDLE_FILE).read_text())
+    _require_python(bundle["python"])
+    trainer = _load(bundle)
+    _announce(bundle["marker"], _summary(trainer.fit()))  # only rank 0 comes back
 
 
 def _require_python(callers: str) -> None:
@@ -41,28 +41,28 @@ def _require_python(callers: str) -> None:
         )
 
 
-def _load(parcel: dict[str, Any]) -> Any:
+def _load(bundle: dict[str, Any]) -> Any:
     try:
         import ray.train
         from ray.train import constants
     except ImportError as error:
         raise errors.PermanentError(
             "RayUnavailable",
-            f"cannot import ray.train ({error}): use an image with ray[train]=={parcel['ray']}",
+            f"cannot import ray.train ({error}): use an image with ray[train]=={bundle['ray']}",
         ) from None
     try:
-        trainer = pickle.loads(zlib.decompress(base64.b64decode(parcel["trainer"])))
+        trainer = pickle.loads(zlib.decompress(base64.b64decode(bundle["trainer"])))
     except Exception as error:
         advice = "the image needs the libraries that the trainer uses"
-        if ray.__version__ != parcel["ray"]:
-            advice = f"it was made with Ray {parcel['ray']}, and the image has {ray.__version__}"
+        if ray.__version__ != bundle["ray"]:
+            advice = f"it was made with Ray {bundle['ray']}, and the image has {ray.__version__}"
         summary = f"cannot load the trainer ({advice}): {type(error).__name__}: {error}"
         raise errors.PermanentError("TrainerUnloadable", summary) from error
-    if ray.__version__ != parcel["ray"] and os.environ["RANK"] == "0":
-        note = f"the trainer was made with Ray {parcel['ray']}, and runs on {ray.__version__}"
+    if ray.__version__ != bundle["ray"] and os.environ["RANK"] == "0":
+        note = f"the trainer was made with Ray {bundle['ray']}, and runs on {ray.__version__}"
         print(f"trainshed: {note}", file=sys.stderr)
 
-    for file, lines in parcel["source"].items():  # for tracebacks
+    for file, lines in bundle["source"].items():  # for tracebacks
         numbers = range(1, max(map(int, lines)) + 1)
         linecache.cache[file] = (0, None, [lines.get(str(n), "\n") for n in numbers], file)
     # The spec has these now, so the log need not say that it wins.

@@ -41,7 +41,7 @@ class Collector:
         self._chunks: dict[int, str] = {}
         self._count = 0
 
-    def sift(self, line: str) -> str | None:
+    def filter_line(self, line: str) -> str | None:
         """What is left of the line to show."""
         if (match := self._pattern.fullmatch(line)) is None:
             return line

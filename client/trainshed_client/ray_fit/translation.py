@@ -1,4 +1,4 @@
-"""From a trainer's configs to a TrainJob. What the pods need no word of stays in the trainer."""
+"""From a trainer's configs to a TrainJob. What the pods need not know stays in the trainer."""
 
 import copy
 import dataclasses
@@ -9,9 +9,11 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from trainshed_client import credentials, requesting, variables
+from trainshed_client import variables
+from trainshed_client.credentials import detection
 from trainshed_client.errors import ManifestError
-from trainshed_client.ray_fit import in_pod, parcel
+from trainshed_client.ray_fit import bundle, in_pod
+from trainshed_client.specs.request import merged
 from trainshed_operator.api import names
 
 _DEFAULT_RUN_NAME = re.compile(r"ray_train_run-\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")
@@ -33,7 +35,7 @@ def without_secrets(trainer: Any) -> tuple[Any, list[dict[str, str]]]:
     plain, secret = {}, []
     for name, value in (runtime.get("env_vars") or {}).items():
         is_reference = re.search(r"\$\{\w+\}|^\$\w+$", value)  # which the worker expands
-        if not is_reference and credentials.is_secret_variable(name, value):
+        if not is_reference and detection.is_secret_variable(name, value):
             secret.append(variables.literal(name, value))
         else:
             plain[name] = value
@@ -69,7 +71,7 @@ def manifest(
         "apiVersion": names.API_VERSION,
         "kind": names.KIND,
         "metadata": {"name": name or _name(trainer.train_loop_per_worker)},
-        "spec": requesting.merged(requesting.merged({}, spec), dict(overrides)),
+        "spec": merged(merged({}, spec), dict(overrides)),
     }
 
 
@@ -96,7 +98,7 @@ def _scaling(scaling: Any) -> dict[str, Any]:
 
 def _run(run: Any) -> dict[str, Any]:
     limits = run.failure_config
-    path = parcel.chosen_storage_path(run)
+    path = bundle.chosen_storage_path(run)
     return {
         "name": None if _DEFAULT_RUN_NAME.fullmatch(run.name) else run.name,
         # A path on the trainer's own filesystem means nothing without it.

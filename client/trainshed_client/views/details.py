@@ -5,9 +5,10 @@ import json
 import shlex
 from collections.abc import Sequence
 
+from trainshed_client import text
 from trainshed_client.job import Job
 from trainshed_client.kube.api import Body
-from trainshed_client.views import files, summary, text
+from trainshed_client.views import files, summary
 from trainshed_operator.api import names
 from trainshed_operator.api.status import Checkpoint
 

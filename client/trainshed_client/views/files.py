@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from trainshed_client import text
 from trainshed_client.job import Job
-from trainshed_client.views import text
 
 
 def facts(job: Job) -> dict[str, str]:

@@ -5,9 +5,10 @@ import datetime
 import textwrap
 from collections.abc import Sequence
 
+from trainshed_client import text
 from trainshed_client.job import Job
 from trainshed_client.kube.api import Body
-from trainshed_client.views import details, files, plot, summary, text
+from trainshed_client.views import details, files, plot, summary
 
 Line = tuple[str, str]  # the text, and a style in rich's words
 
@@ -24,7 +25,7 @@ _FEWEST_PODS = 4
 
 
 @dataclasses.dataclass
-class Scene:
+class ViewState:
     job: Job
     curve: plot.Curve
     pods: Sequence[Body] = ()
@@ -35,13 +36,13 @@ class Scene:
         self.curve.note(job.status.reports or 0, job.status.metrics or {})
 
 
-def screen(scene: Scene, now: datetime.datetime, width: int, height: int) -> list[Line]:
-    job = scene.job
+def screen(view: ViewState, now: datetime.datetime, width: int, height: int) -> list[Line]:
+    job = view.job
     title = f"{job.namespace}/{job.name}  {job.state or summary.UNSEEN}"
     said = textwrap.wrap(text.printable(summary.message(job)), width, max_lines=3)
     lines = [(title, f"bold {_COLOURS.get(job.state or '', 'yellow')}"), *((s, "") for s in said)]
-    if scene.notice:
-        lines.append((text.printable(scene.notice), "yellow"))
+    if view.notice:
+        lines.append((text.printable(view.notice), "yellow"))
     facts = {
         "Progress": _bar(job),
         "Latest": summary.progress(job),
@@ -56,13 +57,13 @@ def screen(scene: Scene, now: datetime.datetime, width: int, height: int) -> lis
     }
     lines += _block(text.columns((pair for pair in facts.items() if pair[1]), gap=2))
     # The plot gets what a few pods leave, and the other pods what the plot leaves.
-    spare = height - len(lines) - min(len(scene.pods), _FEWEST_PODS + 1) - 4
-    if len(scene.curve.points) > 1:
+    spare = height - len(lines) - min(len(view.pods), _FEWEST_PODS + 1) - 4
+    if len(view.curve.points) > 1:
         tall = min(max(spare, _PLOT_HEIGHTS[0]), _PLOT_HEIGHTS[-1])
-        lines += [("", ""), (text.printable(scene.curve.name or ""), "bold")]
-        lines += [(line, "cyan") for line in plot.draw(scene.curve.points, width, tall)]
+        lines += [("", ""), (text.printable(view.curve.name or ""), "bold")]
+        lines += [(line, "cyan") for line in plot.draw(view.curve.points, width, tall)]
     room = height - len(lines) - 2
-    lines += _table(details.pod_table(scene.pods, now, max(room - (len(scene.pods) > room), 0)))
+    lines += _table(details.pod_table(view.pods, now, max(room - (len(view.pods) > room), 0)))
     return lines[:height]
 
 

@@ -2,14 +2,11 @@
 
 import collections
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from trainshed.worker.ranks import describe_ranks
+from trainshed_client import text
 from trainshed_client.logs.lines import LogLine
-from trainshed_client.views import text
-
-if TYPE_CHECKING:
-    from trainshed_client.stacks import Stack
+from trainshed_client.stacks import Stack
 
 _RANK_COLOURS = (36, 32, 35, 33, 34)
 _DIM = 2
@@ -29,7 +26,7 @@ def log_line(
     return lead + (text.for_terminal(line.text) if terminal else line.text)
 
 
-def stacks(found: Iterable["Stack"]) -> list[str]:
+def stacks(found: Iterable[Stack]) -> list[str]:
     """Ranks that are in the same place are shown once, so that the odd one stands out."""
     alike = collections.defaultdict(list)
     for stack in sorted(found, key=lambda stack: stack.rank):

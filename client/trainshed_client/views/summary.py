@@ -1,10 +1,10 @@
-"""Jobs in one line each. This reads the raw status, which spares `list` pydantic's import."""
+"""Jobs in one line each. This reads the raw status, which even a newer operator's job has."""
 
 import datetime
 from collections.abc import Sequence
 
+from trainshed_client import text
 from trainshed_client.job import Job
-from trainshed_client.views import text
 
 UNSEEN = "Submitted"
 UNSEEN_MESSAGE = "Waiting for the operator to see the job. If this lasts, check that it runs."
