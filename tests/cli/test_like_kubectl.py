@@ -123,6 +123,8 @@ def test_random_specs_get_the_api_servers_verdict_and_its_rules_messages(api):
         merged(bases[2], {"scalingConfig": bases[3]["scalingConfig"] | {"numWorkers": None}})
     )
     specs.append(merged(bases[2], {"scalingConfig": {"numWorkers": 4, "workersPerPod": 4}}))
+    spread = {"numWorkers": 2, "workersPerPod": 2, "placementStrategy": "STRICT_SPREAD"}
+    specs.append(merged(bases[0], {"scalingConfig": spread}))
 
     broken, accepted = set(), 0
     for spec in specs:

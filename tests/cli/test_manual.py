@@ -32,7 +32,10 @@ def chart(api, operator_process):
     [page for page in manual.PAGES if any(map(is_run, manual.blocks(page)))],
     ids=lambda page: page.name,
 )
-def test_the_page_can_be_followed(page, namespace, tmp_path):
+def test_the_page_can_be_followed(page, namespace, tmp_path, request):
+    if any("helm upgrade" in block.text for block in filter(is_run, manual.blocks(page))):
+        # Its values would replace ours, and with them the default storage that other pages use.
+        request.addfinalizer(lambda: run(manual.ROOT / "hack/install-chart"))
     checkout = tmp_path / "checkout"
     for name in CHECKOUT:
         shutil.copytree(manual.ROOT / name, checkout / name)
