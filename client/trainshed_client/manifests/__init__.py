@@ -55,9 +55,16 @@ def check(
     except (TypeError, ValueError) as error:
         raise ManifestError(str(explaining.not_json(job) or error)) from None
     problems = checking.problems(sent)
-    with_lines = {(problem.path, problem.message): problem for problem in reversed(deferred)}
-    _refuse(with_lines.get((problem.path, problem.message), problem) for problem in problems)
+    _refuse(_located(problem, deferred) for problem in problems)
     return [str(problem) for problem in problems if for_kubectl or not problem.for_kubectl]
+
+
+def _located(problem: Problem, deferred: Sequence[Problem]) -> Problem:
+    """With its file and line, if the file had it already, or lacked the field around it."""
+    for found in deferred:
+        if found.message == problem.message and found.path == problem.path[: len(found.path)]:
+            return dataclasses.replace(problem, file=found.file, line=found.line)
+    return problem
 
 
 def _refuse(problems: Iterable[Problem]) -> None:

@@ -223,4 +223,4 @@ def test_what_the_options_leave_missing_is_named_with_its_line(call, tmp_path, c
     assert said.startswith("part.yaml:4: spec: set exactly one of")
     (tmp_path / "part.yaml").write_text(texts.HEAD + VOLUME)
     said = str(call(f"{command} -f part.yaml train.py").exception)
-    assert said.endswith("metadata.name: is required")
+    assert said == "part.yaml:1: metadata.name: is required"
