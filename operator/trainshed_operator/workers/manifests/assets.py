@@ -27,7 +27,8 @@ def config_map(job: TrainJob, settings: PodSettings, pod: Manifest) -> Manifest:
     if excess := limits.find_excess(job.spec.model_dump(mode="json", exclude_defaults=True)):
         raise InvalidJobError(excess)
     described = document(job, settings, template.trainer(pod))
-    _check_size(described)
+    if not job.status.attempt:  # one that is running must get its replacement pods
+        _check_size(described)
     local_mounts = storage.pod_local_mounts(pod)
     encoded = dataclasses.replace(described, pod_local_mounts=local_mounts).encode()
     if len(encoded) > limits.MAX_COMPRESSED_BYTES:

@@ -283,6 +283,15 @@ def test_a_job_with_no_size_whose_launcher_asks_for_several_is_refused(command, 
     assert document(**command_job(command, scalingConfig=scaling | {"numWorkers": 1})).has_size
 
 
+def test_a_job_that_has_run_with_no_size_still_gets_its_pods():
+    """It may be one that the last release started."""
+    options = command_job(["./run.sh"], scalingConfig={})
+    job = make_job(status=Status(image="image", workers_per_pod=1, attempt=1), **options)
+    assert (
+        pod_layout.JOB_FILE in assets.config_map(job, PodSettings(), build(**options))["binaryData"]
+    )
+
+
 @pytest.mark.parametrize("script", ["deepspeed a.py", "torchrun --nproc_per_node ${N:-2} a.py"])
 def test_a_launcher_that_may_ask_for_one_needs_no_size(script):
     assert not document(**command_job(["sh", "-c", script], scalingConfig={})).has_size
