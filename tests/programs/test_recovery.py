@@ -92,17 +92,17 @@ def test_a_kill_an_eviction_and_a_suspension(jobs, tmp_path, program, launcher, 
 
     with storage_of(kind, jobs, tmp_path) as (path, variables, uri_of):
         variables |= {"RUN_DIR": "/shared", "STEPS": "40", "SAVE_EVERY": "10"}
-        for step in (12, 22, 32):
+        for step in (12, 24, 36):
             jobs.signal(f"hold-{step}")
         job = submit("job")
         with at_step(12):
             jobs.signal("kill-1")
             wait_until(lambda: not (jobs.shared / "kill-1").exists())
-        with at_step(22):
+        with at_step(24):
             eviction = {"metadata": {"name": (leader := job.pod_names()[0])}}
             jobs.api.call("POST", f"{jobs.core}/pods/{leader}/eviction", eviction)
             await_sigterm(2)
-        with at_step(32):
+        with at_step(36):
             job.edit(suspend=True)
             await_sigterm(3)
         job.wait(state="Suspended")
@@ -110,7 +110,9 @@ def test_a_kill_an_eviction_and_a_suspension(jobs, tmp_path, program, launcher, 
         status = job.wait(state="Finished", timeout=WORKLOAD_PATIENCE_S)
 
         starts = logged(jobs, "starts.log")
-        assert sorted(starts) == [(rank, step) for rank in (0, 1) for step in (0, 10, 20, 30)]
+        # Lightning itself adds a step to the epoch that it resumes, and saves after that.
+        saves = (0, 10, 21, 32) if program == "train_lightning.py" else (0, 10, 20, 30)
+        assert sorted(starts) == [(rank, step) for rank in (0, 1) for step in saves]
         assert status["failures"] == {"worker": 1, "preemption": 1, "controller": 0}
         sources = [each.get("resumedFrom", "") for each in status["history"]]
         assert ["workdir (out/" in source for source in sources] == [False, True, True, True]

@@ -169,6 +169,7 @@ class WorkDir:
     read: str | None = None  # the newest of that which the program has read; None if unknown
     inherited_from: str | None = None  # the job that had the run before this one
     trained: bool = False  # in this attempt; it is looked into only if the run is inherited
+    stepped: bool = False  # likewise. One optimizer step does not count as `trained`.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

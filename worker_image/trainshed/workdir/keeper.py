@@ -170,7 +170,7 @@ class Keeper:
         read = self._reads.newest() if self._reads else None
         if read and not self._state.read:
             log.say(f"attempt {self._attempt} resumes from {read}")
-        stepped = first_step.was_taken(self._pod.briefing_file)
+        steps = first_step.count(self._pod.briefing_file)
         self._update(
             stage=stage,
             unsaved=before if _is_much_the_same(before, unsaved) and not is_final else unsaved,
@@ -180,7 +180,8 @@ class Keeper:
             read=read,
             inherited_from=keeping.found.inherited_from,
             # Without an optimizer to go by, any file that it writes may be the fruit of training.
-            trained=is_final and keeping.was_written() if stepped is None else stepped,
+            trained=is_final and keeping.was_written() if steps is None else steps > 1,
+            stepped=bool(steps),
         )
 
     def _update(self, **fields: Any) -> None:

@@ -1,6 +1,7 @@
 """Tells the agent whether a job that took over another's run has trained at all.
 
-Its files say nothing: a program that resumes at its last step still writes its model again.
+Its files say nothing: a program that resumes at its last step still writes its model again. Nor
+does a single step, which Transformers takes before it looks at `max_steps`.
 """
 
 import functools
@@ -10,22 +11,23 @@ from typing import Any
 
 from trainshed.worker import briefing, import_hooks
 
-_ASKED, _MADE, _STEPPED = "watch-steps", "optimizer-made", "optimizer-stepped"
+_ASKED, _MADE = "watch-steps", "optimizer-made"
+_STEPS = ("first-step", "second-step")
 
 
 def watch(briefing_file: pathlib.Path, is_wanted: bool) -> None:
     """The agent's call, before each attempt."""
-    for name in (_ASKED, _MADE, _STEPPED):
+    for name in (_ASKED, _MADE, *_STEPS):
         briefing_file.with_name(name).unlink(missing_ok=True)
     if is_wanted:
         briefing_file.with_name(_ASKED).touch()
 
 
-def was_taken(briefing_file: pathlib.Path) -> bool | None:
-    """None if no worker of the pod has made a torch optimizer."""
+def count(briefing_file: pathlib.Path) -> int | None:
+    """The steps taken, up to two. None if no worker of the pod has made a torch optimizer."""
     if not briefing_file.with_name(_MADE).exists():
         return None
-    return briefing_file.with_name(_STEPPED).exists()
+    return sum(briefing_file.with_name(name).exists() for name in _STEPS)
 
 
 def install() -> None:
@@ -33,7 +35,11 @@ def install() -> None:
 
 
 def _patch(module: Any) -> None:
-    initialize = module.Optimizer.__init__
+    initialize, unmarked = module.Optimizer.__init__, list(_STEPS)
+
+    def mark_step(beside: pathlib.Path) -> None:
+        if unmarked:
+            beside.with_name(unmarked.pop(0)).touch()
 
     @functools.wraps(initialize)
     def watched(optimizer: Any, *args: Any, **kwargs: Any) -> None:
@@ -41,8 +47,7 @@ def _patch(module: Any) -> None:
         beside = pathlib.Path(os.environ.get(briefing.FILE_VARIABLE, "."))
         if beside.name and beside.with_name(_ASKED).exists():
             beside.with_name(_MADE).touch()
-            mark = functools.cache(beside.with_name(_STEPPED).touch)
-            optimizer.register_step_post_hook(lambda *_: mark())
+            optimizer.register_step_post_hook(lambda *_: mark_step(beside))
 
     if hasattr(module.Optimizer, "register_step_post_hook"):  # since torch 2.0
         module.Optimizer.__init__ = watched

@@ -72,7 +72,8 @@ def finish(draft: Draft) -> None:
         if resuming.ignores_files(draft):
             message += ", which read nothing that earlier attempts had saved"
     if earlier := draft.controller.inherited_from:
-        message += f", but trained nothing: {earlier} had already finished this run"
+        but = " beyond a single step" if resuming.reported(draft)[1].stepped else ""
+        message += f", but trained nothing{but}: {earlier} had already finished this run"
         message += " (to start afresh, change runConfig.name)"
     _shut_down(draft, State.FINISHED, message, State.FINISHED)
 

@@ -21,6 +21,7 @@ def note(draft: Draft) -> None:
     # Also if the earlier job left nothing: the next attempt will find this one's files.
     if controller.inherited_from or (work_dir.inherited_from and not controller.trained):
         trained = any(member.state.work_dir.trained for member in draft.members if member.state)
+        trained |= work_dir.stepped and work_dir.read == ""  # the step of a program of one step
         if trained or progress.reports > progress.resumed_reports:
             controller.inherited_from, controller.trained = None, True
 

@@ -199,6 +199,15 @@ def test_training_in_any_attempt_counts(trained):
     assert ("trained nothing: job first" in world.settle().message) is not trained
 
 
+@pytest.mark.parametrize("read", ["out/model.pt", ""])
+def test_one_step_past_the_end_of_a_run_is_no_training(read):
+    world = started()
+    tell(world, found="out/model.pt", inherited_from="first", stepped=True, read=read)
+    world.succeed()
+    said = "trained nothing beyond a single step: job first" in world.settle().message
+    assert said is bool(read)
+
+
 def test_training_counts_though_the_earlier_job_left_nothing():
     world = started(maxFailures=1)
     tell(world, found="", inherited_from="first", trained=True)
