@@ -161,7 +161,9 @@ def test_no_child_carries_the_marks_by_which_a_tool_tracks_and_prunes(jobs):
 def test_a_recreated_job_resumes_only_a_named_run_even_beside_the_old_pods(
     jobs, operator, run_name, found
 ):
-    manifest = jobs.manifest(code=LINGERER, runConfig=merged(ON_DISK, {"name": run_name}))
+    # A pod that keeps a working directory would not linger: it ends once its run is taken over.
+    run_config = merged(ON_DISK, {"name": run_name, "keepPaths": []})
+    manifest = jobs.manifest(code=LINGERER, runConfig=run_config)
     job = jobs.apply(manifest)
     assert jobs.note("found-1") is None
     first_path = job.wait(lambda status: "checkpoint" in status)["runPath"]
