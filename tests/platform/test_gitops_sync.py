@@ -173,6 +173,8 @@ def test_a_recreated_job_resumes_only_a_named_run_even_beside_the_old_pods(
     operator.stop()
     jobs.kubectl("replace", "--force", "-f", "-", stdin=manifest)
     operator.start()
+    # In a new cluster, the garbage collector takes up to 30 s to learn of the CRD.
+    wait_until(lambda: old_pod not in job.pod_names())
     assert jobs.note("found-2") == found
     status = job.wait(lambda status: "checkpoint" in status, state="Running")
     assert (status["runPath"] == first_path) == bool(run_name)
