@@ -7,6 +7,7 @@ from trainshed.workdir import tree
 
 _MODELS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".distcp", ".onnx", ".h5", ".keras")
 _SYSTEM = frozenset({"/dev", "/proc", "/run", "/sys", "/trainshed", "/usr"})
+_PACKAGES = ("site-packages", "dist-packages")  # `pip install` writes .pth and .bin files
 # Further down, only directories that have changed are entered: an image has too many.
 _DEPTH = 3
 
@@ -21,6 +22,8 @@ def find(root: str, left_out: Collection[str], since_ns: int) -> tree.Tree:
                 continue
             with contextlib.suppress(OSError):
                 if child.is_dir(follow_symlinks=False):
+                    if child.name in _PACKAGES:
+                        continue
                     if depth <= _DEPTH or child.stat().st_ctime_ns >= since_ns:
                         queue.append((child.path, depth + 1))
                 elif child.name.endswith(_MODELS) and child.is_file(follow_symlinks=False):
