@@ -94,3 +94,13 @@ TRAINED = run(trained=True, reason=None)
 )
 def test_who_is_blamed(runs, code, blamed):
     assert scripts.cause_of_exit(runs, code) is (None if blamed is None else runs[blamed])
+
+
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_a_monitor_does_not_hide_a_failure_in_the_background_for_ever(has_failed):
+    failure = Failure(rank=0, reason="Exception", summary="raised ImportError", time=0)
+    monitor = scripts.Run(name="monitor.py", handling=scripts.Handling.BACKGROUND)
+    train = scripts.Run(name="train.py", handling=scripts.Handling.BACKGROUND, ended=True)
+    train.failure = failure if has_failed else None
+    assert monitor in scripts.left_to_run([monitor, train], exited_at=1, now=60)
+    assert (monitor in scripts.left_to_run([monitor, train], exited_at=1, now=600)) != has_failed

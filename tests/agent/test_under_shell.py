@@ -149,6 +149,50 @@ async def test_what_only_served_a_scripts_work_is_not_waited_for(shell, train):
     await (await shell(script, train=program(train), monitor=MONITOR)).succeed()
 
 
+AWAIT_WORK = "until [ -e $SHARED/working ]; do sleep 0.01; done"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"({AWAIT_WORK}; exec python monitor.py) &\npython work.py",
+        f"({AWAIT_WORK}; exec python monitor.py) &\nexec python work.py",
+        f"{{ {AWAIT_WORK}; while :; do python sync.py; sleep 0.1; done; }} &\npython work.py",
+    ],
+)
+async def test_a_helper_is_not_waited_for_though_it_arrives_after_the_work(shell, script):
+    work = program("put('working'); get('monitoring')")
+    await (
+        await shell(script, work=work, monitor=MONITOR, sync=program("put('monitoring')"))
+    ).succeed()
+
+
+async def test_a_chore_after_training_has_been_left_in_the_background_does_not_end_it(shell):
+    script = f"nohup python train.py &\n{AWAIT_WORK}; python -c 'print(1)'"
+    group = await shell(script, train=program("trainshed.report({}); put('working'); get('end')"))
+    group.order_run()
+    await group[0].logged("waits for train.py")
+    group.put("end")
+    [state] = await group.ended()
+    assert state.succeeded
+
+
+@pytest.mark.parametrize("interpreter", ["sh", "bash"])
+async def test_one_background_job_does_not_end_another(shell, interpreter):
+    script = f"""
+        nohup python train.py &
+        ({AWAIT_WORK}; python other.py; touch done) &
+        until [ -e done ]; do sleep 0.01; done
+    """
+    train = program("trainshed.report({}); put('working'); get('end')")
+    group = await shell(script, interpreter=interpreter, train=train, other="")
+    group.order_run()
+    await group[0].logged("waits for train.py")
+    group.put("end")
+    [state] = await group.ended()
+    assert state.succeeded
+
+
 SAVES_WHEN_ASKED = """
     import os, signal, sys, helpers
     asked = []

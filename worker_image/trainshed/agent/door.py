@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import os
+import signal
 import socket
 import struct
 import time
@@ -32,6 +33,7 @@ class Door:
         self._runs: list[scripts.Run] = []
         self._running: dict[Line, scripts.Run] = {}
         self._last: Line | None = None
+        self._last_work: scripts.Run | None = None  # that has ended in the foreground
         self._script_exited = False
         door.setblocking(False)
         asyncio.get_running_loop().add_reader(door, self._admit)
@@ -51,9 +53,9 @@ class Door:
 
     def may_have_work_left(self) -> bool:
         """Once the script has exited with 0."""
-        self._script_exited = True
         for line in self.lines:
             line.read()
+        self._script_exited = True
         return bool(self._work_left(time.monotonic())) or self._expects_arrivals()
 
     async def await_work_left(self) -> None:
@@ -101,7 +103,7 @@ class Door:
             run.trained = line.has_trained
         return [
             run
-            for run in scripts.left_to_run(self._runs, exited_at)
+            for run in scripts.left_to_run(self._runs, exited_at, time.monotonic())
             if not run.ended or any(map(processes.is_running, run.pids))
         ]
 
@@ -133,12 +135,20 @@ class Door:
                 handling = scripts.Handling.BACKGROUND
             began, pids = time.monotonic(), [pid, *shells]
             run = scripts.Run(name=name, handling=handling, began=began, pids=pids)
+            run.births = processes.births(pids)
+            run.in_background = handling is scripts.Handling.BACKGROUND or self._is_detached(pids)
+            run.overtaken = bool(self._last_work and run.was_started_before(self._last_work))
             # A script may run thousands, and those that were neither here nor there tell nothing.
             self._runs = [one for one in self._runs if one.failure or one.trained or not one.ended]
             self._runs.append(run)
             self._running[Line(control, pid, self._note)] = run
             with contextlib.suppress(OSError):
                 control.send(b"\n")
+
+    def _is_detached(self, pids: list[int]) -> bool:
+        """A shell has all that it starts with `&` ignore SIGINT, also within `( ... ) &`."""
+        ignoring = [pid for pid in {*pids, self._root} if processes.ignores(pid, signal.SIGINT)]
+        return bool(ignoring) and self._root not in ignoring
 
     def _note(self, line: Line) -> None:
         run = self._running[line]
@@ -150,9 +160,12 @@ class Door:
         if line.closed.is_set():
             del self._running[line]
             self._last, run.ended = line, True
-            if not (self._script_exited or run.handling is scripts.Handling.BACKGROUND):
-                for other in self._running.values():
-                    other.overtaken |= other.began < run.began
+            if run.is_foreground_work and not self._script_exited:
+                self._last_work = run
+                for other in self._runs:
+                    # After `exec`, the program is as old as its script.
+                    is_earlier = line.pid == self._root or other.was_started_before(run)
+                    other.overtaken |= is_earlier and other is not run
             run.failure = run.failure or self._silent_failure(line)
         if run.failure and (run.is_fatal or run.failure.permanent):
             self._on_fatal(run.failure)

@@ -46,6 +46,7 @@ class Status(NamedTuple):
     parent: int
     session: int
     exiting: bool
+    started: int  # in clock ticks
 
 
 _census: tuple[float, list[Status]] = 0, []
@@ -55,11 +56,18 @@ def status(pid: int) -> Status | None:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             before, _, after = file.read().decode(errors="replace").rpartition(")")
-        state, parent, _, session, _, _, flags, *_ = after.split()
-    except (OSError, ValueError):
+        state, parent, _, session, _, _, flags, *rest = after.split()
+        started = int(rest[12])
+    except (OSError, ValueError, IndexError):
         return None
     name = before.partition("(")[2]
-    return Status(pid, name, state, int(parent), int(session), bool(int(flags) & _PF_EXITING))
+    exiting = bool(int(flags) & _PF_EXITING)
+    return Status(pid, name, state, int(parent), int(session), exiting, started)
+
+
+def births(pids: Sequence[int]) -> list[tuple[int, int]]:
+    """Values that sort as the processes were started. Pids alone wrap around."""
+    return [(found.started, found.pid) for found in map(status, pids) if found]
 
 
 def is_running(pid: int) -> bool:

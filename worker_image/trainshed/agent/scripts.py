@@ -18,6 +18,7 @@ _OPENERS = ("then", "else", "do")
 _NOT_STARTERS = ("echo", "printf", "[", "[[", "test", "cat", "cp", "ls")
 _CHORES = re.compile(r"-c|pip[\d.]*")
 _LAST_ACT_S = 30.0  # a script may still sleep, and show the start of the log
+_SETUP_S = 300.0  # for a program to begin to train, when only that can save the worker
 _STATUS = re.compile(r"\$\{?(\?|PIPESTATUS)")
 
 
@@ -39,7 +40,9 @@ class Run:
     handling: Handling
     began: float = 0.0
     pids: Sequence[int] = ()  # its own, and those of the shells that run it
-    overtaken: bool = False  # a program that the script started after it has ended
+    births: Sequence[tuple[int, int]] = ()  # of those processes
+    in_background: bool = False
+    overtaken: bool = False  # work that the script started after it has ended
     trained: bool = False
     ended: bool = False
     failure: Failure | None = None
@@ -49,6 +52,16 @@ class Run:
         if self.handling is Handling.BACKGROUND:
             return bool(self.failure and self.failure.reason == "Signal")
         return self.handling is not Handling.NONE
+
+    @property
+    def is_foreground_work(self) -> bool:
+        is_chore = _CHORES.fullmatch(os.path.basename(self.name)) and not self.trained
+        return not (self.in_background or is_chore)
+
+    def was_started_before(self, other: "Run") -> bool:
+        """Or the loop that runs it was. Programs come to the door in any order."""
+        own = set(self.births) - set(other.births)
+        return bool(own and other.births) and min(own) < other.births[0]
 
     @property
     def is_fatal(self) -> bool:
@@ -79,13 +92,14 @@ def traps_sigterm(script: str) -> bool:
     )
 
 
-def left_to_run(runs: Sequence[Run], exited_at: float) -> list[Run]:
+def left_to_run(runs: Sequence[Run], exited_at: float, now: float) -> list[Run]:
     """The programs that do the work of a script which has exited with 0, as by `nohup ... &`.
 
     Others only served that work, as a monitor or an inference server does.
     """
     left = [run for run in runs if not run.overtaken]
-    if any(run.trained and run.ended for run in runs):
+    has_failed = now > exited_at + _SETUP_S and unforgiven(runs)
+    if has_failed or any(run.trained and run.ended for run in runs):
         return [run for run in left if run.trained]
     return [run for run in left if run.trained or run.began > exited_at - _LAST_ACT_S]
 
