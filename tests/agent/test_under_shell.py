@@ -146,7 +146,9 @@ async def test_what_only_served_a_scripts_work_is_not_waited_for(shell, train):
         python monitor.py & until [ -e $SHARED/monitoring ]; do sleep 0.01; done
         python train.py
     """
-    await (await shell(script, train=program(train), monitor=MONITOR)).succeed()
+    group = await shell(script, train=program(train), monitor=MONITOR)
+    await group.succeed()
+    await group[0].logged("rank 0 ends monitor.py, which its script has left running")
 
 
 AWAIT_WORK = "until [ -e $SHARED/working ]; do sleep 0.01; done"

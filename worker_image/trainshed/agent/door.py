@@ -77,6 +77,9 @@ class Door:
             line.read()
         self._on_fatal = lambda _: None
         run = scripts.cause_of_exit(self._runs, code)
+        if not (code or run):
+            for left in self._running.values():
+                log.say(f"rank {self._rank} ends {left.name}, which its script has left running")
         if not (run and run.failure):
             return None
         if run.failure.reason == "Signal" and code > 128:  # a shell's way to name the signal
