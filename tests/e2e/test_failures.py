@@ -1,5 +1,6 @@
 """What breaks in a job, what the status says of it, and which budget pays."""
 
+import contextlib
 import os
 import signal
 
@@ -139,7 +140,8 @@ def test_a_container_that_is_slow_to_die_is_not_taken_for_a_preemption(jobs):
     jobs.note("start-0-1"), jobs.note("start-1-1")
     agent = min(psutil.Process(job.agent_pids()[1]).children(), key=lambda child: child.pid)
     for process in [agent, *agent.children(recursive=True)]:
-        process.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):  # it has ended with the agent
+            process.kill()
     status = job.wait(lambda status: "lastFailure" in status)
     assert status["lastFailure"]["reason"] == "AgentExited"
     assert status["failures"] == NO_FAILURES | {"worker": 1}
