@@ -75,7 +75,7 @@ test-backends: setup tools ## Train once with JAX, TensorFlow, XGBoost and Light
 
 test-schedulers: setup tools ## Check queues and gangs against the CRDs in UPSTREAM_CRDS=DIR (slow; not in `test`)
 	@test -d "$(UPSTREAM_CRDS)" || \
-		{ echo "Set UPSTREAM_CRDS to a directory with the four schedulers' CRDs: see docs/queues.md" >&2; exit 1; }
+		{ echo "Set UPSTREAM_CRDS to a directory with the four schedulers' CRDs: see docs/reference/tested.md" >&2; exit 1; }
 	UPSTREAM_CRDS="$(abspath $(UPSTREAM_CRDS))" hack/sandbox run pytest tests/schedulers
 
 test-replicas: setup tools $(TORCHFT)/.installed ## Fail and heal replica groups with torchft (slow; not in `test`)

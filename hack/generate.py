@@ -22,12 +22,12 @@ def generated_files() -> dict[pathlib.Path, str]:
     definition = crd.build()
     manifest = f"# {NOTICE}\n" + yaml.dump(definition, Dumper=_Dumper, sort_keys=False, width=100)
     for_editors = {"$comment": NOTICE, **job_schema.for_editors()}
-    architecture = ROOT / "docs/architecture.md"
+    architecture = ROOT / "docs/concepts/architecture.md"
     return {
         ROOT / "crds" / CRD_FILE: manifest,
         ROOT / "charts/trainshed/files" / CRD_FILE: manifest,
         ROOT / "deploy/kustomize" / CRD_FILE: manifest,
-        ROOT / "docs/reference.md": _field_reference(definition),
+        ROOT / "docs/reference/trainjob.md": _field_reference(definition),
         ROOT / "docs/trainjob.schema.json": json.dumps(for_editors, indent=2) + "\n",
         architecture: _with_diagrams(architecture.read_text()),
     }

@@ -1,4 +1,4 @@
-"""Measures trainshed beside its peers, and fails if a target is missed. See docs/performance.md.
+"""Measures trainshed beside its peers (docs/reference/performance.md). A missed target fails it.
 
 A case is WHAT:LAUNCHER:WORKERS. `make bench` runs them all in a sandbox.
 """

@@ -1,4 +1,4 @@
-"""Measures the operator at scale, and fails if a target is missed. See docs/performance.md.
+"""Measures the operator at scale (docs/reference/performance.md). A missed target fails it.
 
 The API server, etcd and the operator are real. Nodes and agents are simulated. Each stage gets a
 control plane of its own, which is quicker than deleting its pods.

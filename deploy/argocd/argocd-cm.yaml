@@ -1,4 +1,5 @@
-# A patch that teaches Argo CD a TrainJob's health. Do not apply it as it is: see docs/gitops.md.
+# A patch that teaches Argo CD a TrainJob's health.
+# Do not apply it as it is: see docs/tasks/use-gitops.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,5 @@
-# What the chart installs with its default values. docs/install.md has an overlay for your images.
+# What the chart installs with its default values.
+# docs/getting-started/install.md has an overlay for your images.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

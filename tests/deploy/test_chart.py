@@ -147,7 +147,7 @@ def test_the_schema_refuses_the_wrong_type_for_every_value():
 
 
 def test_the_manual_lists_every_value():
-    manual = (ROOT / "docs/install.md").read_text()
+    manual = (ROOT / "docs/reference/chart.md").read_text()
     table = manual.partition("## Chart values")[2].partition("\n## ")[0]
     listed = set(re.findall(r"`(\w+)", " ".join(re.findall(r"(?m)^\| `[^|]*", table))))
     assert listed == set(yaml.safe_load((CHART / "values.yaml").read_text()))

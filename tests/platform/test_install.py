@@ -97,7 +97,7 @@ def test_a_release_for_listed_namespaces_runs_their_jobs_and_no_others(api, name
 
 
 def test_kustomize_installs_it_with_the_manuals_overlay(namespace, tmp_path):
-    manual = (ROOT / "docs/install.md").read_text()
+    manual = (ROOT / "docs/getting-started/install.md").read_text()
     [overlay] = re.findall(r"(?s)```yaml\n(# kustomization.yaml\n.*?)```", manual)
     base = os.path.relpath(ROOT / "deploy/kustomize", tmp_path)
     overlay = overlay.replace("[deploy/kustomize]", f"[{base}]")

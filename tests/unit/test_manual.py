@@ -32,8 +32,8 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = (manual.ROOT / "README.md").read_text()
-    names = [page.name for page in manual.ROOT.glob("docs/*.md")]
-    assert [name for name in names if f"(docs/{name})" not in readme] == []
+    paths = [page.relative_to(manual.ROOT) for page in manual.ROOT.glob("docs/**/*.md")]
+    assert [path for path in paths if f"({path})" not in readme] == []
 
 
 @pages

@@ -1,4 +1,4 @@
-"""The hook interfaces. docs/callbacks.md gives their order.
+"""The hook interfaces. docs/tasks/add-plugins.md gives their order.
 
 Each job gets its own instance of each callback. A hook runs at least once: an operator that takes
 over repeats the hooks that it cannot know to have run, on a new instance. So keep hooks

@@ -1,4 +1,4 @@
-"""The program's working directory, which belongs to its run. docs/files.md has the promises.
+"""The working directory, which belongs to the run: see docs/concepts/working-directory.md.
 
 `placement` decides how it is kept, and the agent's `keeper` then drives one of three ways:
 

@@ -1,4 +1,4 @@
-"""Queues and gang schedulers, a callback for each. docs/queues.md says what they do."""
+"""Queues and gang schedulers, a callback for each. docs/tasks/use-queues.md says what they do."""
 
 from collections.abc import Mapping
 
