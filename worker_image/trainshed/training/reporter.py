@@ -3,8 +3,6 @@
 Without a checkpoint it is one barrier. With one, the ranks then tell rank 0 what they have, get a
 directory and upload. If any upload is synchronous, all ranks wait until rank 0 has committed.
 Otherwise each rank first copies its files aside, since the program may reuse their directory.
-If rank 0 alone has files, as in most DDP programs, the others only wait to be let go. Even then
-it uploads only after the barrier, since they may be writing into its directory.
 In a drain they always wait for that commit, and a `report` with a checkpoint never returns.
 """
 
@@ -25,7 +23,7 @@ from trainshed.training.news import News
 from trainshed.training.options import CheckpointUploadMode, ValidationTaskConfig
 from trainshed.training.uploader import Uploader
 from trainshed.training.uploads import Shard
-from trainshed.worker import channel, draining, failures, shortcut
+from trainshed.worker import channel, draining, failures
 from trainshed.worker.packets import Pattern
 
 
@@ -67,7 +65,7 @@ class Reporter:
         with self.hooks.around("on_report"):
             with self.hooks.around("on_checkpoint_sync"):
                 syncing = time.perf_counter()
-                with_files, *notice = shortcut.meet(self._concerned(shard))
+                with_files, *notice = _collective(Pattern.MAX, b"1" if shard else b"")
                 self.news.add_time("checkpoint_sync_s", syncing)
             has_turn = self._has_turn(bool(with_files))
             index = self.count
@@ -78,9 +76,8 @@ class Reporter:
                 # A lone worker's collective has not been to the hub, so it asks for the notice.
                 is_last = bool(notice[0] if notice else draining.ask("report"))
                 if has_turn:
-                    alone = with_files == shortcut.RANK_0
                     with self._ending_turn():
-                        self._report_checkpoint(index, metrics, shard, name, is_last, alone)
+                        self._report_checkpoint(index, metrics, shard, name, is_last)
                 elif shard and self.storage:
                     shard.discard(self.storage)
             elif has_turn and self.hooks.has("after_report"):
@@ -89,13 +86,6 @@ class Reporter:
         if is_last:
             self.news.send()
             draining.end()
-
-    def _concerned(self, shard: Shard | None) -> bytes:
-        """A hook wants every rank's metrics, and the hub must see who is late with an upload."""
-        if not shard:
-            return shortcut.NO_RANK
-        needs_others = self.hooks.has("after_report") or not (self.holder and self.holder.is_idle)
-        return shortcut.ALL_RANKS if needs_others else shortcut.RANK_0
 
     def _has_turn(self, has_files: bool) -> bool:
         if self.turns is None:
@@ -131,44 +121,32 @@ class Reporter:
         shard: Shard | None,
         name: str | None,
         is_last: bool,
-        alone: bool,
     ) -> None:
-        """If rank 0 is `alone` in having anything to tell, the others only wait to be let go."""
-        if alone and not self.holder:
-            _raise_if(_let_go(alone))
-            return
         assert self.storage
         with contextlib.ExitStack() as unless_submitted:
             if shard and not is_last:
                 shard = shard.set_aside(self.storage, self.uploader)
                 unless_submitted.callback(shard.remove_copy)
-            offer = self._offer(metrics, shard)
-            offers = [offer] if alone else _gather(offer, self.holder)
-            with _telling_the_others(alone):
+            offers = _gather(self._offer(metrics, shard), self.holder)
+            with _telling_the_others():
                 report = self._begin(index, offers, name, is_last) if self.holder else None
-            plan = report and (report.upload, report.awaited)
-            upload, is_synchronous = plan if alone and plan else _broadcast(plan)
+            upload, is_synchronous = _broadcast(report and (report.upload, report.awaited))
             if is_synchronous:
-                self._upload_and_wait(index, shard, upload, report, alone)
+                self._upload_and_wait(index, shard, upload, report)
                 return
             if shard:
                 shard.hand_over(self.storage)
                 self.uploader.submit(functools.partial(self._upload_behind, index, shard, upload))
                 unless_submitted.pop_all()
         # Ranks may share a directory, so none writes there again before all have emptied theirs.
-        _let_go(alone)
+        _let_go()
 
     def _upload_and_wait(
-        self,
-        index: int,
-        shard: Shard | None,
-        upload: Upload | None,
-        report: Report | None,
-        alone: bool,
+        self, index: int, shard: Shard | None, upload: Upload | None, report: Report | None
     ) -> None:
         stored = committed = None
         try:
-            with _then(lambda: self._await_commit(report, alone, stored)), self.uploader.turn():
+            with _then(lambda: self._await_commit(report, stored)), self.uploader.turn():
                 committed = self.checkpoint, self._checkpoint_index
                 if shard:
                     self._upload(index, shard, upload)
@@ -242,20 +220,19 @@ class Reporter:
             self.checkpoint, self._checkpoint_index = self.storage.checkpoint(directory), index
         self.ask_holder("uploaded", index, self.rank, directory, None)
 
-    def _await_commit(self, report: Report | None, alone: bool, stored: Shard | None) -> None:
-        if not alone:
-            # The holder could wait by itself, but the hub notices a rank that is late or gone.
-            _collective(Pattern.BARRIER)
+    def _await_commit(self, report: Report | None, stored: Shard | None) -> None:
+        # The holder could wait by itself, but the hub notices a rank that is late or gone.
+        _collective(Pattern.BARRIER)
         if stored and self.storage:
             stored.discard(self.storage)  # only now: another rank may have the same directory
         problem = None
         if self.holder and report:
             self.holder.wait(report.index + 1)
-            with _telling_the_others(alone):
+            with _telling_the_others():
                 if report.error:
                     raise report.error
             problem = report.upload_problem
-        _raise_if(_let_go(alone, problem))
+        _raise_if(_let_go(problem))
 
 
 def _metrics(offers: list[_Offer]) -> list[dict[str, Any]]:
@@ -280,14 +257,11 @@ def _broadcast(value: object) -> Any:
     return value
 
 
-def _let_go(alone: bool, problem: str | None = None) -> str | None:
+def _let_go(problem: str | None = None) -> str | None:
     """Ends the other ranks' wait. Returns rank 0's `problem`, on every rank."""
-    told = pickle.dumps((None, problem))
-    if alone:
-        sent = shortcut.release(told if problem else b"")
-    else:
-        [sent] = _collective(Pattern.BROADCAST, told)
-    return pickle.loads(sent)[1] if sent else None
+    [sent] = _collective(Pattern.BROADCAST, pickle.dumps((None, problem)))
+    told: str | None = pickle.loads(sent)[1]
+    return told
 
 
 def _raise_if(problem: str | None) -> None:
@@ -308,7 +282,7 @@ def _then(meet: Callable[[], None]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _telling_the_others(alone: bool = False) -> Iterator[None]:
+def _telling_the_others() -> Iterator[None]:
     """An error on rank 0 takes the place of the broadcast that they wait for.
 
     It is raised first, so that it is on record if the others' errors stop this worker.
@@ -316,5 +290,5 @@ def _telling_the_others(alone: bool = False) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        _let_go(alone, f"rank 0 raised {failures.headline(error)}")
+        _let_go(f"rank 0 raised {failures.headline(error)}")
         raise

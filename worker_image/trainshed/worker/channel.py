@@ -4,7 +4,6 @@ import contextlib
 import os
 import socket
 import threading
-from collections.abc import Callable
 
 from trainshed import context, errors
 from trainshed.worker import background, packets
@@ -14,9 +13,6 @@ CONTROL_VARIABLE = "TRAINSHED_CONTROL_SOCKET"
 DOOR_VARIABLE = "TRAINSHED_DOOR_SOCKET"  # see `under_shell`
 
 _ABOUT_DRAINS = (packets.Pattern.NOTICE, packets.Pattern.FINISH)
-
-# Gives a collective's result, or None if the hub must be asked after all.
-Shortcut = Callable[[], list[bytes] | None]
 
 
 class Channel:
@@ -76,12 +72,7 @@ def inherited(variable: str) -> Channel | None:
     return _inherited[variable]
 
 
-def collective(
-    operation: str,
-    pattern: packets.Pattern,
-    payload: bytes = b"",
-    shortcut: Shortcut | None = None,
-) -> list[bytes]:
+def collective(operation: str, pattern: packets.Pattern, payload: bytes = b"") -> list[bytes]:
     """Contribute `payload`, wait for every rank to do so, and return what `pattern` gives us.
 
     `operation` names the call in messages, and all ranks must agree on it.
@@ -106,7 +97,7 @@ def collective(
                 f"{operation}() was called by a signal handler that interrupted another such call: "
                 "have the handler set a flag, and make the call in the training loop"
             )
-        answer = _exchange(operation, call, shortcut)
+        answer = _exchange(operation, call)
     if answer.kind is packets.Kind.ERROR:
         error = errors.PeerLostError if answer.fields["collateral"] else errors.CollectiveError
         raise error(answer.fields["message"])
@@ -123,13 +114,11 @@ def require(what: str) -> Channel:
     return channel
 
 
-def _exchange(operation: str, call: packets.Packet, shortcut: Shortcut | None) -> packets.Packet:
+def _exchange(operation: str, call: packets.Packet) -> packets.Packet:
     global _in_call
     channel = require(f"{operation}()")
     try:
         _in_call = True
-        if shortcut and (parts := shortcut()):
-            return packets.Packet(packets.Kind.RESULT, parts=parts)
         channel.send(call)
         return channel.receive()
     except BaseException:

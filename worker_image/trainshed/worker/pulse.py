@@ -7,13 +7,9 @@ import sys
 import traceback
 from typing import Any
 
-from trainshed.worker import channel, failures, shortcut, sigterm
+from trainshed.worker import channel, failures, sigterm
 
-_COLLECTIVE_CODE = (
-    channel.__file__,
-    shortcut.__file__,
-    f"{os.sep}torch{os.sep}distributed{os.sep}",
-)
+_COLLECTIVE_CODE = (channel.__file__, f"{os.sep}torch{os.sep}distributed{os.sep}")
 _LIBRARY_CODE = (
     os.path.dirname(os.path.dirname(__file__)),
     f"{os.sep}lib{os.sep}python",

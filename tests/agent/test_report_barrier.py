@@ -1,4 +1,4 @@
-"""Reports that come at every step, which the workers settle without their agents."""
+"""`report` as a barrier: who is late, who is blamed, and checkpoints that rank 0 alone has."""
 
 import os
 import signal
@@ -8,59 +8,24 @@ import pytest
 from tests.agent.programs import kept
 from trainshed.agent.hub import REMINDER_VARIABLE
 
-OPENED = """
-        import signal, socket
-        from trainshed.worker import shortcut
-
-        def open_shortcut():
-            shortcut.PATIENCE_S = PATIENCE_S
-            for _ in range(shortcut.OPEN_AFTER + 2):
-                trainshed.report({})
-            assert shortcut._end
-"""
-
-
-def opened(source, patience_s=0.05):
-    return f"\n        PATIENCE_S = {patience_s}{OPENED}{source}"
-
-
-async def run_with_agents_frozen(group):
-    group.order_run()
-    for rank in range(4):
-        await group.get(f"open-{rank}")
-    for agent in group.agents:
-        agent.process.send_signal(signal.SIGSTOP)
-    group.put("frozen")
-    await group.get("done-3")
-    for agent in group.agents:
-        agent.process.send_signal(signal.SIGCONT)
-    leader, other = await group.ended()
-    assert (leader.succeeded, other.succeeded) == (True, True)
-    return leader
-
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
-async def test_plain_reports_go_on_while_the_agents_are_frozen(start, host):
+async def test_the_last_of_many_plain_reports_is_the_progress(start, host):
     source = """
         def main():
-            open_shortcut()
-            put(f"open-{RANK}")
-            get("frozen")
             for step in range(100):
                 trainshed.report({"step": step})
-            put(f"done-{RANK}")
     """
-    group = await start(opened(source, 600), host=host, workers_per_pod=2)
-    leader = await run_with_agents_frozen(group)
+    leader, other = await (await start(source, host=host, workers_per_pod=2)).run()
+    assert (leader.succeeded, other.succeeded) == (True, True)
     assert leader.progress.metrics == {"step": "99"}
 
 
-async def test_it_stays_a_barrier_whoever_is_late_or_has_files(start, run):
+async def test_it_is_a_barrier_whoever_is_late_or_has_files(start, run):
     source = """
         import random
 
         def main():
-            open_shortcut()
             chance = random.Random(1)
             for step in range(300):
                 late, saving, delay_s = chance.randrange(8), chance.randrange(60), chance.random()
@@ -73,7 +38,7 @@ async def test_it_stays_a_barrier_whoever_is_late_or_has_files(start, run):
                     saved = trainshed.get_all_reported_checkpoints()[-1].checkpoint
                     assert read(saved) == {f"rank-{saving}": str(step)}
     """
-    await (await start(opened(source, 0.005), workers_per_pod=2)).succeed()
+    await (await start(source, workers_per_pod=2)).succeed()
     assert len(kept(run)) > 10
 
 
@@ -81,12 +46,11 @@ async def test_it_stays_a_barrier_whoever_is_late_or_has_files(start, run):
 async def test_a_late_rank_is_named(start, late):
     source = f"""
         def main():
-            open_shortcut()
             if RANK == {late}:
                 get("named")
             trainshed.report({{}})
     """
-    group = await start(opened(source), env={REMINDER_VARIABLE: "1"})
+    group = await start(source, env={REMINDER_VARIABLE: "1"})
     group.order_run()
     await group[0].logged(f"report() has waited 2 s for rank {late}")
     group.put("named")
@@ -105,7 +69,6 @@ async def test_a_late_rank_is_named(start, late):
 async def test_a_rank_that_does_something_else_is_named(start, odd, instead, words):
     source = f"""
         def main():
-            open_shortcut()
             if RANK == {odd}:
                 {instead}
             try:
@@ -113,7 +76,7 @@ async def test_a_rank_that_does_something_else_is_named(start, odd, instead, wor
             finally:
                 trainshed.report({{}})
     """
-    failures = [state.failure for state in await (await start(opened(source))).run()]
+    failures = [state.failure for state in await (await start(source)).run()]
     blamed = [each.summary for each in failures if each and not each.collateral]
     assert any(words.format(odd=odd) in summary for summary in blamed), failures
 
@@ -122,12 +85,11 @@ async def test_a_rank_that_does_something_else_is_named(start, odd, instead, wor
 async def test_only_a_killed_rank_is_blamed(start, victim):
     source = """
         def main():
-            open_shortcut()
             put(f"pid-{RANK}", os.getpid())
             while True:
                 trainshed.report({})
     """
-    group = await start(opened(source, 600))
+    group = await start(source)
     group.order_run()
     pids = [await group.get(f"pid-{rank}") for rank in (0, 1)]
     os.kill(pids[victim], signal.SIGKILL)
@@ -135,52 +97,16 @@ async def test_only_a_killed_rank_is_blamed(start, victim):
     assert [each.rank for each in failures if not each.collateral] == [victim]
 
 
-async def test_a_rank_that_may_have_lost_its_answer_does_not_go_on(start):
-    source = """
-        def main():
-            open_shortcut()
-            if RANK == 1:
-                shortcut._end.connections[0].shutdown(socket.SHUT_RDWR)
-            trainshed.report({})
-    """
-    _, state = await (await start(opened(source, 600))).run()
-    assert state.failure.collateral
-    assert "lost the connection to rank 0" in state.failure.summary
-
-
-async def test_reports_keep_to_the_hub_if_one_rank_cannot_connect(start):
-    source = """
-        import socket
-        from trainshed.worker import shortcut
-
-        def refuse(*_):
-            raise ConnectionRefusedError
-
-        def main():
-            if RANK == 3:
-                socket.create_connection = refuse
-            for _ in range(2 * shortcut.OPEN_AFTER):
-                trainshed.report({})
-            assert not shortcut._end
-    """
-    await (await start(source, workers_per_pod=2)).succeed()
-
-
-async def test_rank_0s_checkpoints_hold_all_ranks_until_committed_with_agents_frozen(start, run):
+async def test_rank_0s_checkpoints_hold_all_ranks_until_committed(start, run):
     source = f"""
         def main():
-            open_shortcut()
-            trainshed.report({{}}, shard(0) if RANK == 0 else None)
-            put(f"open-{{RANK}}")
-            get("frozen")
             for step in range(1, 11):
                 trainshed.report({{}}, shard(step) if RANK == 0 else None, f"step-{{step}}")
                 with open({str(run / "checkpoint_manager_snapshot.json")!r}) as file:
                     latest = json.load(file)["latest_checkpoint_result"]
                 assert latest["checkpoint_dir_name"] == f"step-{{step}}"
-            put(f"done-{{RANK}}")
     """
-    await run_with_agents_frozen(await start(opened(source, 600), workers_per_pod=2))
+    await (await start(source, workers_per_pod=2)).succeed()
     assert (run / "step-10" / "rank-0").read_text() == "10"
 
 
@@ -190,7 +116,6 @@ async def test_rank_0s_error_reaches_the_others_and_all_go_on(start, run, failin
         from unittest import mock
 
         def main():
-            open_shortcut()
             trainshed.report({{}}, shard(1) if RANK == 0 else None, "before")
             try:
                 with mock.patch("trainshed.checkpoints.{failing}", side_effect=OSError("no disk")):
@@ -199,7 +124,7 @@ async def test_rank_0s_error_reaches_the_others_and_all_go_on(start, run, failin
                 put(f"error-{{RANK}}", str(error))
             trainshed.report({{}}, shard(3) if RANK == 0 else None, "after")
     """
-    group = await start(opened(source, 600))
+    group = await start(source)
     await group.succeed()
     assert await group.get("error-0") == "no disk"
     assert "no disk" in await group.get("error-1")
@@ -209,10 +134,9 @@ async def test_rank_0s_error_reaches_the_others_and_all_go_on(start, run, failin
 async def test_a_slow_upload_of_rank_0s_is_named(start):
     source = """
         def main():
-            open_shortcut()
             trainshed.report({}, None if RANK else shard(1), checkpoint_upload_fn=held_upload)
     """
-    group = await start(opened(source), env={REMINDER_VARIABLE: "1"})
+    group = await start(source, env={REMINDER_VARIABLE: "1"})
     group.order_run()
     await group[0].logged("report() has waited 2 s for rank 0")
     group.put("upload")
@@ -223,13 +147,12 @@ async def test_a_slow_upload_of_rank_0s_is_named(start):
 async def test_a_drain_ends_on_the_next_checkpoint(start, run, leaving):
     source = """
         def main():
-            open_shortcut()
             for name in ("before", "last", "never"):
                 trainshed.report({}, None if RANK else shard(name), name)
                 put(f"{name}-{RANK}")
                 get("draining")
     """
-    group = await start(opened(source, 600))
+    group = await start(source)
     group.order_run()
     await group.get("before-0")
     group[leaving].process.terminate()
@@ -242,7 +165,6 @@ async def test_a_drain_ends_on_the_next_checkpoint(start, run, leaving):
 async def test_rank_0_uploads_only_once_all_have_written_into_its_directory(start, run):
     source = """
         def main():
-            open_shortcut()
             for step in range(3):
                 common = pathlib.Path(os.environ["SHARED"], f"step-{step}")
                 common.mkdir(exist_ok=True)
@@ -251,7 +173,7 @@ async def test_rank_0_uploads_only_once_all_have_written_into_its_directory(star
                 checkpoint = None if RANK else trainshed.Checkpoint.from_directory(common)
                 trainshed.report({}, checkpoint, f"step-{step}")
     """
-    await (await start(opened(source, 600))).succeed()
+    await (await start(source)).succeed()
     assert [sorted(os.listdir(run / name)) for name in kept(run)] == [["rank-0", "rank-1"]] * 3
 
 
@@ -264,14 +186,13 @@ async def test_the_next_report_does_not_end_one_that_rank_0_left_halfway(start):
             raise TimeoutError
 
         def main():
-            open_shortcut()
             holder.Holder.wait = interrupted
             with contextlib.suppress(TimeoutError):
                 trainshed.report({}, None if RANK else shard(1))
             assert RANK == 0, "the report returned"
             trainshed.report({})
     """
-    states = await (await start(opened(source, 600))).run()
+    states = await (await start(source)).run()
     assert "all ranks must make the same calls" in states[1].failure.summary
 
 
@@ -279,7 +200,6 @@ async def test_the_next_report_does_not_end_one_that_rank_0_left_halfway(start):
 async def test_rank_0s_checkpoints_in_the_other_modes(start, run, mode):
     source = f"""
         def main():
-            open_shortcut()
             for name in "abc":
                 checkpoint = None if RANK else shard(name)
                 if checkpoint and {mode == "NO_UPLOAD"}:
@@ -289,5 +209,5 @@ async def test_rank_0s_checkpoints_in_the_other_modes(start, run, mode):
                 assert len(trainshed.get_all_reported_checkpoints()) == "abc".index(name) + 1
                 trainshed.report({{}})
     """
-    await (await start(opened(source, 600))).succeed()
+    await (await start(source)).succeed()
     assert [(run / name / "rank-0").read_text() for name in kept(run)] == list("abc")
