@@ -69,8 +69,10 @@ def _phases() -> Iterator[str]:
 
 def _field_reference(definition: dict[str, Any]) -> str:
     schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-    lines = [f"<!-- {NOTICE} -->", "# TrainJob reference", ""]
-    lines += ["`apiVersion: trainshed.dev/v1alpha1`. `kubectl explain tj` prints the same."]
+    lines = [f"<!-- {NOTICE} -->", "# TrainJob", ""]
+    lines += [
+        "The API version is `trainshed.dev/v1alpha1`. `kubectl explain tj` also shows these fields."
+    ]
     for part in ("spec", "status"):
         lines += ["", f"## {part}", "", "| Field | Type | Meaning |", "|---|---|---|"]
         lines += _rows(schema["properties"][part], "")
