@@ -114,8 +114,8 @@ test: ## Set up, lint, and run test-unit, test-e2e and test-workloads
 	$(MAKE) --jobs=3 --keep-going --output-sync=target test-unit test-e2e test-workloads
 
 simulate: setup ## Drive the controller through 100,000 random histories and 1,000 contests (slow)
-	$(BIN)/python -m tests.unit.controller.simulation 100000
-	$(BIN)/python -m tests.unit.controller.cluster 1000
+	$(BIN)/python -m tests.unit.operator.controller.simulation 100000
+	$(BIN)/python -m tests.unit.operator.controller.cluster 1000
 
 chaos: setup tools ## Train through 200 random faults, and compare the weights (slow)
 	hack/sandbox run pytest tests/chaos --capture=no --show-capture=no

@@ -27,8 +27,7 @@ STAGES = {
     "short-jobs": short_jobs.measure,
     # Just before the fleet's start, which is held against them: a machine's speed drifts.
     "tenth": fleet.tenth,
-    "job-controller": job_controller.with_plain_pods,
-    "job-controller-same-pod": job_controller.with_our_pods,
+    "job-controller": job_controller.measure,
     "fleet": fleet.whole,
 }
 # By default the API server collects its garbage every few seconds, on the operator's cores.
@@ -47,7 +46,7 @@ def parse() -> argparse.Namespace:
     for flag, default, text in (
         ("--jobs", 1000, "in the fleet, and for the Job controller"),
         ("--pods", 10, "of each of those jobs"),
-        ("--rest-s", 300, "at rest; the operator sweeps 10,000 pods once in that time"),
+        ("--rest-s", 300, "at rest; the operator resyncs 10,000 pods once in that time"),
         ("--report-s", 30, "for which every worker reports"),
         ("--restarts", 100, "to time in the fleet"),
         ("--large-job", 1024, "its pods, and the hub's"),

@@ -2,7 +2,6 @@
 
 import argparse
 import uuid
-from collections.abc import Callable
 
 from benchmarks.scale import rig, targets
 from benchmarks.scale.api import Body
@@ -16,21 +15,11 @@ from trainshed_operator.workers.manifests.settings import PodSettings
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
 
 
-async def with_plain_pods(options: argparse.Namespace, figures: Figures) -> None:
-    await _measure(_plain_pod, options, figures)
-
-
-async def with_our_pods(options: argparse.Namespace, figures: Figures) -> None:
-    await _measure(_our_pod, options, figures)
-
-
-async def _measure(
-    template: Callable[[str, int], Body], options: argparse.Namespace, figures: Figures
-) -> None:
+async def measure(options: argparse.Namespace, figures: Figures) -> None:
     size, pods = options.pods, options.jobs * options.pods
     spec = {"completionMode": "Indexed", "completions": size, "parallelism": size}
     jobs = [
-        {"metadata": {"name": name}, "spec": spec | {"template": template(name, size)}}
+        {"metadata": {"name": name}, "spec": spec | {"template": _our_pod(name, size)}}
         for name in (f"job-{number}" for number in range(options.jobs))
     ]
     async with rig.set_up(pods) as cluster:
@@ -38,17 +27,6 @@ async def _measure(
         seconds = await cluster.create(JOBS, jobs, pods)
         spent = f"CPU s: API server and etcd {rig.control_plane_cpu_s() - before:.1f}"
         figures.note(targets.CREATION, seconds, spent)
-
-
-def _plain_pod(name: str, size: int) -> Body:
-    """The plainest that could train: no shared memory, and no volume for its code."""
-    trainer = {
-        "name": "trainer",
-        "image": rig.IMAGE,
-        "command": ["torchrun", f"--nnodes={size}", f"--master-addr={name}-0.{name}", "train.py"],
-        "resources": {"requests": {"cpu": "1"}, "limits": {"nvidia.com/gpu": "1"}},
-    }
-    return {"spec": {"restartPolicy": "Never", "subdomain": name, "containers": [trainer]}}
 
 
 def _our_pod(name: str, size: int) -> Body:

@@ -17,7 +17,7 @@ from benchmarks.scale.nodes import Nodes
 from benchmarks.scale.operators import Operator
 from tests.e2e import operator_process
 from tests.e2e.cluster import ROOT, kubectl
-from trainshed_operator.kube import master_key
+from trainshed_operator.app import master_key
 from trainshed_operator.workers.keys import Keys
 
 IMAGE = "example.com/train:1"

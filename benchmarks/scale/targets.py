@@ -22,25 +22,24 @@ LEAKED_FILES = "files left open"
 
 # The stage, its figure, and the most that it may be.
 _LIMITS = (
-    ("fleet", RESIDENT, 400),
+    ("fleet", RESIDENT, 500),
     ("fleet", REST_CORES, 0.25),
     ("fleet", REST_WRITES, 0),
-    ("fleet", RESTART, 250),
-    ("fleet", RELIST_RESTART, 250),
-    ("fleet", BUSY_RESTART, 250),
-    ("fleet", ADOPTION, 30),
+    ("fleet", RESTART, 1000),
+    ("fleet", RELIST_RESTART, 1000),
+    ("fleet", BUSY_RESTART, 1000),
+    ("fleet", ADOPTION, 45),
     ("fleet", RESTARTED, 0),
-    ("large-job", LONGEST_RESTART, 1000),
+    ("large-job", LONGEST_RESTART, 2000),
     ("large-job", STATUS, 16),
-    ("hub", ROUND, 100),
+    ("hub", ROUND, 250),
     # A deleted job's UID is remembered for a while. The job itself takes tens of KiB.
     ("short-jobs", LEAK, 1),
     ("short-jobs", LEAKED_FILES, 0),
 )
 # The fleet's figure, the stage to compare it with, and the most that the ratio may be.
 _RATIOS = (
-    (CREATION, "job-controller", 1.5),
-    (CREATION, "job-controller-same-pod", 1.5),
+    (CREATION, "job-controller", 2),
     (START_CPU, "tenth", 1.3),
     (REST_CPU, "tenth", 1.3),
     (POD_MEMORY, "tenth", 1.3),

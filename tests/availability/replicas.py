@@ -32,6 +32,13 @@ class Replica(Operator):
     def get(self, path):
         return requests.get(f"http://127.0.0.1:{self.port}{path}", timeout=30)
 
+    def troubles(self, path):
+        """What a probe names. An operator that is starting again names nothing."""
+        try:
+            return self.get(path).text.removeprefix("ok\n")
+        except requests.ConnectionError:
+            return ""
+
     def wait_until_ready(self):
         wait_until(lambda: self._is_serving() and self.get("/readyz").ok, self.log.read_text)
 

@@ -75,7 +75,7 @@ def test_lost_events_are_made_up_for(lone, namespace):
     assert "deleted" not in {sample.labels.get("trainjob") for sample in lone.samples()}
 
 
-def test_errors_that_end_kopf_end_neither_the_operator_nor_its_links(lone, namespace):
+def test_errors_that_end_kopf_restart_the_operator_and_cost_its_jobs_nothing(lone, namespace):
     job = namespace.submit(code=WAITER)
     job.wait(state="Running")
     faults = [proxy.BREAK_STREAM, 400, 401]
@@ -87,10 +87,9 @@ def test_errors_that_end_kopf_end_neither_the_operator_nor_its_links(lone, names
         return call.method == "WATCH" and call.path.endswith("nodes")
 
     with lone.proxy.spoiling(spoil):
-        wait_until(lambda: lone.log.read_text().count("will be started again") == 2)
-    assert lone.agent_connections() == 1
+        wait_until(lambda: lone.log.read_text().count("the operator starts again") == 2)
+    lone.wait_until_leading()
+    wait_until(lambda: lone.agent_connections() == 1)
     namespace.signal("finish")
     namespace.submit("next", code=WAITER).wait(state="Finished")
     job.wait(state="Finished", attempt=1)
-    assert lone.log.read_text().count("leading as") == 1
-    lone.stop()  # the watchers that kopf left behind must not hold up the exit

@@ -18,14 +18,15 @@ def main():
         time.sleep(1)
 """
 IMPATIENT = """
-from trainshed_operator.kube import health, pace
-health.RESTART_AFTER_S = pace.STUCK_AFTER_S = 5
+from trainshed_operator.app import health
+from trainshed_operator.runtime import watchdog
+health.RESTART_AFTER_S = watchdog.STUCK_AFTER_S = 5
 """
 
 
 def verdict(replica, path):
     """What is wrong, once something is."""
-    return wait_until(lambda: replica.get(path).text.removeprefix("ok\n"), replica.log.read_text)
+    return wait_until(lambda: replica.troubles(path), replica.log.read_text)
 
 
 def test_blind_replicas_fail_their_probes_while_a_sound_one_is_quiet(launch, namespace):
@@ -64,7 +65,8 @@ def test_a_crd_that_is_deleted_is_named_and_found_again(launch, namespace):
     operator.wait_until_leading()
     try:
         kubectl("delete", "crd", "trainjobs.trainshed.dev")
-        assert "trainjobs.trainshed.dev is not installed" in verdict(operator, "/readyz")
+        named = "trainjobs.trainshed.dev is not installed"
+        wait_until(lambda: named in operator.troubles("/readyz"), operator.log.read_text)
     finally:
         kubectl("apply", "-f", str(ROOT / "crds"))
         wait_until(lambda: namespace.api.request("GET", f"{JOBS}/trainjobs").ok)

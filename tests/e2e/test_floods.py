@@ -1,7 +1,5 @@
 """Many jobs at once."""
 
-import collections
-
 from tests.e2e.cluster import JOBS, Job, wait_until
 
 FLOOD = 100
@@ -29,7 +27,7 @@ def run_its_pod(job):
     return pod
 
 
-def test_jobs_of_a_flood_share_config_maps_which_go_with_the_last(api, operator, namespace):
+def test_each_job_of_a_flood_has_its_own_config_map_which_goes_with_it(api, operator, namespace):
     def listed(plural):
         return api.call("GET", f"{namespace.core}/{plural}")["items"]
 
@@ -42,14 +40,10 @@ def test_jobs_of_a_flood_share_config_maps_which_go_with_the_last(api, operator,
         api.call("POST", f"{JOBS}/namespaces/{namespace.name}/trainjobs", manifest)
     operator.start()
     wait_until(lambda: len(listed("pods")) == FLOOD)
-    users = collections.defaultdict(list)
-    for pod in listed("pods"):
-        users[config_map_of(pod)].append(pod["metadata"]["labels"]["trainshed.dev/job-name"])
-    shared, names = max(users.items(), key=lambda item: len(item[1]))
-    assert len(names) > 1
-    first, last = Job(namespace, names[0]), Job(namespace, names[-1])
+    assert len({config_map_of(pod) for pod in listed("pods")}) == FLOOD
+    first, last = Job(namespace, "job-0"), Job(namespace, f"job-{FLOOD - 1}")
     run_its_pod(first)
-    running = run_its_pod(last)["metadata"]["name"]
+    running = run_its_pod(last)
     last.wait(state="Running")
 
     operator.kill()
@@ -60,8 +54,8 @@ def test_jobs_of_a_flood_share_config_maps_which_go_with_the_last(api, operator,
     operator.start()
     last.edit(scalingConfig={"sparePods": 1})
     wait_until(lambda: len(last.pods()) == 2)
-    assert [config_map_of(pod) for pod in last.pods()] == [shared, shared]
-    assert running in last.pod_names()
+    assert [config_map_of(pod) for pod in last.pods()] == [config_map_of(running)] * 2
+    assert running["metadata"]["name"] in last.pod_names()
 
     api.call("DELETE", last.path)
     wait_until(lambda: not ours(), ours)

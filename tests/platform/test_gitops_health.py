@@ -9,7 +9,7 @@ import yaml
 
 from tests.e2e.cluster import PATIENCE_S, WAITER, Job, kubectl
 from tests.support import health
-from tests.unit.controller.status import test_conditions as simulated
+from tests.unit.operator.controller.status import test_conditions as simulated
 from trainshed_operator.api.status import State
 
 CHART = "apiVersion: v2\nname: run\nversion: 1.0.0\n"

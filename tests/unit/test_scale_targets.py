@@ -11,9 +11,9 @@ def verdicts(**stages):
 
 
 def test_a_limit_is_judged_only_in_its_own_stage():
-    assert verdicts(fleet={targets.RESIDENT: 399, targets.REST_WRITES: 0}) == [True, True]
-    assert verdicts(fleet={targets.RESIDENT: 401, targets.REST_WRITES: 1}) == [False, False]
-    assert verdicts(tenth={targets.RESIDENT: 401}) == []
+    assert verdicts(fleet={targets.RESIDENT: 499, targets.REST_WRITES: 0}) == [True, True]
+    assert verdicts(fleet={targets.RESIDENT: 501, targets.REST_WRITES: 1}) == [False, False]
+    assert verdicts(tenth={targets.RESIDENT: 501}) == []
 
 
 def test_a_ratio_needs_both_of_its_stages():

@@ -25,7 +25,6 @@ from trainshed_operator.controller.core import reasons
 
 PREFIX = "trainshed_"
 MAX_RANKS = 256  # with series of their own: every scrape renders them all
-JOBS_AT_ONCE = 25
 
 # A counter's samples end in _total, and a summary's in _count and _sum.
 FAMILIES = {
@@ -73,20 +72,13 @@ class JobsCollector(Collector):
         self.jobs: dict[tuple[str, str], MetricsCallback] = {}  # by namespace and name
 
     def collect(self) -> Iterator[prometheus_client.Metric]:
-        """Each family comes once for each few jobs, so that a scrape can pause in between."""
-        jobs = list(self.jobs.items())
-        for start in range(0, max(len(jobs), 1), JOBS_AT_ONCE):
-            yield from self._collect(dict(jobs[start : start + JOBS_AT_ONCE]))
-
-    def _collect(
-        self, jobs: dict[tuple[str, str], "MetricsCallback"]
-    ) -> Iterator[prometheus_client.Metric]:
+        """Runs on a thread, beside the loop that changes the jobs."""
         now = datetime.datetime.now(datetime.UTC)
         families = {
             name: prometheus_client.Metric(PREFIX + name, text, kind)
             for name, (kind, text) in FAMILIES.items()
         }
-        for (namespace, name), job in jobs.items():
+        for (namespace, name), job in list(self.jobs.items()):
             whose = {"namespace": namespace, "trainjob": name}  # Prometheus keeps `job` for itself
             for family, suffix, labels, value in job.samples(now):
                 families[family].add_sample(PREFIX + family + suffix, whose | labels, value)

@@ -1,5 +1,5 @@
-"""The adapters to Kubernetes. `main` puts them together.
+"""The adapters to Kubernetes.
 
-Events come in through `watching` and `sweeper`, and fill the caches in `jobs`. While the operator
-holds the `lease`, `leading` gives each job a `reconciler`, whose writes go out through `client`.
+Events come in through `watch`, and fill the `cache`. While the operator is the `leader`, each job
+has a `reconcile` loop, whose writes go out through `api`.
 """

@@ -7,12 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from trainshed_operator.callbacks.dispatcher import CallbackFactory
 from trainshed_operator.callbacks.events import Event
 from trainshed_operator.callbacks.schedulers import SchedulerCallback
-from trainshed_operator.kube.client import Client
-from trainshed_operator.kube.config_maps import SharedConfigMaps
-from trainshed_operator.kube.node_leases import NodeLeases
-from trainshed_operator.kube.pod_cache import PodCache
-from trainshed_operator.kube.queue_positions import QueuePositions
-from trainshed_operator.kube.rationing import Ration
+from trainshed_operator.kube.api.client import Client
+from trainshed_operator.kube.cache.node_leases import NodeLeases
+from trainshed_operator.kube.cache.pod_cache import PodCache
+from trainshed_operator.kube.cache.queue_positions import QueuePositions
+from trainshed_operator.runtime.rate_limit import RateLimit
 from trainshed_operator.workers.keys import Keys
 from trainshed_operator.workers.manifests.settings import PodSettings
 
@@ -30,9 +29,7 @@ class Services:
     schedulers: Sequence[type[SchedulerCallback]]
     gang_schedulers: Mapping[str, str]  # a pod's schedulerName -> a scheduler callback's name
     positions: QueuePositions = dataclasses.field(default_factory=QueuePositions)
-    config_maps: SharedConfigMaps = dataclasses.field(default_factory=SharedConfigMaps)
     # Each status write is synced by etcd and sent to every watcher, and each pass takes our CPU.
-    progress_writes: Ration = dataclasses.field(default_factory=lambda: Ration(20, burst=100))
-    progress_passes: Ration = dataclasses.field(default_factory=lambda: Ration(50, burst=100))
+    progress_limit: RateLimit = dataclasses.field(default_factory=lambda: RateLimit(20, burst=100))
     post_event: Callable[[Event], None] = lambda _: None
     may_act: Callable[[], bool] = lambda: True  # False for good once the leader's term is over

@@ -3,11 +3,8 @@
 import base64
 import dataclasses
 import functools
-import hashlib
-import itertools
 import pathlib
 import posixpath
-from collections.abc import Iterable, Sequence
 
 from trainshed import launchers
 from trainshed.protocol import job as pod_layout
@@ -19,8 +16,6 @@ from trainshed_operator.workers.manifests import pod_manifest, resources, storag
 from trainshed_operator.workers.manifests.pod_revision import agent_archive
 from trainshed_operator.workers.manifests.settings import PodSettings
 from trainshed_operator.workers.manifests.template import InvalidJobError, Manifest
-
-MOST_SHARERS = 50  # the garbage collector rewrites the ConfigMap as each of them is deleted
 
 
 def config_map(job: TrainJob, settings: PodSettings, pod: Manifest) -> Manifest:
@@ -38,29 +33,6 @@ def config_map(job: TrainJob, settings: PodSettings, pod: Manifest) -> Manifest:
         )
     files = _encoded_agent() | _encoded({pod_layout.JOB_FILE: encoded})
     return _immutable(job, "ConfigMap") | {"binaryData": files}
-
-
-def how_many_can_share(config_maps: Iterable[Manifest]) -> int:
-    """Of these, from the first on."""
-    first = itertools.islice(config_maps, MOST_SHARERS)
-    totals = itertools.accumulate(len(_document_of(each)) * 3 // 4 for each in first)
-    return max(1, sum(total <= limits.MAX_COMPRESSED_BYTES for total in totals))
-
-
-def merged(config_maps: Sequence[Manifest]) -> Manifest:
-    """One ConfigMap in place of several jobs'. It goes with the last of them."""
-    owners, documents, digest = [], {}, hashlib.sha256(agent_archive())
-    for each in config_maps:
-        (owner,) = each["metadata"]["ownerReferences"]
-        owners.append({key: owner[key] for key in ("apiVersion", "kind", "name", "uid")})
-        documents[owner["uid"]] = _document_of(each)
-        digest.update(f"{owner['uid']} {each['metadata']['name']}".encode())
-    metadata = {
-        "name": f"trainshed-shared-{digest.hexdigest()[:20]}",
-        "namespace": config_maps[0]["metadata"]["namespace"],
-        "ownerReferences": owners,
-    }
-    return config_maps[0] | {"metadata": metadata, "binaryData": _encoded_agent() | documents}
 
 
 def mount_shared(pod: Manifest, job: TrainJob, name: str) -> None:
@@ -140,10 +112,6 @@ def _check_file_names(files: dict[str, str]) -> None:
             raise InvalidJobError(f"in spec.files, {name!r} must be a relative path without '..'")
         if path in directories:
             raise InvalidJobError(f"in spec.files, {name!r} is both a file and a directory")
-
-
-def _document_of(config_map: Manifest) -> str:
-    return str(config_map["binaryData"][pod_layout.JOB_FILE])
 
 
 def _immutable(job: TrainJob, kind: str) -> Manifest:

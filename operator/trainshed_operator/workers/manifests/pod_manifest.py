@@ -128,7 +128,7 @@ def _set_metadata(metadata: Manifest, job: TrainJob, slot: int | None, name: str
 
 def _secure_default_image(pod: Manifest, job: TrainJob, settings: PodSettings) -> None:
     pin = pod_defaults.pinned(job, settings)
-    # A namespace that allows no root still gets a restricted pod: see kube/pod_admission.py.
+    # A namespace that allows no root still gets a restricted pod: see `pod_admission`.
     may_need_root = storage.is_directory(job) or not security.leaves_choice(
         copy.deepcopy(job.spec.pod_template)
     )

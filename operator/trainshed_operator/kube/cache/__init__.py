@@ -1,0 +1,1 @@
+"""What the operator remembers of pods, nodes and the admission queue."""

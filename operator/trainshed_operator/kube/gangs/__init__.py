@@ -1,0 +1,1 @@
+"""The objects that queues and gang schedulers need for a job."""

@@ -1,0 +1,1 @@
+"""Each job's reconcile loop."""

@@ -1,0 +1,1 @@
+"""Keeps the caches up to date."""

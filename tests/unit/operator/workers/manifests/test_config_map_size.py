@@ -1,0 +1,27 @@
+import base64
+import random
+
+import pytest
+
+from tests.unit.operator.workers.manifests.test_pod_manifest import build, job_with
+from trainshed.protocol import job as pod_layout
+from trainshed_operator.api import limits
+from trainshed_operator.workers.manifests import assets
+from trainshed_operator.workers.manifests.settings import PodSettings
+from trainshed_operator.workers.manifests.template import InvalidJobError
+
+MAX_CONFIG_MAP_BYTES = 1 << 20  # the API server's limit on the sum of the decoded values
+
+
+def sizes_with_noise(size):
+    files = {"noise": base64.b64encode(random.Random(0).randbytes(size)).decode()}
+    made = assets.config_map(job_with(files=files), PodSettings(), build())
+    return {name: len(base64.b64decode(data)) for name, data in made["binaryData"].items()}
+
+
+def test_the_agent_and_the_largest_job_fit_in_one_config_map():
+    sizes = sizes_with_noise(limits.MAX_COMPRESSED_BYTES * 98 // 100)
+    sizes[pod_layout.JOB_FILE] = limits.MAX_COMPRESSED_BYTES
+    assert sum(sizes.values()) <= MAX_CONFIG_MAP_BYTES, sizes
+    with pytest.raises(InvalidJobError, match="bytes compressed"):
+        sizes_with_noise(limits.MAX_COMPRESSED_BYTES)
