@@ -927,12 +927,9 @@ spec:
                       revision:
                         description: A hash of all that the pods were made from.
                         type: string
-                      firstAgent:
+                      agent:
                         type: string
-                        description: A hash of the operator's agent when the job got its first revision.
-                      laterAgent:
-                        type: string
-                        description: The same when it got this revision, if that was another agent.
+                        description: A hash of the agent that they run. The first release noted none.
                       labelSelector:
                         additionalProperties:
                           type: string

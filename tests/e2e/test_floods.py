@@ -13,9 +13,10 @@ def main():
 """
 
 
-def config_map_of(pod):
-    (name,) = (v["configMap"]["name"] for v in pod["spec"]["volumes"] if "configMap" in v)
-    return name
+def config_maps_of(pod):
+    """The agent's and the job's."""
+    (volume,) = (each for each in pod["spec"]["volumes"] if each["name"] == "trainshed-job")
+    return tuple(source["configMap"]["name"] for source in volume["projected"]["sources"])
 
 
 def run_its_pod(job):
@@ -27,12 +28,12 @@ def run_its_pod(job):
     return pod
 
 
-def test_each_job_of_a_flood_has_its_own_config_map_which_goes_with_it(api, operator, namespace):
+def test_jobs_of_a_flood_share_the_agent_which_goes_with_the_last(api, operator, namespace):
     def listed(plural):
         return api.call("GET", f"{namespace.core}/{plural}")["items"]
 
     def ours():
-        return [each for each in listed("configmaps") if "ownerReferences" in each["metadata"]]
+        return {each["metadata"]["name"] for each in listed("configmaps")} - {"kube-root-ca.crt"}
 
     operator.stop()
     for name in (f"job-{number}" for number in range(FLOOD)):
@@ -40,7 +41,8 @@ def test_each_job_of_a_flood_has_its_own_config_map_which_goes_with_it(api, oper
         api.call("POST", f"{JOBS}/namespaces/{namespace.name}/trainjobs", manifest)
     operator.start()
     wait_until(lambda: len(listed("pods")) == FLOOD)
-    assert len({config_map_of(pod) for pod in listed("pods")}) == FLOOD
+    agents, documents = map(set, zip(*map(config_maps_of, listed("pods")), strict=True))
+    assert (len(agents), len(documents), ours()) == (1, FLOOD, agents | documents)
     first, last = Job(namespace, "job-0"), Job(namespace, f"job-{FLOOD - 1}")
     run_its_pod(first)
     running = run_its_pod(last)
@@ -50,11 +52,11 @@ def test_each_job_of_a_flood_has_its_own_config_map_which_goes_with_it(api, oper
     for name in (f"job-{number}" for number in range(FLOOD)):
         if name != last.name:
             api.call("DELETE", Job(namespace, name).path)
-    wait_until(lambda: [len(each["metadata"]["ownerReferences"]) for each in ours()] == [1])
+    wait_until(lambda: ours() == set(config_maps_of(running)))
     operator.start()
     last.edit(scalingConfig={"sparePods": 1})
     wait_until(lambda: len(last.pods()) == 2)
-    assert [config_map_of(pod) for pod in last.pods()] == [config_map_of(running)] * 2
+    assert [config_maps_of(pod) for pod in last.pods()] == [config_maps_of(running)] * 2
     assert running["metadata"]["name"] in last.pod_names()
 
     api.call("DELETE", last.path)

@@ -50,7 +50,7 @@ def test_the_operator_has_these_rights_and_no_others():
         (None, "pods", None): {*READING, "create", "patch", "delete"},
         (None, "pods/status", None): {"patch"},
         (None, "events", None): {"create", "list"},
-        (None, "configmaps", None): {"create"},
+        (None, "configmaps", None): {"create", "delete"},
         (None, "secrets", None): {"create"},
         (None, "podgroups", None): {"get", "create", "delete"},
         (None, "workloads", None): {"get", "delete"},

@@ -64,8 +64,12 @@ subjects:
   verbs: [list]
 # Each job's key is derived from the master key, so no tenant's Secret is ever read.
 - apiGroups: [""]
-  resources: [configmaps, events, secrets]
+  resources: [events, secrets]
   verbs: [create]
+# A namespace's jobs share a ConfigMap with the agent, which is deleted after the last of them.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [create, delete]
 # Queues and gang schedulers. A rule for one that is not installed grants nothing.
 - apiGroups: [scheduling.run.ai, scheduling.volcano.sh, scheduling.x-k8s.io]
   resources: [podgroups]

@@ -116,10 +116,8 @@ class PodSet(Model):
     """How many slots there are."""
     revision: str = ""
     """A hash of all that the pods were made from."""
-    first_agent: str | None = None
-    """A hash of the operator's agent when the job got its first revision."""
-    later_agent: str | None = None
-    """The same when it got this revision, if that was another agent."""
+    agent: str | None = None
+    """A hash of the agent that they run. The first release noted none."""
     label_selector: dict[str, str] | None = None
     """A callback's replacement for scalingConfig.labelSelector."""
     base_serial: int = 0

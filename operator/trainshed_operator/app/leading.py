@@ -13,6 +13,7 @@ import prometheus_client
 from trainshed_operator.app import health
 from trainshed_operator.callbacks import events, metrics
 from trainshed_operator.kube.api.client import ApiError
+from trainshed_operator.kube.cache.agent_config_maps import AgentConfigMaps
 from trainshed_operator.kube.gangs import orphaned_groups
 from trainshed_operator.kube.leader.lease import Lease, Term
 from trainshed_operator.kube.reconcile.event_poster import EventPoster
@@ -61,6 +62,7 @@ class Leader:
         services = dataclasses.replace(
             self.services,
             client=api,
+            agents=AgentConfigMaps(),
             post_event=poster.post,
             may_act=term.is_live,
             built_in_callbacks=[
@@ -72,8 +74,10 @@ class Leader:
             prometheus_client.REGISTRY.register(jobs_series)
             stack.callback(prometheus_client.REGISTRY.unregister, jobs_series)
             releasing = orphaned_groups.release_forever(services, self.jobs.namespaces)
+            cleaning = services.agents.clean_up_forever(api, self.jobs.agents_in_use)
             stack.push_async_callback(
                 tasks.cancel,
+                self.health.run_in_background("deletes unused agents", cleaning),
                 self.health.run_in_background("posts Events", poster.run()),
                 self.health.run_in_background("frees deleted jobs' quota", releasing),
             )

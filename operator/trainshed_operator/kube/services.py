@@ -8,6 +8,7 @@ from trainshed_operator.callbacks.dispatcher import CallbackFactory
 from trainshed_operator.callbacks.events import Event
 from trainshed_operator.callbacks.schedulers import SchedulerCallback
 from trainshed_operator.kube.api.client import Client
+from trainshed_operator.kube.cache.agent_config_maps import AgentConfigMaps
 from trainshed_operator.kube.cache.node_leases import NodeLeases
 from trainshed_operator.kube.cache.pod_cache import PodCache
 from trainshed_operator.kube.cache.queue_positions import QueuePositions
@@ -29,6 +30,7 @@ class Services:
     schedulers: Sequence[type[SchedulerCallback]]
     gang_schedulers: Mapping[str, str]  # a pod's schedulerName -> a scheduler callback's name
     positions: QueuePositions = dataclasses.field(default_factory=QueuePositions)
+    agents: AgentConfigMaps = dataclasses.field(default_factory=AgentConfigMaps)
     # Each status write is synced by etcd and sent to every watcher, and each pass takes our CPU.
     progress_limit: RateLimit = dataclasses.field(default_factory=lambda: RateLimit(20, burst=100))
     post_event: Callable[[Event], None] = lambda _: None

@@ -44,13 +44,10 @@ def replace_all(pods: PodSet) -> PodSet:
 
 
 def revise(pods: PodSet, revision: str, agent: str | None) -> PodSet:
-    """An edit that is undone brings back a revision, but must not bring back its older agent."""
+    """A job keeps its agent until its revision changes, since a group must not mix agents."""
     if revision == pods.revision:
         return pods
-    first = pods.first_agent if pods.revision else agent
-    later = None if agent == first else agent
-    update = {"revision": revision, "first_agent": first, "later_agent": later}
-    return pods.model_copy(update=update)
+    return pods.model_copy(update={"revision": revision, "agent": agent})
 
 
 def release(pods: PodSet) -> PodSet:

@@ -121,6 +121,11 @@ class Jobs:
         self._idle |= {uid: reconciler.job for uid, reconciler in reconcilers.items()}
         await tasks.cancel(*self._tasks)
 
+    def agents_in_use(self) -> set[tuple[str, str]]:
+        """By namespace and hash."""
+        named = ((job.namespace, job.status.controller.pods.agent) for job in self._all())
+        return {(namespace, agent) for namespace, agent in named if agent}
+
     def queue_depth(self) -> int:
         return sum(each.queue.is_due for each in self._reconcilers.values())
 

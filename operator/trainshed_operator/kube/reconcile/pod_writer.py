@@ -92,18 +92,29 @@ class PodWriter:
         scheduling, name = self._scheduling, pod_manifest.assets_name(job)
         schedulers = scheduling.asked_for(job)
         if name == self._assets_made and not schedulers:
+            await self._ensure_agent(job)
             return None
         config_map = assets.config_map(job, self._services.pod_settings, pod)
         admitted = await self._admission.create(job, pod, dryRun="All")
         pod = admitted or await self._get_pod(job, pod["metadata"]["name"])
         if refusal := scheduling.check_pod(job, pod):
             return refusal
+        await self._ensure_agent(job)
         if name != self._assets_made:
             await self._create_assets(job, config_map)
         for scheduler in schedulers:
             with _creating(f"{scheduler.title}'s {scheduler.kind}"):
                 await scheduling.create_group(job, scheduler, pod)
         return None
+
+    async def _ensure_agent(self, job: TrainJob) -> None:
+        if agent := job.status.controller.pods.agent:
+            with _creating("the agent's ConfigMap"):
+                try:
+                    await self._services.agents.ensure(self._api, job.namespace, agent)
+                except ApiError as error:
+                    if not _likely_exists(job, error):
+                        raise
 
     async def _create_assets(self, job: TrainJob, config_map: Body) -> None:
         self._assets_made = None  # `_shared_config_map` is about to be another revision's
@@ -144,8 +155,7 @@ class PodWriter:
             try:
                 await self._api.create(client.path(plural, job.namespace), body)
             except ApiError as error:
-                # A full quota refuses even an object that exists, as these do once a job has run.
-                if not (job.status.attempt and "exceeded quota" in error.message):
+                if not _likely_exists(job, error):
                     # An admission policy may quote the Secret that it refuses.
                     message = assets.without_key(error.message, job, self._services.keys)
                     raise ApiError(error.code, message) from None
@@ -187,6 +197,11 @@ def _creating(what: str) -> Iterator[None]:
         yield
     except ApiError as error:
         raise _CreationError(what, error) from error
+
+
+def _likely_exists(job: TrainJob, error: ApiError) -> bool:
+    """A full quota refuses even an object that exists, as a job's assets do once it has run."""
+    return bool(job.status.attempt) and "exceeded quota" in error.message
 
 
 def _bad_defaults(why: str) -> Refusal:

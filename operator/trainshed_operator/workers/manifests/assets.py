@@ -1,14 +1,13 @@
-"""The ConfigMap and the Secret that bring the agent, its job and its key into the pods."""
+"""The ConfigMaps and the Secret that bring the agent, its job and its key into the pods."""
 
 import base64
 import dataclasses
-import functools
 import pathlib
 import posixpath
 
 from trainshed import launchers
 from trainshed.protocol import job as pod_layout
-from trainshed_operator.api import limits
+from trainshed_operator.api import limits, names
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.spec import LighthouseKwargs
 from trainshed_operator.workers.keys import Keys
@@ -31,8 +30,22 @@ def config_map(job: TrainJob, settings: PodSettings, pod: Manifest) -> Manifest:
             f"spec.files and spec.trainLoopConfig take {len(encoded)} bytes compressed, and the"
             f" limit is {limits.MAX_COMPRESSED_BYTES}: {limits.USE_A_VOLUME}"
         )
-    files = _encoded_agent() | _encoded({pod_layout.JOB_FILE: encoded})
-    return _immutable(job, "ConfigMap") | {"binaryData": files}
+    files = {pod_layout.JOB_FILE: encoded}
+    if job.status.controller.pods.agent is None:  # the first release began this revision
+        files[pod_layout.AGENT_FILE] = agent_archive()
+    return _immutable(job, "ConfigMap") | {"binaryData": _encoded(files)}
+
+
+def agent_config_map(agent: str) -> Manifest:
+    """For all jobs of a namespace. It has no owner, since they come and go."""
+    name = pod_manifest.agent_config_map_name(agent)
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": name, "labels": {names.AGENT_LABEL: agent}},
+        "immutable": True,
+        "binaryData": _encoded({pod_layout.AGENT_FILE: agent_archive()}),
+    }
 
 
 def mount_shared(pod: Manifest, job: TrainJob, name: str) -> None:
@@ -117,12 +130,6 @@ def _check_file_names(files: dict[str, str]) -> None:
 def _immutable(job: TrainJob, kind: str) -> Manifest:
     metadata = pod_manifest.ownership(job) | {"name": pod_manifest.assets_name(job)}
     return {"apiVersion": "v1", "kind": kind, "metadata": metadata, "immutable": True}
-
-
-@functools.cache
-def _encoded_agent() -> dict[str, str]:
-    """One copy, since a thousand jobs may be waiting for the API server with it in hand."""
-    return _encoded({pod_layout.AGENT_FILE: agent_archive()})
 
 
 def _encoded(files: dict[str, bytes]) -> dict[str, str]:

@@ -89,10 +89,14 @@ def slot_label(slot: int | None) -> str:
 
 
 def assets_name(job: TrainJob) -> str:
-    """The name of the Secret that the pods mount, and of the ConfigMap unless that is shared."""
+    """The name of the job's own Secret and ConfigMap."""
     pods = job.status.controller.pods
     name = f"{job.child_prefix}-{pods.revision}"
-    return f"{name}-{pods.later_agent}" if pods.later_agent else name
+    return f"{name}-{pods.agent}" if pods.agent else name
+
+
+def agent_config_map_name(agent: str) -> str:
+    return f"trainshed-agent-{agent}"
 
 
 def ownership(job: TrainJob) -> Manifest:
@@ -182,7 +186,7 @@ def _add_volumes(spec: Manifest, trainer: Manifest, job: TrainJob) -> None:
         volumes.append({"name": name, **source})
         mounts.append({"name": name, "mountPath": path})
 
-    add(JOB_VOLUME, pod_layout.JOB_DIR, {"configMap": {"name": assets_name(job)}})
+    add(JOB_VOLUME, pod_layout.JOB_DIR, _job_volume(job))
     add(KEY_VOLUME, pod_layout.KEY_DIR, {"secret": {"secretName": assets_name(job)}})
     add("trainshed-scratch", pod_layout.SCRATCH_DIR, {"emptyDir": {}})
     # The runtime's own 64 MiB is too little for DataLoader workers and NCCL.
@@ -190,3 +194,10 @@ def _add_volumes(spec: Manifest, trainer: Manifest, job: TrainJob) -> None:
     if not has_own_shm and not spec.get("hostIPC"):
         add("trainshed-shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}})
         trainer["env"].append({"name": pod_layout.PRIVATE_SHM_VARIABLE, "value": "/dev/shm"})
+
+
+def _job_volume(job: TrainJob) -> Manifest:
+    own = {"configMap": {"name": assets_name(job)}}
+    if (agent := job.status.controller.pods.agent) is None:  # its own holds the agent too
+        return own
+    return {"projected": {"sources": [{"configMap": {"name": agent_config_map_name(agent)}}, own]}}

@@ -223,9 +223,7 @@ async def test_a_restore_is_found_by_a_deleted_job_that_is_back(cluster):
 async def test_a_restore_is_found_by_a_watch_from_a_version_that_is_yet_to_come(cluster):
     cluster.send(event("BOOKMARK", {"metadata": {"resourceVersion": "500"}}), None)
     await until(lambda: "500" in cluster.pod_calls)
-    cluster.watch_health.note_answer(
-        routes.Route("pods"), 0, clock.now(), to_list=False
-    )
+    cluster.watch_health.note_answer(routes.Route("pods"), 0, clock.now(), to_list=False)
     cluster.send(None)
     assert "has gone back" in await why_broken(cluster)
 

@@ -205,7 +205,7 @@ def test_an_edit_that_is_undone_reuses_a_config_map_only_if_that_has_the_operato
     for pods in (PodSet(), PodSet(revision="a")):  # the release noted no agent
         steps = ("a", "old"), ("a", "new"), ("b", "new"), ("a", "new")
         before, upgraded, edited, undone = names(pods, *steps)
-        assert first == before == upgraded
+        assert before == upgraded
         assert len({before, edited, undone}) == 3
 
 
