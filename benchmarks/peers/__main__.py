@@ -20,6 +20,7 @@ from benchmarks.steal import Steal
 MEASURES = {
     "start": training.start,
     "step": training.step,
+    "report": training.report,
     "kill": recovery.kill,
     "vanish": recovery.vanish,
     "evict": recovery.evict,
@@ -42,7 +43,8 @@ RECOVERIES = [
     for size in targets.SIZES
     for name in names
 ]
-CASES = [*(case for pair in IN_TURNS for case in pair), *RECOVERIES]
+ALONE = ["report:trainshed:2", *RECOVERIES]
+CASES = [*(case for pair in IN_TURNS for case in pair), *ALONE]
 
 
 def parse() -> argparse.Namespace:
@@ -68,7 +70,7 @@ def parse() -> argparse.Namespace:
 def schedule(repeats: int) -> Iterator[tuple[str, int]]:
     for pair in IN_TURNS:
         yield from ((case, 1) for case in pair * repeats)
-    yield from ((case, repeats) for case in RECOVERIES)
+    yield from ((case, repeats) for case in ALONE)
 
 
 def measure(case: str, root: Path, repeats: int) -> targets.Samples:

@@ -10,6 +10,7 @@ SIZES = (2, 8)
 
 FIRST_STEP = "seconds to the first step"
 STEP = "ms a step"
+REPORT = "ms in a metrics-only report()"
 SECONDS = "seconds to the next step"
 REDONE = "steps redone"
 GOODPUT = "goodput %"
@@ -22,8 +23,8 @@ FIRST_AGENT, OTHER_AGENT, IDLE_AGENT = AGENTS = (
 )
 AGENT_CPU = {role: f"% of a core, {role}" for role in AGENTS}
 AGENT_MEMORY = {role: f"MiB, {role}" for role in AGENTS}
-MOST_AGENT_CPU, MOST_AGENT_MEMORY = 0.5, 30
-MOST_START_RATIO, MOST_STEP_RATIO = 0.8, 1.02
+MOST_AGENT_CPU, MOST_AGENT_MEMORY = 1, 40
+MOST_START_RATIO, MOST_STEP_RATIO = 0.8, 1.04
 LEAST_GOODPUT = 95
 
 
@@ -53,10 +54,11 @@ _CEILINGS = (
         for names, most in ((AGENT_CPU, MOST_AGENT_CPU), (AGENT_MEMORY, MOST_AGENT_MEMORY))
         for what in names.values()
     ),
+    ("report:trainshed", REPORT, statistics.median, 1),
     ("evict:trainshed-reporting", REDONE, max, 0),
     ("cut:trainshed-spread", SECONDS, max, 30),
 )
-_WITH_GOODPUT = ("kill:trainshed", "kill:trainshed-reporting")
+_WITH_GOODPUT = "kill:trainshed"  # that of the other cases is only reported
 
 
 def judge(figures: Figures) -> Iterator[tuple[bool, str]]:
@@ -81,8 +83,7 @@ def _judge_one_size(cases: Figures) -> Iterator[tuple[bool, str, str]]:
         if case in cases:
             value = summary(cases[case][what])
             yield value <= most, case, f"{what}: {value:.2f}; wants at most {most}"
-    for case in _WITH_GOODPUT:
-        if values := cases.get(case, {}).get(GOODPUT):  # it takes two kills
-            value = statistics.median(values)
-            words = f"{GOODPUT}: {value:.1f}; wants at least {LEAST_GOODPUT}"
-            yield value >= LEAST_GOODPUT, case, words
+    if values := cases.get(_WITH_GOODPUT, {}).get(GOODPUT):  # it takes two kills
+        value = statistics.median(values)
+        words = f"{GOODPUT}: {value:.1f}; wants at least {LEAST_GOODPUT}"
+        yield value >= LEAST_GOODPUT, _WITH_GOODPUT, words

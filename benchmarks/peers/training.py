@@ -1,5 +1,8 @@
 """A job that nothing disturbs: how soon it starts, how long a step takes, and what agents use."""
 
+import json
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -10,7 +13,8 @@ from benchmarks.peers.launchers import Launcher, OnCluster, running
 from benchmarks.peers.targets import Samples
 
 WARM_UP_STEPS = 20
-TIMED_STEPS = 200  # 10 s, in which an agent does each of its chores
+TIMED_STEPS = 200  # 10 s, in which an agent does each of its regular tasks
+TIMED_REPORTS = 10_000
 
 
 def start(launcher: Launcher, root: Path, repeats: int) -> Samples:
@@ -40,6 +44,15 @@ def step(launcher: Launcher, root: Path, repeats: int) -> Samples:
             for role, agent in agents.items():
                 samples.add(targets.AGENT_CPU[role], 100 * (_cpu_s(agent) - before[role]) / wall_s)
                 samples.add(targets.AGENT_MEMORY[role], agent.memory_info().rss / 2**20)
+    return samples
+
+
+def report(_: Launcher, __: Path, repeats: int) -> Samples:
+    """The median in a loop of nothing else, through two real agents on loopback."""
+    samples = Samples()
+    command = [sys.executable, "-m", "benchmarks.report_time", f"--reports={TIMED_REPORTS}"]
+    for _repeat in range(repeats):
+        samples.add(targets.REPORT, json.loads(subprocess.check_output(command))["median_ms"])
     return samples
 
 
