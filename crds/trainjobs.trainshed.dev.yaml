@@ -661,7 +661,7 @@ spec:
                     - controller
                     - preemption
                     type: string
-                    description: The counter that it raised. Unset for an error that no retry can mend.
+                    description: The counter that it raised. Unset for an error that no retry can fix.
                   time:
                     format: date-time
                     type: string
@@ -1233,7 +1233,7 @@ spec:
                     description: Time taken by its shutdowns.
                     type: number
                 type: object
-                description: The controller's own memory. Not for programs to read.
+                description: The controller's internal state. Not for programs to read.
             type: object
             default: {}
             x-kubernetes-map-type: atomic

@@ -14,7 +14,7 @@ MAX_FILES_BYTES = 1024 * KIB  # the contents, in UTF-8
 MAX_TRAIN_LOOP_CONFIG_BYTES = 256 * KIB  # this and the next two as compact JSON
 MAX_POD_BYTES = 128 * KIB  # podTemplate and env, which every pod repeats
 MAX_SPEC_BYTES = 1280 * KIB  # etcd stores 1.5 MiB, and the status needs room
-# The job as its pods get it, gzipped. It shares a ConfigMap of 1 MiB with the agent.
+# The job as its pods get it, gzipped. In the first release's jobs, it shares 1 MiB with the agent.
 MAX_COMPRESSED_BYTES = 736 * KIB
 MAX_DEPTH = 100  # of the objects and lists in one field
 

@@ -82,7 +82,7 @@ class LastFailure(Model):
     attempt: int = 0
     """The attempt that failed, or the one before a start that failed."""
     budget: Budget | None = None
-    """The counter that it raised. Unset for an error that no retry can mend."""
+    """The counter that it raised. Unset for an error that no retry can fix."""
     time: datetime.datetime | None = None
     """When it was counted."""
 
@@ -358,4 +358,4 @@ class Status(Model):
     conditions: list[Condition] = Field(default_factory=list)
     """Done is the one to wait for. Ready, Reconciling and Stalled serve Helm and Flux."""
     controller: ControllerStatus = Field(default_factory=ControllerStatus)
-    """The controller's own memory. Not for programs to read."""
+    """The controller's internal state. Not for programs to read."""

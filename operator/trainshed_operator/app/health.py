@@ -11,12 +11,12 @@ from typing import Any
 
 from trainshed_operator.kube.api.api_health import ApiHealth
 from trainshed_operator.kube.api.client import NotLeaderError
-from trainshed_operator.kube.watch.watch_health import BLIND_AFTER_S, WatchHealth
+from trainshed_operator.kube.watch.watch_health import STALE_AFTER_S, WatchHealth
 from trainshed_operator.runtime import clock
 
 logger = logging.getLogger(__name__)
 
-RESTART_AFTER_S = 2 * BLIND_AFTER_S
+RESTART_AFTER_S = 2 * STALE_AFTER_S
 NO_CONTACT_S = 10
 REPORT_INTERVAL_S = 1
 
@@ -26,7 +26,7 @@ Check = Callable[[float], Iterable[str]]
 class Health:
     def __init__(self, api_health: ApiHealth, watch_health: WatchHealth) -> None:
         self.stuck_checks: list[Check] = []
-        self.blind_checks: list[Check] = [watch_health.blind_spots]
+        self.stale_checks: list[Check] = [watch_health.stale_watches]
         self._api_health, self._watch_health = api_health, watch_health
         self._dead_tasks: list[str] = []
 
@@ -39,18 +39,18 @@ class Health:
     def liveness(self, now: float) -> list[str]:
         troubles = self._stuck(now)
         shut_out_for = max(
-            self._watch_health.wholly_blind_for(now), now - self._api_health.error_since
+            self._watch_health.all_stale_for(now), now - self._api_health.error_since
         )
         if min(shut_out_for, self._api_health.up_for(now)) > RESTART_AFTER_S:
-            troubles += self._blind(now)
+            troubles += self._stale(now)
         return troubles
 
     def troubles(self, now: float) -> list[str]:
-        return self._stuck(now) + self._blind(now)
+        return self._stuck(now) + self._stale(now)
 
     def readiness(self, now: float) -> list[str]:
         # Or a tenant could take every replica out of service by closing its own namespace.
-        tolerated = self._watch_health.local_blind_spots(now)
+        tolerated = self._watch_health.stale_in_some_namespaces(now)
         troubles = [each for each in self.troubles(now) if each not in tolerated]
         return troubles or ([] if self._watch_health.is_warm() else ["the cache is not filled yet"])
 
@@ -69,8 +69,8 @@ class Health:
     def _stuck(self, now: float) -> list[str]:
         return self._dead_tasks + [each for check in self.stuck_checks for each in check(now)]
 
-    def _blind(self, now: float) -> list[str]:
-        troubles = [each for check in self.blind_checks for each in check(now)]
+    def _stale(self, now: float) -> list[str]:
+        troubles = [each for check in self.stale_checks for each in check(now)]
         if (error := self._api_health.error) and now - self._api_health.error_since > NO_CONTACT_S:
             why = "the API server is down, or out of reach" if error.is_outage else error.message
             troubles.append(f"cannot use the API server: {why}")

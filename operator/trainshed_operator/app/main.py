@@ -110,7 +110,7 @@ async def _run(options: argparse.Namespace, take_signals: Callable[[], None]) ->
         watches = Watches(api, jobs, watch_health, resync)
         checks = health.Health(api_health, watch_health)
         checks.stuck_checks.append(jobs.stuck)
-        checks.blind_checks.append(resync.troubles)
+        checks.stale_checks.append(resync.troubles)
         set_gauges = functools.partial(_set_gauges, lease, jobs, checks)
         serving = http.serving(options.port, checks, set_gauges)
         await stack.enter_async_context(serving)

@@ -10,7 +10,7 @@ from trainshed_operator.kube.api.api_health import ApiHealth
 from trainshed_operator.kube.api.client import ApiError, Client
 from trainshed_operator.runtime import clock
 
-PATIENCE_S = 30  # a chart may install the CRD, the roles and the operator together
+TIMEOUT_S = 30  # a chart may install the CRD, the roles and the operator together
 RETRY_INTERVAL_S = 1
 
 
@@ -23,7 +23,7 @@ async def prepare(api: Client, namespaces: Sequence[str | None], api_health: Api
             key = await master_key.load(api)
         except ApiError as error:
             api_health.note(error, clock.now())
-            if api_health.up_for(clock.now()) > PATIENCE_S:
+            if api_health.up_for(clock.now()) > TIMEOUT_S:
                 raise
             await asyncio.sleep(RETRY_INTERVAL_S)
         else:

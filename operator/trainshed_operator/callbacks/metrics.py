@@ -29,7 +29,7 @@ MAX_RANKS = 256  # with series of their own: every scrape renders them all
 # A counter's samples end in _total, and a summary's in _count and _sum.
 FAMILIES = {
     "controller_state": ("gauge", "1 for the job's current state, 0 for states that it has left."),
-    "stuck": ("gauge", "1 while the job waits for something that a person may have to mend."),
+    "stuck": ("gauge", "1 while the job waits for something that a person may have to fix."),
     "callback_blocked": ("gauge", "1 while a plug-in's hook holds the job up."),
     "workers": ("gauge", "The world size, or the size that the job waits for."),
     "completion_timestamp_seconds": ("gauge", "When the job ended."),

@@ -6,7 +6,9 @@ _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
 
 LEADER = Gauge("trainshed_operator_leader", "1 on the replica that holds the Lease.")
 JOBS = Gauge("trainshed_operator_jobs", "TrainJobs in this replica's cache.")
-TROUBLES = Gauge("trainshed_operator_troubles", "Ways in which this replica is blind or stuck.")
+TROUBLES = Gauge(
+    "trainshed_operator_troubles", "Problems that the health checks of this replica find."
+)
 QUEUE_DEPTH = Gauge("trainshed_operator_queue_depth", "Jobs that wait for a reconcile pass.")
 QUEUE_WAIT = Histogram(
     "trainshed_operator_queue_wait_seconds",

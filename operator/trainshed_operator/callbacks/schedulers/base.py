@@ -50,7 +50,7 @@ class SchedulerCallback(OperatorCallback):
         return {}
 
     def conflict(self) -> str | None:
-        """What the job asks for that cannot be served, and how to mend that."""
+        """What the job asks for that cannot be served, and how to fix that."""
         return None
 
     def group_name(self) -> str:

@@ -46,7 +46,7 @@ REFUSALS = frozenset(
     {Reason.PODS_REFUSED, Reason.API_ERROR, Reason.SCHEDULER_MISSING, Reason.UNSUPPORTED}
 )
 
-# The job waits for something that a person may have to mend.
+# The job waits for something that a person may have to fix.
 STUCK = frozenset(
     {
         Reason.UNSCHEDULABLE,

@@ -10,7 +10,7 @@ from trainshed_operator.controller.core.observation import Pod, Stage
 
 MAX_AVOIDED_NODES = 16
 # A pod that has fitted nowhere else for this long may go to an avoided node after all.
-PATIENCE = datetime.timedelta(seconds=60)
+RELAX_AFTER = datetime.timedelta(seconds=60)
 
 
 def exclude(draft: Draft, node: str, reason: str, *, lost: bool = False) -> None:
@@ -44,7 +44,7 @@ def relax(draft: Draft, members: list[Member], placing_since: datetime.datetime 
     controller.unfitted_since = max(
         controller.unfitted_since or draft.now, placing_since or draft.now
     )
-    if not draft.reached(controller.unfitted_since + PATIENCE):
+    if not draft.reached(controller.unfitted_since + RELAX_AFTER):
         return False
     controller.unfitted_since = None
     draft.status.avoided_nodes = [node.model_copy(update={"strict": False}) for node in avoided]

@@ -17,7 +17,7 @@ LINK_LOST = ("LeaderLost", "PeerLost")
 
 @dataclasses.dataclass(frozen=True)
 class Cause:
-    budget: Budget | None  # None: no retry can mend it
+    budget: Budget | None  # None: no retry can fix it
     reason: str
     summary: str  # a clause: "rank 1 in pod x raised ValueError: bad batch"
     detail: str = ""

@@ -154,7 +154,7 @@ class Scheduling:
     async def _ask_why(
         self, job: TrainJob, callbacks: list[SchedulerCallback], pod_name: str
     ) -> str | None:
-        """Also mends a group object under which the pods would wait for ever."""
+        """Also fixes a group object under which the pods would wait for ever."""
         messages = []
         for callback in callbacks:
             api, name = self.api(callback), callback.group_name()

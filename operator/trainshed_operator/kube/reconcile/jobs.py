@@ -62,7 +62,7 @@ class Jobs:
         self._unreadable_pods.pop(metadata["uid"], None)
         try:
             self.wake(self.pods.note(body, gone=gone))
-        except Exception:  # what one tenant wrote must not blind us to the others
+        except Exception:  # what one tenant wrote must not hide the others
             logger.exception("cannot read pod %s/%s", metadata["namespace"], metadata["name"])
             if not gone:
                 self._unreadable_pods[metadata["uid"]] = int(metadata["resourceVersion"])
@@ -146,7 +146,7 @@ class Jobs:
             else:
                 self._idle[uid] = job = TrainJob.parse(body)
                 self._adopt([job])
-        except Exception as error:  # what one tenant wrote must not blind us to the others
+        except Exception as error:  # what one tenant wrote must not hide the others
             where = metadata["namespace"], metadata["name"]
             is_a_bug = not isinstance(error, NewerFormatError | ValueError)
             logger.error("%s/%s is left alone: %s", *where, error, exc_info=is_a_bug)

@@ -34,7 +34,7 @@ class PodAdmission:
             except ApiError as error:
                 if error.code != 403 or _REFUSAL not in error.message:
                     raise
-        # If this is refused too, the message lists only what the template itself must mend.
+        # If this is refused too, the message lists only what the template itself must fix.
         created = await api.create(where, security.restrict_all(pod), **query)
         if not self._restricting:
             self._restricting = True

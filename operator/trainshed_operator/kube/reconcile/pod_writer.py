@@ -205,7 +205,7 @@ def _likely_exists(job: TrainJob, error: ApiError) -> bool:
 
 
 def _bad_defaults(why: str) -> Refusal:
-    message = f"the administrator must mend the operator's podDefaults: {why}"
+    message = f"the administrator must fix the operator's podDefaults: {why}"
     logger.warning("no new job can start: %s", message)
     return Refusal(message, invalid=False)
 

@@ -55,7 +55,7 @@ class Resync:
         """For a new leader. By a stale status it would delete the pods that a newer one made."""
         for namespace in self._jobs.namespaces:
             try:
-                await self._mend_jobs(namespace, await self._list(Route(names.PLURAL, namespace)))
+                await self._resync_jobs(namespace, await self._list(Route(names.PLURAL, namespace)))
             except ApiError as error:
                 if error.code != 403 or not self._watch_health.is_denied(
                     Route(names.PLURAL, namespace)
@@ -75,8 +75,8 @@ class Resync:
                 if route == NODES:
                     self._jobs.positions.keep_only_nodes(*listing)
                 else:
-                    mend = self._mend_pods if route.resource == "pods" else self._mend_jobs
-                    missed |= await mend(route.namespace, listing)
+                    resync = self._resync_pods if route.resource == "pods" else self._resync_jobs
+                    missed |= await resync(route.namespace, listing)
         self._misses = self._misses + 1 if missed else 0
         listed = sum(len(items) for items, _ in listings.values())
         self._interval_s = INTERVAL_S if missed else max(INTERVAL_S, listed / LISTED_PER_SECOND)
@@ -91,7 +91,7 @@ class Resync:
             raise ApiError(409, "its state has gone back")
         return listing
 
-    async def _mend_jobs(self, namespace: str | None, listing: tuple[list[Body], str]) -> bool:
+    async def _resync_jobs(self, namespace: str | None, listing: tuple[list[Body], str]) -> bool:
         """Returns whether a change had been missed."""
         self._jobs.keep_only(*listing, namespace)
         stale = [item["metadata"] for item in listing[0] if self._jobs.is_unseen(item["metadata"])]
@@ -106,7 +106,7 @@ class Resync:
         if body:
             self._jobs.on_job(body)
 
-    async def _mend_pods(self, namespace: str | None, listing: tuple[list[Body], str]) -> bool:
+    async def _resync_pods(self, namespace: str | None, listing: tuple[list[Body], str]) -> bool:
         for uid in self._jobs.pods.keep_only(*listing, namespace):
             self._jobs.wake(uid)
         missed = False

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from trainshed_operator.kube.api.routes import NODES, Route
 
 WATCH_S = 10
-BLIND_AFTER_S = 3 * WATCH_S
+STALE_AFTER_S = 3 * WATCH_S
 SHORTEST_SOUND_WATCH_S = 2  # one that ends sooner has brought only an error
 ABANDONED_AFTER_S = 45  # longer than any request and the wait after it
 
@@ -89,16 +89,16 @@ class WatchHealth:
     def has_abandoned_watch(self, now: float) -> bool:
         return any(now - watch.asked_at > ABANDONED_AFTER_S for watch in self._watches.values())
 
-    def blind_spots(self, now: float) -> list[str]:
-        return list(self._blind_spots(now).values())
+    def stale_watches(self, now: float) -> list[str]:
+        return list(self._stale_watches(now).values())
 
-    def local_blind_spots(self, now: float) -> list[str]:
+    def stale_in_some_namespaces(self, now: float) -> list[str]:
         """Those in listed namespaces, as long as another is watched in full."""
-        if self.wholly_blind_for(now) > BLIND_AFTER_S:
+        if self.all_stale_for(now) > STALE_AFTER_S:
             return []
-        return [why for route, why in self._blind_spots(now).items() if route.namespace]
+        return [why for route, why in self._stale_watches(now).items() if route.namespace]
 
-    def wholly_blind_for(self, now: float) -> float:
+    def all_stale_for(self, now: float) -> float:
         """How long ago we last saw both the jobs and the pods of any namespace."""
         ages: dict[str | None, float] = {}
         for route, watch in self._watches.items():
@@ -106,11 +106,11 @@ class WatchHealth:
                 ages[route.namespace] = max(ages.get(route.namespace, 0), now - watch.alive_at)
         return min(ages.values(), default=0)
 
-    def _blind_spots(self, now: float) -> dict[Route, str]:
+    def _stale_watches(self, now: float) -> dict[Route, str]:
         return {
             route: f"cannot watch {route}: {_describe(watch.code)}"
             for route, watch in self._watches.items()
-            if now - watch.alive_at > BLIND_AFTER_S
+            if now - watch.alive_at > STALE_AFTER_S
         }
 
 

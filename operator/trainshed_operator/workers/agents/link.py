@@ -19,7 +19,7 @@ from trainshed_operator.workers.manifests import storage
 
 FIRST_REDIAL_S = 0.02  # a container that has just started needs a moment to listen
 LONGEST_REDIAL_S = 2.0
-PATIENCE_S = 5.0  # a dying pod's status arrives sooner, and tells more than a broken connection
+GRACE_PERIOD_S = 5.0  # a dying pod's status arrives sooner, and tells more than a broken connection
 
 
 class Link:
@@ -72,7 +72,7 @@ class Link:
                 if self.agent.connected:
                     delay, last_contact = FIRST_REDIAL_S, time.monotonic()
                     self._update(disconnected_at=datetime.datetime.now(datetime.UTC))
-                overdue = time.monotonic() - last_contact > PATIENCE_S
+                overdue = time.monotonic() - last_contact > GRACE_PERIOD_S
                 problem = _describe(error) if overdue or isinstance(error, TimeoutError) else None
                 if cut_off_reason := self._rate_limit.cut_off_reason(time.monotonic()):
                     delay, problem = rate_limit.CUT_OFF_S, cut_off_reason

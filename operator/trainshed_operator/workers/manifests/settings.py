@@ -32,7 +32,7 @@ class PodSettings:
     pod_defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # a PodTemplateSpec
 
     def __post_init__(self) -> None:
-        """Raises ValueError for defaults of the wrong shape, which no job could mend."""
+        """Raises ValueError for defaults of the wrong shape, which no job could fix."""
         pod = copy.deepcopy(dict(self.pod_defaults))
         try:
             security.leaves_choice(pod)
