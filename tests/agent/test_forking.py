@@ -34,8 +34,7 @@ def portrait():
     torch.optim.SGD(torch.nn.Linear(1, 1).parameters())
     getenv = ctypes.CDLL(None).getenv
     getenv.restype = ctypes.c_char_p
-    ours = {os.environ.get(f"TRAINSHED_{kind}_SOCKET", "").partition(":")[0]
-            for kind in ("CONTROL", "COLLECTIVE")}
+    ours = {os.environ.get("TRAINSHED_CHANNEL_SOCKET", "").partition(":")[0]}
     ours |= {fd for fd in os.listdir("/proc/self/fd")
              if "/stacks@" in os.path.realpath(f"/proc/self/fd/{fd}")}
     seen = {

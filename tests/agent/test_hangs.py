@@ -49,7 +49,7 @@ async def test_the_rank_that_keeps_a_report_waiting_is_named_despite_its_output(
     assert failure.summary.startswith("hung at train.py:")
     assert failure.summary.endswith(" in load_batch")
     assert "load_batch()" in failure.detail
-    ranks = re.findall(r'^\[rank (\d)\] +File ".*train.py", line \d+ in main$', group.logs(), re.M)
+    ranks = re.findall(r'^\[rank (\d)\] +File ".*train.py", line \d+, in main$', group.logs(), re.M)
     assert sorted(ranks) == ["0", "1", "2", "3"]
 
 
@@ -96,7 +96,7 @@ async def test_under_a_shell_the_stuck_rank_is_named_and_its_children_show_their
     await fall_quiet(group)
     failure = await culprit(group)
     assert (failure.rank, failure.summary) == (1, "hung at train.py:4 in load_batch")
-    assert "line 5 in load_batch" in group[1].log()
+    assert "line 5, in load_batch" in group[1].log()
 
 
 async def test_taking_the_stacks_does_not_crash_a_rank_whose_threads_run(start):
@@ -120,7 +120,7 @@ async def test_taking_the_stacks_does_not_crash_a_rank_whose_threads_run(start):
     await fall_quiet(group)
     await culprit(group)
     assert "Segmentation fault" not in group.logs()
-    ranks = re.findall(r'^\[rank (\d)\] +File ".*train.py", line \d+ in main$', group.logs(), re.M)
+    ranks = re.findall(r'^\[rank (\d)\] +File ".*train.py", line \d+, in main$', group.logs(), re.M)
     assert sorted(ranks) == ["0", "1", "2", "3"]
 
 

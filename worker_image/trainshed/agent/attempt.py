@@ -20,11 +20,15 @@ from trainshed.agent import (
     shared_memory,
     shims,
     spawning,
+    stacks,
 )
+from trainshed.agent.channel import Channel
+from trainshed.agent.channels import Channels
 from trainshed.agent.draining import Draining
 from trainshed.agent.hub import Hub
 from trainshed.agent.pod import Pod
-from trainshed.agent.post import PostOffice
+from trainshed.agent.progress import PodProgress
+from trainshed.agent.rpc import Router
 from trainshed.agent.workers import Worker
 from trainshed.launchers import meetings
 from trainshed.protocol.headings import Heading
@@ -73,7 +77,11 @@ class Attempt:
         self._all_restored = asyncio.Event()
         self._membership: peers.Membership | None = None
         self._brief: Briefing | None = None
-        self._post = PostOffice(to_hub=self._to_hub, on_news=on_change, on_failure=self._fail_rank)
+        self._channels = Channels(self._receive)
+        self._router = Router()
+        self._pod_progress = PodProgress()
+        self._stacks = stacks.Taker(pod, tree, self._channels)
+        self._absence: dict[str, int] | None = None  # the fields of the latest ABSENT
         self.hub: Hub | None = None
         if assignment:
             self._brief = Briefing(job=pod.job, attempt=number, assignment=assignment)
@@ -105,12 +113,12 @@ class Attempt:
             progressed=self._monitor.progressed,
             quiet=self._monitor.quiet and not ended and work_dir.stage != "saving",
             work_dir=work_dir,
-            in_step=self._post.in_step,
-            storage_problem=self._post.storage_problem,
+            in_step=self._pod_progress.in_step,
+            storage_problem=self._pod_progress.storage_problem,
             progress=self._progress(),
             worker_times=[
                 dataclasses.replace(times, rank=times.rank + self._offset)
-                for times in self._post.worker_times
+                for times in self._pod_progress.worker_times
             ],
         )
 
@@ -146,11 +154,11 @@ class Attempt:
 
     def _progress(self) -> Progress | None:
         warning = self.hub.warning if self.hub else None
-        if self._monitor.quiet and (waiting := self._post.waiting_ranks()):
+        if self._monitor.quiet and (waiting := self._router.waiting_ranks()):
             warning = f"{describe_ranks(waiting)} must wait until rank 0 calls the training API too"
         if warning:
-            return dataclasses.replace(self._post.progress or Progress(), warning=warning)
-        return self._post.progress
+            return dataclasses.replace(self._pod_progress.run or Progress(), warning=warning)
+        return self._pod_progress.run
 
     def _failure(self) -> Failure | None:
         found = filter(None, [self._own_failure, *(worker.failure() for worker in self._workers)])
@@ -180,7 +188,7 @@ class Attempt:
         if self._membership and not self._workers:
             self._membership.close()  # so that the others do not start without us
         if self._hung and any(worker.is_running for worker in self._workers):
-            self._own_failure = await hangs.hold_inquest(self._workers, self._tree)
+            self._own_failure = await hangs.diagnose(self._workers, self._stacks)
         leftovers.note_use(self._tree.descendants)
         faults = self.hub.faults if self.hub else {}
         await asyncio.gather(*(worker.stop(faults) for worker in self._workers))
@@ -188,11 +196,11 @@ class Attempt:
         await asyncio.gather(*(worker.close() for worker in self._workers))
         await self._draining.close()
         self._workers_gone = True
-        await self._post.close()
+        self._channels.close()
         await leftovers.remove()
         await asyncio.to_thread(temporary.clear, self._pod.briefing_file, keep=self._succeeded())
         try:
-            reported = bool(self._post.progress and self._post.progress.checkpoint)
+            reported = bool(self._pod_progress.run and self._pod_progress.run.checkpoint)
             await self._keeper.save(finished=self._succeeded(), has_checkpoint=reported)
         except errors.PermanentError as error:
             self._fail(error.reason, error.summary, permanent=True)
@@ -201,7 +209,7 @@ class Attempt:
     async def _work(self, brief: Briefing) -> None:
         try:
             self._pod.prepare(brief)
-            await self._post.open(self._pod.briefing_file)
+            self._channels.listen(self._pod.briefing_file)
             await self._keeper.claim(brief)
             self._membership = peers.Membership(self._pod, brief, self._deliver, self._lose_leader)
             master_port = await self._membership.join(self.hub)
@@ -224,7 +232,9 @@ class Attempt:
             await self._await_workers()
 
     async def _await_workers(self) -> None:
-        watching = asyncio.create_task(self._monitor.watch(self._workers, self._post))
+        watching = asyncio.create_task(
+            self._monitor.watch(self._workers, self._router, self._pod_progress)
+        )
         assert self._brief
         guarding = asyncio.create_task(
             launches.watch(self._pod, self._brief, self._tree, self._fail_rank)
@@ -269,6 +279,7 @@ class Attempt:
                 Worker(
                     process,
                     ranks,
+                    self._channels,
                     marked=len(groups) > 1,
                     to_hub=self._membership.send,
                     on_failure=self._on_failure,
@@ -280,27 +291,70 @@ class Attempt:
         if self._membership:
             self._membership.send(packet)
 
+    def _receive(self, program: Channel, packet: Packet | None) -> None:
+        """What a program says that concerns more than its worker. None if it has gone."""
+        if packet is None:
+            self._router.remove(program)
+            self._gateway.leave_arbiter(program)
+            self._pod_progress.note_storage(program, busy=False, problem=None)
+            return
+        match packet.kind:
+            case Kind.HELLO:
+                self._router.add(packet.fields["rank"], program)
+            case Kind.PROGRESS:
+                self._pod_progress.note(**packet.fields)
+                if packet.fields["progress"]:  # times alone go with the monitor's next sample
+                    self._on_change()
+            case Kind.STORAGE:
+                self._pod_progress.note_storage(program, **packet.fields)
+                self._on_change()
+            case Kind.IN_STEP:
+                self._pod_progress.in_step = True
+                self._on_change()
+            case Kind.FATAL:
+                self._fail_rank(Failure(**packet.fields))
+            case Kind.ARBITER if packet.fields:
+                self._gateway.ask_arbiter(program, **packet.fields)
+            case Kind.ARBITER:
+                self._gateway.leave_arbiter(program)
+            case Kind.POD_STACKS if self._brief:
+                self._stacks.answer(program, self._brief)
+            case Kind.QUESTION | Kind.ANSWER | Kind.COOPERATE:
+                self._to_hub(packet)
+
     def _deliver(self, packet: Packet) -> None:
         """Pass what comes from the hub to the workers that it is for."""
-        if packet.kind is Kind.DRAIN:
-            self._begin_drain(packet.fields["kind"])
-            return
-        if packet.kind is Kind.RESTORED:
-            self._all_restored.set()
-            return
-        if packet.kind is Kind.ABSENT:
-            with contextlib.suppress(OSError):  # a full disk must not fail a job at its end
-                meetings.note_absence(self._pod.scratch, self.number, **packet.fields)
-            return
-        if packet.kind is Kind.CONTINUE:
-            if not self._stopping.is_set() and self._draining.withdraw(packet.fields["generation"]):
-                self._pod.calm_file.touch()
-            return
-        if packet.kind not in (Kind.RESULT, Kind.ERROR):
-            self._post.deliver(packet)
-            return
+        match packet.kind:
+            case Kind.RESULT | Kind.ERROR:
+                self._end_collective(packet)
+            case Kind.QUESTION | Kind.ANSWER:
+                self._router.deliver(packet)
+            case Kind.LEADER_GONE:
+                self._router.tell_all(packet)
+            case Kind.RESTORED:
+                self._all_restored.set()
+            case Kind.ABSENT:
+                self._absence = packet.fields
+                self._show_absence()
+            case Kind.DRAIN if not self._stopping.is_set():
+                self._router.tell_all(packet)
+                self._begin_drain(packet.fields["kind"])
+                self._show_absence()
+            case Kind.CONTINUE if not self._stopping.is_set():
+                if self._draining.withdraw(packet.fields["generation"]):
+                    self._router.tell_all(packet)
+                    self._show_absence()
+
+    def _show_absence(self) -> None:
+        with contextlib.suppress(OSError):  # a full disk must not fail a job at its end
+            if self._draining.begun:
+                meetings.forget_absence(self._pod.scratch, self.number)
+            elif self._absence:
+                meetings.note_absence(self._pod.scratch, self.number, **self._absence)
+
+    def _end_collective(self, packet: Packet) -> None:
         if packet.fields.get("pattern") == Pattern.FINISH:
-            self._post.note_finish()
+            self._router.note_finish()
         for worker in self._workers:
             if packet.kind is Kind.ERROR:
                 if worker.rank in packet.fields["ranks"]:
@@ -311,9 +365,6 @@ class Attempt:
                 worker.send(packet)
 
     def _begin_drain(self, kind: DrainKind) -> None:
-        if self._stopping.is_set():
-            return
-        self._pod.calm_file.unlink(missing_ok=True)
         if self._all_started:
             self._draining.begin(kind)
         else:

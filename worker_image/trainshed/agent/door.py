@@ -6,16 +6,15 @@ import dataclasses
 import os
 import signal
 import socket
-import struct
 import time
 from collections.abc import Callable
 
 from trainshed.agent import log, processes, scripts
-from trainshed.agent.lines import Line
+from trainshed.agent.channel import Channel, peer_pid
 from trainshed.protocol.messages import Failure
 from trainshed.worker import failures
+from trainshed.worker.channel import NO_RUNNER
 
-_CREDENTIALS = struct.Struct("iII")
 _ARRIVAL_S = 5.0  # for a program that the script started as it exited
 _POLL_S = 0.05
 
@@ -24,37 +23,43 @@ class Door:
     """Calls `on_fatal` with a failure that nothing later in the script can mend."""
 
     def __init__(
-        self, door: socket.socket, root: int, rank: int, on_fatal: Callable[[Failure], None]
+        self,
+        door: socket.socket,
+        root: int,
+        rank: int,
+        connect: Callable[[socket.socket, int], Channel],
+        on_fatal: Callable[[Failure], None],
     ) -> None:
         self._door = door
         self._root = root
         self._rank = rank
+        self._connect = connect
         self._on_fatal = on_fatal
         self._runs: list[scripts.Run] = []
-        self._running: dict[Line, scripts.Run] = {}
-        self._last: Line | None = None
+        self._running: dict[Channel, scripts.Run] = {}
+        self._last: Channel | None = None
         self._last_work: scripts.Run | None = None  # that has ended in the foreground
         self._script_exited = False
         door.setblocking(False)
         asyncio.get_running_loop().add_reader(door, self._admit)
 
     @property
-    def lines(self) -> list[Line]:
+    def channels(self) -> list[Channel]:
         return list(self._running)
 
     @property
-    def foremost(self) -> Line | None:
+    def foremost(self) -> Channel | None:
         """Not a monitor that the script started earlier, nor a filter that it pipes into."""
         return max(
-            reversed(self.lines),
-            key=lambda line: (line.has_trained, not processes.reads_a_pipe(line.pid)),
+            reversed(self.channels),
+            key=lambda channel: (channel.has_trained, not processes.reads_a_pipe(channel.pid)),
             default=self._last,
         )
 
     def may_have_work_left(self) -> bool:
         """Once the script has exited with 0."""
-        for line in self.lines:
-            line.read()
+        for channel in self.channels:
+            channel.read()
         self._script_exited = True
         return bool(self._work_left(time.monotonic())) or self._expects_arrivals()
 
@@ -73,8 +78,8 @@ class Door:
 
     def failure_at_exit(self, code: int) -> Failure | None:
         """What the script leaves running has no say from here on."""
-        for line in self.lines:
-            line.read()
+        for channel in self.channels:
+            channel.read()
         self._on_fatal = lambda _: None
         run = scripts.cause_of_exit(self._runs, code)
         if not (code or run):
@@ -98,12 +103,12 @@ class Door:
         if self._door.fileno() >= 0:
             asyncio.get_running_loop().remove_reader(self._door)
             self._door.close()
-        for line in self.lines:
-            line.close()
+        for channel in self.channels:
+            channel.on_change = lambda _: None
 
     def _work_left(self, exited_at: float) -> list[scripts.Run]:
-        for line, run in self._running.items():
-            run.trained = line.has_trained
+        for channel, run in self._running.items():
+            run.trained = channel.has_trained
         return [
             run
             for run in scripts.left_to_run(self._runs, exited_at, time.monotonic())
@@ -126,57 +131,60 @@ class Door:
         except OSError:
             return
         for descriptor in descriptors:
-            control = socket.socket(fileno=descriptor)
-            control.set_inheritable(False)
-            credentials = control.getsockopt(
-                socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
-            )
-            pid, name = _CREDENTIALS.unpack(credentials)[0], os.fsdecode(target)
-            shells = processes.ancestors(pid, self._root)
-            handling = scripts.handling_of(name, [processes.script_of(one) for one in shells])
-            if not (shells or pid == self._root):  # its script has exited already
-                handling = scripts.Handling.BACKGROUND
-            began, pids = time.monotonic(), [pid, *shells]
-            run = scripts.Run(name=name, handling=handling, began=began, pids=pids)
-            run.births = processes.births(pids)
-            run.in_background = handling is scripts.Handling.BACKGROUND or self._is_detached(pids)
-            run.overtaken = bool(self._last_work and run.was_started_before(self._last_work))
-            # A script may run thousands, and those that were neither here nor there tell nothing.
-            self._runs = [one for one in self._runs if one.failure or one.trained or not one.ended]
-            self._runs.append(run)
-            self._running[Line(control, pid, self._note)] = run
+            connection = socket.socket(fileno=descriptor)
+            channel = self._connect(connection, peer_pid(connection))
+            if target != NO_RUNNER:  # or only its script can tell how it ends
+                self._add_run(channel, os.fsdecode(target))
             with contextlib.suppress(OSError):
-                control.send(b"\n")
+                connection.send(b"\n")
+
+    def _add_run(self, channel: Channel, name: str) -> None:
+        shells = processes.ancestors(channel.pid, self._root)
+        handling = scripts.handling_of(name, [processes.script_of(one) for one in shells])
+        if not (shells or channel.pid == self._root):  # its script has exited already
+            handling = scripts.Handling.BACKGROUND
+        began, pids = time.monotonic(), [channel.pid, *shells]
+        run = scripts.Run(name=name, handling=handling, began=began, pids=pids)
+        run.births = processes.births(pids)
+        run.in_background = handling is scripts.Handling.BACKGROUND or self._is_detached(pids)
+        run.overtaken = bool(self._last_work and run.was_started_before(self._last_work))
+        # A script may run thousands, and those that were neither here nor there tell nothing.
+        self._runs = [one for one in self._runs if one.failure or one.trained or not one.ended]
+        self._runs.append(run)
+        self._running[channel] = run
+        channel.on_change = self._note
 
     def _is_detached(self, pids: list[int]) -> bool:
         """A shell has all that it starts with `&` ignore SIGINT, also within `( ... ) &`."""
         ignoring = [pid for pid in {*pids, self._root} if processes.ignores(pid, signal.SIGINT)]
         return bool(ignoring) and self._root not in ignoring
 
-    def _note(self, line: Line) -> None:
-        run = self._running[line]
-        run.trained = line.has_trained
-        if line.failure:
+    def _note(self, channel: Channel) -> None:
+        run = self._running[channel]
+        run.trained = channel.has_trained
+        if channel.failure:
             # What the script does first, such as `pip install`, may go better the next time.
-            permanent = line.failure.permanent and not line.failure.reason.startswith("Entrypoint")
-            run.failure = dataclasses.replace(line.failure, permanent=permanent)
-        if line.closed.is_set():
-            del self._running[line]
-            self._last, run.ended = line, True
+            may_mend = channel.failure.reason.startswith("Entrypoint")
+            permanent = channel.failure.permanent and not may_mend
+            run.failure = dataclasses.replace(channel.failure, permanent=permanent)
+        if channel.closed.is_set():
+            del self._running[channel]
+            self._last, run.ended = channel, True
             if run.is_foreground_work and not self._script_exited:
                 self._last_work = run
                 for other in self._runs:
                     # After `exec`, the program is as old as its script.
-                    is_earlier = line.pid == self._root or other.was_started_before(run)
+                    is_earlier = channel.pid == self._root or other.was_started_before(run)
                     other.overtaken |= is_earlier and other is not run
-            run.failure = run.failure or self._silent_failure(line)
+            run.failure = run.failure or self._silent_failure(channel)
         if run.failure and (run.is_fatal or run.failure.permanent):
             self._on_fatal(run.failure)
 
-    def _silent_failure(self, line: Line) -> Failure | None:
-        if line.goodbye:
-            return failures.from_exit(line.goodbye, self._rank, time.time())
-        if line.goodbye == 0 or processes.is_running(line.pid):  # it has only closed the socket
+    def _silent_failure(self, channel: Channel) -> Failure | None:
+        if channel.goodbye:
+            return failures.from_exit(channel.goodbye, self._rank, time.time())
+        # One that still runs has only closed the socket.
+        if channel.goodbye == 0 or processes.is_running(channel.pid):
             return None
         summary = "was killed by a signal, or ended in native code"
         return Failure(rank=self._rank, reason="Signal", summary=summary, time=time.time())

@@ -98,7 +98,7 @@ class Draining:
         if worker in self._signalled:
             return False
         if self._kind == "signal":  # one that ignores it is not told, and may still finish
-            return not (worker.line and processes.ignores(worker.line.pid, signal.SIGTERM))
+            return not (worker.channel and processes.ignores(worker.channel.pid, signal.SIGTERM))
         return worker.pulse.sigterm_handler == "program" and worker.is_running
 
     def _stop_looking(self) -> None:
@@ -107,7 +107,7 @@ class Draining:
 
 
 def _handles_sigterm(worker: Worker) -> bool:
-    pids = [worker.pid, *(line.pid for line in worker.lines)] if worker.is_running else []
+    pids = [worker.pid, *(channel.pid for channel in worker.channels)] if worker.is_running else []
     catches = any(processes.catches(pid, signal.SIGTERM) for pid in pids)
     return catches or worker.pulse.sigterm_handler is not None
 

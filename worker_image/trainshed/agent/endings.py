@@ -6,8 +6,8 @@ import signal
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
-from trainshed.agent import lines, processes, saves, sigterm
-from trainshed.agent.lines import Line
+from trainshed.agent import processes, saves, sigterm
+from trainshed.agent.channel import EXIT_WAIT_S, Channel
 from trainshed.worker.stance import Stance
 
 GRACE_S = 30.0  # as torchrun gives. The operator waits three times as long for a stop.
@@ -31,18 +31,18 @@ class Ending:
     def __init__(
         self,
         root: int,
-        get_lines: Callable[[], Sequence[Line]],
+        get_channels: Callable[[], Sequence[Channel]],
         is_drained: Callable[[], bool],
         on_signal: Callable[[], None],
     ) -> None:
         self._root = root
-        self._get_lines = get_lines
+        self._get_channels = get_channels
         self._is_drained = is_drained
         self._on_signal = on_signal
         self._stuck_since: dict[tuple[int, float], float] = {}
 
     def plan(self) -> sigterm.Plan:
-        return sigterm.plan(self._root, [line.pid for line in self._get_lines()])
+        return sigterm.plan(self._root, [channel.pid for channel in self._get_channels()])
 
     async def drain(self) -> None:
         """All ranks are alive, so a handler can do all that it likes. Others keep the deadline."""
@@ -51,11 +51,11 @@ class Ending:
             await within(GRACE_S, self.await_saves())
             plan = self.plan()
         # A handler's `report()` could not run within another.
-        reporting = [line for line in self._get_lines() if processes.handles_sigterm(line.pid)]
-        await asyncio.gather(*(line.hold_reports() for line in reporting))
+        reporting = [one for one in self._get_channels() if processes.handles_sigterm(one.pid)]
+        await asyncio.gather(*(channel.hold_reports() for channel in reporting))
         self._signal(plan, plan.programs)
-        for line in reporting:
-            line.release_reports()
+        for channel in reporting:
+            channel.release_reports()
         while any(map(processes.is_running, plan.programs)) and not self._is_drained():
             await asyncio.sleep(_POLL_S)
         await self._finish(plan)
@@ -69,7 +69,7 @@ class Ending:
     async def await_saves(self, *, by_files_alone: bool = False) -> None:
         quiet_at = 0.0
         while True:
-            looks = () if by_files_alone else (line.look() for line in self._get_lines())
+            looks = () if by_files_alone else (channel.look() for channel in self._get_channels())
             stances = await asyncio.gather(*looks)
             if Stance.SAVING in stances or await self._is_writing(Stance.COLLECTIVE in stances):
                 quiet_at = time.monotonic() + _BETWEEN_FILES_S
@@ -83,7 +83,7 @@ class Ending:
         plan = self.plan()
         if not (has_saved or plan.is_handled):
             await self.await_saves()
-        failed = [line.pid for line in self._get_lines() if line.failure]  # it has had its time
+        failed = [one.pid for one in self._get_channels() if one.failure]  # it has had its time
         told = [pid for pid in plan.programs if not (pid in failed or self._has_ended(pid))]
         waiting = list(filter(processes.handles_sigterm, told))
         if not (waiting or any(map(processes.handles_sigterm, plan.traps + plan.held))):
@@ -107,15 +107,15 @@ class Ending:
         plan.release()
         await _gone(plan.traps + plan.held)
 
-    def _line_of(self, pid: int) -> Line | None:
-        return next((line for line in self._get_lines() if line.pid == pid), None)
+    def _channel_of(self, pid: int) -> Channel | None:
+        return next((channel for channel in self._get_channels() if channel.pid == pid), None)
 
     def _has_ended(self, pid: int) -> bool:
         """Whether the program's own code has, though its process may be there."""
-        line = self._line_of(pid)
-        if not line:
+        channel = self._channel_of(pid)
+        if not channel:
             return False
-        return self._is_drained() or bool(line.failure and line.failure.collateral)
+        return self._is_drained() or bool(channel.failure and channel.failure.collateral)
 
     async def _can_use_time(self, pid: int) -> bool:
         if not processes.is_running(pid) or self._has_ended(pid):
@@ -128,17 +128,17 @@ class Ending:
 
     async def _patience_s(self, pid: int) -> float:
         """How long it may stay as it is now."""
-        line = self._line_of(pid)
-        stance = await line.look() if line else None
-        if stance in (Stance.FREE, Stance.SAVING) or not (line or processes.is_python(pid)):
+        channel = self._channel_of(pid)
+        stance = await channel.look() if channel else None
+        if stance in (Stance.FREE, Stance.SAVING) or not (channel or processes.is_python(pid)):
             return GRACE_S
         if stance is Stance.COLLECTIVE:
             return _IN_COLLECTIVE_S
         if stance is Stance.DEVICE:
             return _ON_DEVICE_S
-        if line and line.failure:
-            return lines.EXIT_WAIT_S
-        if line:
+        if channel and channel.failure:
+            return EXIT_WAIT_S
+        if channel:
             states = [thread.state for thread in processes.threads(pid)]
             is_busy = not {"R", "D"}.isdisjoint(states[:1] if stance else states)
             return GRACE_S if is_busy else _ASLEEP_S
@@ -146,7 +146,7 @@ class Ending:
         return _ASLEEP_S if processes.waits_for_a_lock(pid) else _UNSEEN_S
 
     async def _is_writing(self, beside_collective: bool) -> bool:
-        programs = [line.pid for line in self._get_lines()]
+        programs = [channel.pid for channel in self._get_channels()]
         pids = [process.pid for process in processes.family(self._root, programs)]
         fresh_s = _FRESH_BESIDE_COLLECTIVE_S if beside_collective else _FRESH_S
         return bool(pids) and await asyncio.to_thread(saves.is_writing, pids, fresh_s)

@@ -1,25 +1,25 @@
 """Whether a pod's workers get anywhere and, once the operator calls them hung, where they are."""
 
 import asyncio
-import contextlib
 import os
 import signal
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from trainshed.agent import log, processes, stack_signal, stacks
-from trainshed.agent.post import PostOffice
+from trainshed.agent import log, processes, stacks
+from trainshed.agent.progress import PodProgress
+from trainshed.agent.rpc import Router
 from trainshed.agent.workers import Worker
 from trainshed.protocol.messages import QUIET_AFTER_S, Failure
 from trainshed.worker import failures
-from trainshed.worker.stacks import LOG, LOG_SIGNAL
 
 _SAMPLE_INTERVAL_S = 0.5
 _HABIT = 4  # a sign that shows in this many samples comes from a loop
 # No pod kills its workers sooner, or the others' would leave their collectives before being seen.
-_INQUEST_S = 1.0
-_LATE_STACK_S = 0.25  # for a process that was frozen, or did not answer, to log its stack
+_GIL_WAIT_S = 1.0
+_LATE_STACK_S = 0.25  # for a process that did not answer
+_LIBRARY_CODE = (f"{os.sep}lib{os.sep}python", "<frozen")
 
 
 class Signs(NamedTuple):
@@ -42,16 +42,19 @@ class Monitor:
         self._changes = self._collective_changes = 0
         self._last_change = 0.0
 
-    async def watch(self, workers: Sequence[Worker], post: PostOffice) -> None:
+    async def watch(self, workers: Sequence[Worker], router: Router, progress: PodProgress) -> None:
         self._last_change = time.monotonic()
         while True:
             for worker in workers:
                 worker.probe()
+            for program in router.programs.values():  # one that no runner runs has progress too
+                program.probe()
             await asyncio.sleep(_SAMPLE_INTERVAL_S)
-            self.note(_read_signs(workers, post), time.monotonic())
+            self.note(_read_signs(workers, router, progress), time.monotonic())
+            self._on_change()  # also for the times, which so travel together
 
     def note(self, signs: Signs, now: float) -> None:
-        before, last = (self.progressed, self.quiet), self._signs
+        last = self._signs
         self._collective_changes += signs.collectives != last.collectives
         trained = (signs.reporting_s, signs.collectives) != (last.reporting_s, last.collectives)
         # A heartbeat thread prints on through a hang, so output counts only for want of better.
@@ -65,53 +68,62 @@ class Monitor:
             # A warning or two on stderr is what imports leave, long before training.
             self.progressed |= trained or bool(signs.stdout_bytes) or self._changes >= _HABIT
         self._signs, self.quiet = signs, now - self._last_change >= QUIET_AFTER_S
-        if (self.progressed, self.quiet) != before:
-            self._on_change()
 
 
-def _read_signs(workers: Sequence[Worker], post: PostOffice) -> Signs:
+def _read_signs(workers: Sequence[Worker], router: Router, progress: PodProgress) -> Signs:
     return Signs(
-        reporting_s=sum(times.report_s for times in post.worker_times),
+        reporting_s=sum(times.report_s for times in progress.worker_times),
         collectives=sum(worker.pulse.torch_collectives for worker in workers),
         stdout_bytes=sum(worker.stdout.byte_count for worker in workers),
         stderr_bytes=sum(worker.stderr.byte_count for worker in workers),
-        finished=post.has_finished,
-        at_storage=post.is_at_storage,
+        finished=router.has_finished,
+        at_storage=progress.is_at_storage,
     )
 
 
-async def hold_inquest(workers: Sequence[Worker], tree: processes.Tree) -> Failure | None:
+async def diagnose(workers: Sequence[Worker], taker: stacks.Taker) -> Failure | None:
     """Log every Python stack, and return this pod's likeliest culprit."""
     log.say("no rank has made progress within hangTimeoutS; the Python stacks follow")
-    found = list(filter(None, map(processes.status, tree.descendants())))
+    found = filter(None, map(processes.status, taker.tree.descendants()))
     frozen = [process for process in found if process.state in "Tt"]
-    for worker in workers:
-        worker.probe(with_stack=True)
-    # A fork has the signal's handler, but no thread to ask.
-    pythons = {one.pid: stacks.find(one.pid) for one in found}
-    pythons = {pid: one for pid, one in pythons.items() if processes.catches(pid, LOG_SIGNAL)}
-    answered = {pid: _answered_bytes(python) for pid, python in pythons.items()}
-    for python in filter(None, pythons.values()):
-        python.ask(LOG)
-    await asyncio.sleep(_INQUEST_S)
     sessions = {process.session for process in frozen}
-    suspects = [_describe(w, w.pid in sessions) for w in workers if w.is_running]
-    # Before the thaw, so that a frozen worker logs where it froze.
-    silent = [(pid, one) for pid, one in pythons.items() if _answered_bytes(one) == answered[pid]]
-    await asyncio.gather(*(asyncio.to_thread(_signal_for_stack, *one) for one in silent))
+    for worker in workers:
+        worker.probe()
+    pythons, _ = await asyncio.gather(
+        taker.take(forks=True, gil_wait_s=_GIL_WAIT_S, busy_wait_s=_LATE_STACK_S),
+        asyncio.sleep(_GIL_WAIT_S + _LATE_STACK_S),
+    )
+    suspects = [
+        await _describe(worker, worker.pid in sessions, pythons, taker.library)
+        for worker in workers
+        if worker.is_running
+    ]
+    for python in pythons:
+        mark = "" if python.rank is None else f"[rank {python.rank}] "
+        heading = f"Process {python.pid}{python.note and ': '}{python.note}\n"
+        lines = (heading + await taker.format(python.threads)).splitlines(keepends=True)
+        text = "".join(mark + line for line in lines)
+        log.write(log.STDERR, text.encode(errors="replace"), source=None)
     for process in frozen:
         processes.send(process.pid, signal.SIGCONT)
-    await asyncio.sleep(_LATE_STACK_S)  # in every pod: a peer's death would move the late ones on
     return min(suspects, key=lambda one: (one.collateral, one.collectives), default=None)
 
 
-def _describe(worker: Worker, frozen: bool) -> Failure:
-    last = worker.pulse
+async def _describe(
+    worker: Worker, frozen: bool, pythons: Sequence[stacks.Python], library: str
+) -> Failure:
+    answers = [one for one in pythons if one.has_answered and one.channel is worker.channel]
+    detail, pulse = worker.stderr.tail(), worker.pulse
     if frozen:
         summary = "hung: one of its processes was stopped by a signal or a debugger"
-    elif last.stack:
-        summary = f"hung at {last.place}"
-    elif worker.lines:
+    elif answers:
+        frames = answers[0].threads[0][1][::-1]
+        foreign = (library, *_LIBRARY_CODE)
+        own = [frame for frame in frames if not any(part in frame[0] for part in foreign)] or frames
+        file, line, function = own[-1]
+        summary = f"hung at {os.path.basename(file)}:{line} in {function}"
+        detail = await stacks.format_frames(frames[frames.index(own[0]) :])
+    elif worker.channels:
         summary = "hung, and does not answer: it may be in native code that holds the GIL"
     else:
         summary = "hung, or waited for a rank that did: see the stacks in the pods' logs"
@@ -119,19 +131,8 @@ def _describe(worker: Worker, frozen: bool) -> Failure:
         rank=worker.rank,
         reason="Hang",
         summary=summary,
-        detail=last.stack or failures.as_detail(worker.stderr.tail()),
+        detail=failures.as_detail(detail),
         time=time.time(),
-        collateral=last.in_collective and not frozen,
-        collectives=-1 if frozen else last.shared_collectives,
+        collateral=bool(answers) and pulse.in_collective and not frozen,
+        collectives=-1 if frozen else pulse.shared_collectives,
     )
-
-
-def _answered_bytes(python: stacks.Python | None) -> int:
-    with contextlib.suppress(OSError):
-        return os.path.getsize(python.answers) if python else 0
-    return 0
-
-
-def _signal_for_stack(pid: int, python: stacks.Python | None) -> None:
-    for thread in stack_signal.threads_in_native_code(pid, python.poke if python else None):
-        stack_signal.send(pid, thread, LOG_SIGNAL)

@@ -76,10 +76,6 @@ class Pod:
     def briefing_file(self) -> pathlib.Path:
         return self.scratch / "briefing.json"
 
-    @property
-    def calm_file(self) -> pathlib.Path:
-        return briefing.calm_file(self.briefing_file)
-
     def unpack_library(self) -> None:
         with zipfile.ZipFile(self.archive) as archive:
             modules = [name for name in archive.namelist() if name.startswith("trainshed/")]
@@ -88,7 +84,6 @@ class Pod:
     def prepare(self, brief: briefing.Briefing) -> None:
         """Write what the agent tells an attempt's workers."""
         self.briefing_file.write_bytes(brief.encode())
-        self.calm_file.touch()
 
     def write_files(self) -> None:
         """They have one path in every pod, wherever they are."""

@@ -37,9 +37,8 @@ class Process:
     exit_code: asyncio.Future[int]  # negative for a signal
     stdout: int
     stderr: int
-    collective: socket.socket | None  # none for a launcher of several workers
-    control: socket.socket | None  # none unless it runs in our runner
-    door: socket.socket | None  # otherwise, for the Pythons that it starts
+    socket: socket.socket  # its channel, if it runs in our runner
+    has_door: bool  # otherwise a door, for the Pythons that it starts
 
 
 @contextlib.contextmanager
@@ -53,7 +52,6 @@ def forking(pod: Pod, tree: processes.Tree, on_warm: Callable[[], None]) -> Iter
 
 async def start(request: Request, tree: processes.Tree) -> Process:
     runner, command = _argv(request)
-    sockets: dict[str, int] = {}
     with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
 
         def pipe() -> tuple[int, int]:
@@ -62,23 +60,18 @@ async def start(request: Request, tree: processes.Tree) -> Process:
             theirs.callback(os.close, writing)
             return reading, writing
 
-        def connect(variable: str, kind: int = socket.SOCK_STREAM) -> socket.socket:
-            near, far = socket.socketpair(type=kind)
-            sockets[variable] = theirs.enter_context(far).fileno()
-            return ours.enter_context(near)
-
         stdout, stderr = pipe(), pipe()
         is_launcher = request.program.per_pod and request.pod.job.workers_per_pod > 1
-        collective = None if is_launcher else connect(channel.COLLECTIVE_VARIABLE)
-        control = connect(channel.CONTROL_VARIABLE) if runner else None
-        door = None if runner else connect(channel.DOOR_VARIABLE, socket.SOCK_DGRAM)
+        near, far = socket.socketpair(type=socket.SOCK_SEQPACKET if runner else socket.SOCK_DGRAM)
+        ours.enter_context(near)
+        variable = channel.CHANNEL_VARIABLE if runner else channel.DOOR_VARIABLE
         worker = forker.Worker(
             argv=runner + command,
             command=command,
-            variables=request.variables,
+            variables=request.variables | ({channel.LAUNCHER_VARIABLE: "1"} if is_launcher else {}),
             stdout=stdout[1],
             stderr=stderr[1],
-            sockets=sockets,
+            sockets={variable: theirs.enter_context(far).fileno()},
         )
         forked = await _forker.fork(request.program, worker) if _forker else None
         pid, exit_code = forked or _execute(worker, request.pod, tree)
@@ -88,9 +81,8 @@ async def start(request: Request, tree: processes.Tree) -> Process:
         exit_code=exit_code,
         stdout=stdout[0],
         stderr=stderr[0],
-        collective=collective,
-        control=control,
-        door=door,
+        socket=near,
+        has_door=not runner,
     )
 
 

@@ -7,7 +7,6 @@ whole at every instruction, so it goes only to a thread that is not running Pyth
 import contextlib
 import os
 import time
-from collections.abc import Callable
 
 from trainshed.agent import processes
 
@@ -17,15 +16,14 @@ _BUSY_TICKS = 3  # of 10 ms, where Python code hands the GIL over within 5
 _TGKILL = {"x86_64": 234, "aarch64": 131, "ppc64le": 250, "s390x": 241}
 
 
-def threads_in_native_code(pid: int, want_the_gil: Callable[[], None] | None) -> list[int]:
+def threads_in_native_code(pid: int, gil_is_wanted: bool) -> list[int]:
     """The main thread if it waits in the kernel, and any that computes without yielding.
 
-    That can be told only while another thread asks for the GIL, which `want_the_gil` brings about.
+    That can be told only while another thread asks for the GIL.
     """
     found = []
-    if want_the_gil:
+    if gil_is_wanted:
         before = {thread.pid: _counts(pid, thread.pid) for thread in processes.threads(pid)}
-        want_the_gil()
         time.sleep(_WATCH_S)
         for thread, (waits, ticks) in before.items():
             waits_now, ticks_now = _counts(pid, thread)

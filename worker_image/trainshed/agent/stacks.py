@@ -1,30 +1,40 @@
-"""Prints the stacks of this pod's workers as JSON. `trainshed stacks` runs it by pods/exec.
+"""Takes the stacks of a pod's Pythons, for a hang diagnosis and for `trainshed stacks`.
 
-It asks the workers themselves (see `worker.stacks`), so it works even if the agent is stuck.
+Each is asked on its channel, and gets a signal only if it cannot answer: see `worker.stacks`.
+`trainshed stacks` runs `main` by pods/exec, which asks the agent and prints its answer as JSON.
 """
 
-import concurrent.futures
+import asyncio
 import contextlib
 import dataclasses
 import json
+import linecache
 import os
 import re
 import signal
+import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import BinaryIO
 
 from trainshed.agent import processes, stack_signal
+from trainshed.agent.channel import Channel
+from trainshed.agent.channels import Channels
 from trainshed.agent.pod import Pod
-from trainshed.worker import briefing, stacks
+from trainshed.worker import background, channel, stacks
+from trainshed.worker.briefing import Briefing
+from trainshed.worker.packets import Kind, Packet
 
 _GIL_WAIT_S = 1.5
 _BUSY_WAIT_S = 10.0  # among many busy threads, ours gets the GIL seldom
 _SIGNAL_WAIT_S = 2.0
+_SOURCE_WAIT_S = 2.0  # the files may be on the mount that is stuck
+_AGENT_WAIT_S = 120
 _POLL_S = 0.02
-_AT_ONCE = 64
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+_MAIN = "Main thread"
+_OUR_THREADS = background.__name__.replace(".", os.sep) + ".py"
 
 _STOPPED = "stopped by a signal"
 _TRACED = "held by a debugger"
@@ -32,119 +42,180 @@ _HOLDS_GIL = "does not let go of the GIL, so it is probably in native code"
 _SILENT = "does not answer: it may be stuck in the kernel, on a device or a mount"
 _NO_PYTHON = "runs no Python 3.10+ that trainshed can see, or has ended"
 
+Frame = tuple[str, int, str]  # file, line and function
+Thread = tuple[str, list[Frame]]  # its title, and its frames from the innermost
 
-@dataclasses.dataclass(frozen=True)
+
+@dataclasses.dataclass
 class Python:
     pid: int
     rank: int | None  # None for a launcher
-    questions: str
-    answers: str
-
-    def ask(self, question: bytes) -> None:
-        with contextlib.suppress(OSError):  # it has ended, or has thousands to answer
-            pipe = os.open(self.questions, os.O_WRONLY | os.O_NONBLOCK)
-            try:
-                os.write(pipe, question)
-            finally:
-                os.close(pipe)
-
-    def poke(self) -> None:
-        self.ask(stacks.POKE)
+    dump_file: str  # where its handler for the signal writes
+    channel: Channel | None  # a fork has none
+    threads: list[Thread] = dataclasses.field(default_factory=list)  # the main one first
+    has_answered: bool = False
+    note: str = ""
 
 
-_Frame = tuple[str, int, str]  # file, line and function
-_Thread = tuple[str, list[_Frame]]  # its title, and its frames from the innermost
+class Taker:
+    def __init__(self, pod: Pod, tree: processes.Tree, channels: Channels) -> None:
+        self.tree = tree
+        self.library = str(pod.library)
+        self._channels = channels
+        self._taking = asyncio.Lock()  # or one taker would find a stopped process running
+        self._answering: set[asyncio.Task[None]] = set()
+
+    async def take(self, *, forks: bool, gil_wait_s: float, busy_wait_s: float) -> list[Python]:
+        async with self._taking:
+            found = filter(None, map(self._find, self.tree.descendants()))
+            pythons = [python for python in found if python.channel or forks]
+            await asyncio.gather(*(_examine(one, gil_wait_s, busy_wait_s) for one in pythons))
+        return [python for python in pythons if python.threads or _state(python.pid)]
+
+    def answer(self, asker: Channel, brief: Briefing) -> None:
+        task = asyncio.create_task(self._answer(asker, brief))
+        self._answering.add(task)
+        task.add_done_callback(self._answering.discard)
+
+    async def format(self, threads: list[Thread]) -> str:
+        """As tracebacks, without the frames that lead to the user's program."""
+        text = ""
+        for title, innermost_first in threads:
+            frames = innermost_first[::-1]
+            while len(frames) > 1 and frames[0][0].startswith((self.library, "<frozen ")):
+                del frames[0]
+            text += f"{title}:\n{await format_frames(frames)}"
+        return text
+
+    async def _answer(self, asker: Channel, brief: Briefing) -> None:
+        found = await self.take(forks=False, gil_wait_s=_GIL_WAIT_S, busy_wait_s=_BUSY_WAIT_S)
+        rows: list[tuple[int, int | None, str, str]] = []
+        # A launcher is of interest only until it has started its workers.
+        for python in [one for one in found if one.rank in brief.ranks] or found:
+            rank = python.rank if python.rank in brief.ranks else brief.ranks[0]
+            theirs = [one for one in python.threads if not one[1][-1][0].endswith(_OUR_THREADS)]
+            rows.append((rank or 0, python.pid, await self.format(theirs), python.note))
+        seen = {row[0] for row in rows}
+        rows += [(rank, None, "", _NO_PYTHON) for rank in brief.ranks if rank not in seen]
+        answer = [
+            {"rank": rank + brief.assignment.rank_offset, "pid": pid, "text": text, "note": note}
+            for rank, pid, text, note in rows
+        ]
+        asker.send(Packet(Kind.POD_STACKS, {"stacks": answer}))
+
+    def _find(self, pid: int) -> Python | None:
+        with contextlib.suppress(OSError):
+            for number in os.listdir(f"/proc/{pid}/fd"):
+                with contextlib.suppress(OSError):
+                    link = f"/proc/{pid}/fd/{number}"
+                    name = os.path.basename(os.readlink(link)).removesuffix(" (deleted)")
+                    if name.startswith(stacks.prefix(pid)):
+                        rank = name.removeprefix(stacks.prefix(pid))
+                        return Python(
+                            pid, int(rank) if rank else None, link, self._channels.of(pid)
+                        )
+        return None
 
 
 def main() -> None:
-    # Every wait here is short, and ending amid one would leave a stopped worker running.
+    # The answer is worth its short wait, also to an exec that is being ended.
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP})
-    print(json.dumps(of_pod(Pod.from_environment())))
-
-
-def of_pod(pod: Pod) -> list[dict[str, object]]:
-    if not pod.briefing_file.exists():
-        return []
-    os.environ[briefing.FILE_VARIABLE] = str(pod.briefing_file)
-    brief = briefing.current()
-    assert brief
-    found = list(filter(None, map(find, processes.visible_pids())))
-    # A launcher is of interest only until it has started its workers.
-    found = [python for python in found if python.rank in brief.ranks] or found
-    with concurrent.futures.ThreadPoolExecutor(_AT_ONCE) as pool:
-        answers = list(pool.map(lambda python: _examine(python, pod), found))
-    rows: list[tuple[int, int | None, str, str]] = []
-    for python, answer in zip(found, answers, strict=True):
-        rank = python.rank if python.rank in brief.ranks else brief.ranks[0]
-        rows += [(rank or 0, python.pid, *answer)] if answer else []
-    seen = {row[0] for row in rows}
-    rows += [(rank, None, "", _NO_PYTHON) for rank in brief.ranks if rank not in seen]
-    return [
-        {"rank": rank + brief.assignment.rank_offset, "pid": pid, "text": text, "note": note}
-        for rank, pid, text, note in rows
-    ]
-
-
-def find(pid: int) -> Python | None:
-    links, rank = {}, ""
-    with contextlib.suppress(OSError):
-        for number in os.listdir(f"/proc/{pid}/fd"):
-            with contextlib.suppress(OSError):
-                link = f"/proc/{pid}/fd/{number}"
-                name = os.path.basename(os.readlink(link)).removesuffix(" (deleted)")
-                if name.startswith(stacks.prefix(pid)):
-                    *_, rank, role = name.split("@")
-                    links[role] = link
-    if links.keys() != {stacks.QUESTIONS, stacks.ANSWERS}:
-        return None
-    return Python(pid, int(rank) if rank else None, links[stacks.QUESTIONS], links[stacks.ANSWERS])
-
-
-def _examine(python: Python, pod: Pod) -> tuple[str, str] | None:
-    """Its stacks and a note. None if it has ended meanwhile."""
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit("its agent does not answer"))
+    signal.alarm(_AGENT_WAIT_S)
     try:
-        with open(python.answers, "r+b", buffering=0) as answers:
-            _lock(answers)
-            answers.truncate(0)
-            state = _state(python.pid)
-            if state == "t":
-                return "", _TRACED
-            stopped = state == "T"
-            python.ask(stacks.ASK)  # first, so that a stopped process runs as little as it can
-            with _running(python.pid) if stopped else contextlib.nullcontext():
-                threads, holds_gil = _await_answer(python, answers)
-    except (FileNotFoundError, ProcessLookupError):
-        return None
-    stopped = stopped or _state(python.pid) == "T"
-    note = _STOPPED if stopped else _SILENT if not threads else _HOLDS_GIL if holds_gil else ""
-    return _format(threads, str(pod.library)), note
+        agent = channel.dial(Pod.from_environment().briefing_file)
+    except (FileNotFoundError, ConnectionRefusedError):  # no attempt is running
+        print("[]")
+        return
+    agent.send(Packet(Kind.POD_STACKS))
+    answer = next(agent.incoming(), None)
+    print(json.dumps(answer.fields["stacks"] if answer else []))
 
 
-def _await_answer(python: Python, answers: BinaryIO) -> tuple[list[_Thread], bool]:
-    """The threads, and whether it took a signal to get them."""
-    _wait(lambda: stacks.HEARD in _content(answers), _GIL_WAIT_S)
-    dumped = [] if stacks.HEARD in _content(answers) else _ask_handler(python, answers)
-    if stacks.HEARD in _content(answers) or not dumped:
-        _wait(lambda: stacks.END in _content(answers) or _is_still(python.pid), _BUSY_WAIT_S)
-    text, end, _ = _content(answers).partition(stacks.BEGIN)[2].partition(stacks.END)
-    return (json.loads(text), False) if end else (dumped, True)
+async def format_frames(outermost_first: list[Frame]) -> str:
+    def render(source: str | None) -> str:
+        frames = [traceback.FrameSummary(*frame, line=source) for frame in outermost_first]
+        try:
+            return "".join(traceback.format_list(frames))
+        finally:
+            linecache.clearcache()
 
-
-def _lock(answers: BinaryIO) -> None:
-    """Two people may ask at once. Closing the file lets go."""
-    os.lockf(answers.fileno(), os.F_LOCK, 0)
-
-
-@contextlib.contextmanager
-def _running(pid: int) -> Iterator[None]:
-    """A stopped process has to run for the moment that it takes to answer."""
     try:
-        os.kill(pid, signal.SIGCONT)
-        yield
+        return await asyncio.wait_for(asyncio.to_thread(render, None), _SOURCE_WAIT_S)
+    except asyncio.TimeoutError:
+        return render("")
+
+
+async def _examine(python: Python, gil_wait_s: float, busy_wait_s: float) -> None:
+    pid, asked, state = python.pid, python.channel, _state(python.pid)
+    if state == "t":
+        python.note = _TRACED
+        return
+    if asked:
+        asked.ask_for_stacks()
+    dumped: list[Thread] = []
+    try:
+        if state == "T":
+            # It has to run for a moment. The signal comes first, and so shows where it stopped.
+            dumped = await _signal(python, lambda: processes.send(pid, signal.SIGCONT))
+            processes.send(pid, signal.SIGCONT)
+        if asked:
+            await _wait(lambda: asked.has_gil or asked.closed.is_set(), gil_wait_s)
+        if not (asked and asked.has_gil) and not _is_still(pid):
+            dumped += [one for one in await _signal(python) if not dumped or one[0] != _MAIN]
+        if asked and (asked.has_gil or not dumped):
+            await _wait(lambda: asked.threads is not None or _is_still(pid), busy_wait_s)
     finally:
-        os.kill(pid, signal.SIGSTOP)
-        # Or whoever asks next would take it for running.
-        _wait(lambda: _is_still(pid), _SIGNAL_WAIT_S)
+        if state == "T":
+            processes.send(pid, signal.SIGSTOP)
+    if state == "T":  # or the next taker would find it running
+        await _wait(lambda: _is_still(pid), _SIGNAL_WAIT_S)
+    answer = asked and asked.threads
+    python.has_answered, python.threads = bool(answer), answer or dumped
+    if answer and state == "T" and dumped and dumped[0][0] == _MAIN:
+        python.threads = [dumped[0], *answer[1:]]
+    if "T" in (state, _state(pid)):
+        python.note = _STOPPED
+    elif asked and not answer:
+        python.note = _HOLDS_GIL if dumped else _SILENT
+
+
+async def _signal(python: Python, then: Callable[[], None] | None = None) -> list[Thread]:
+    """The stacks of the threads that can safely be interrupted. `then` follows each signal."""
+    pid, asked, found = python.pid, python.channel, []
+    gil_is_wanted = bool(asked and not then)
+    for thread in await asyncio.to_thread(stack_signal.threads_in_native_code, pid, gil_is_wanted):
+        if not then and (_is_still(pid) or (asked and asked.has_gil)):
+            break
+        with contextlib.suppress(OSError), open(python.dump_file, "r+b", buffering=0) as file:
+            file.truncate(0)
+            stack_signal.send(pid, thread, stacks.SIGNAL)
+            if then:
+                then()
+            # Any other may be a library's own, of which there are many, and which writes nothing.
+            dump = await _read_dump(file, _SIGNAL_WAIT_S if thread == pid else 3 * _POLL_S)
+            if frames := [(path, int(line), name) for path, line, name in _FRAME.findall(dump)]:
+                found.append((_MAIN if thread == pid else "Thread", frames))
+    return found
+
+
+async def _read_dump(file: BinaryIO, timeout_s: float) -> str:
+    dump = b""
+
+    def has_settled() -> bool:
+        nonlocal dump
+        more = file.read()
+        dump += more
+        return not more and dump.endswith(b"\n")
+
+    await _wait(has_settled, timeout_s)
+    return dump.decode(errors="replace")
+
+
+async def _wait(condition: Callable[[], bool], timeout_s: float) -> None:
+    deadline = time.monotonic() + timeout_s
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_S)
 
 
 def _state(pid: int) -> str | None:
@@ -154,53 +225,3 @@ def _state(pid: int) -> str | None:
 
 def _is_still(pid: int) -> bool:
     return _state(pid) in ("T", "Z", None)
-
-
-def _ask_handler(python: Python, answers: BinaryIO) -> list[_Thread]:
-    found = []
-    for thread in stack_signal.threads_in_native_code(python.pid, python.poke):
-        if _is_still(python.pid) or stacks.HEARD in _content(answers):
-            break
-        dump = _dump(python.pid, thread, answers)
-        if frames := [(file, int(line), name) for file, line, name in _FRAME.findall(dump)]:
-            found.append(("Main thread" if thread == python.pid else "Thread", frames))
-    return found
-
-
-def _dump(pid: int, thread: int, answers: BinaryIO) -> str:
-    start, last = len(_content(answers)), b""
-
-    def has_settled() -> bool:
-        nonlocal last
-        before, last = last, _content(answers)[start:]
-        return last == before and last.endswith((b"\n", stacks.END))
-
-    stack_signal.send(pid, thread, stacks.SIGNAL)
-    # Any other may be a library's own, of which there are many, and which writes nothing.
-    _wait(has_settled, _SIGNAL_WAIT_S if thread == pid else 3 * _POLL_S)
-    return last.decode(errors="replace")
-
-
-def _content(file: BinaryIO) -> bytes:
-    file.seek(0)
-    return file.read()
-
-
-def _wait(condition: Callable[[], bool], timeout_s: float) -> None:
-    deadline = time.monotonic() + timeout_s
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(_POLL_S)
-
-
-def _format(threads: list[_Thread], library: str) -> str:
-    """As tracebacks, without our own threads or the frames that lead to the user's program."""
-    text = ""
-    for title, innermost_first in threads:
-        frames = innermost_first[::-1]
-        if frames[0][0] == os.path.join(library, "trainshed/worker/background.py"):
-            continue
-        while len(frames) > 1 and frames[0][0].startswith((library, "<frozen ")):
-            del frames[0]
-        summaries = [traceback.FrameSummary(*frame) for frame in frames]
-        text += f"{title}:\n{''.join(traceback.format_list(summaries))}"
-    return text

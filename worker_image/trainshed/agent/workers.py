@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import os
 import signal
+import socket
 import time
 from collections.abc import Callable
 
-from trainshed.agent import endings, lines, log, output, processes
+from trainshed.agent import endings, log, output, processes
+from trainshed.agent.channel import EXIT_WAIT_S, Channel, any_of
+from trainshed.agent.channels import Channels
 from trainshed.agent.door import Door
-from trainshed.agent.lines import Line
-from trainshed.agent.relay import Relay
 from trainshed.agent.spawning import Process
 from trainshed.protocol.messages import Failure
 from trainshed.worker import failures
@@ -26,6 +27,7 @@ class Worker:
         self,
         process: Process,
         ranks: range,
+        channels: Channels,
         *,
         marked: bool,
         to_hub: Callable[[Packet], None],
@@ -45,11 +47,22 @@ class Worker:
         self._stopping = self._killed = self._terminated = self._told = False
         self._drained = asyncio.Event()
         self._exited = asyncio.Event()
-        self._relay = Relay(process.collective, self._carry) if process.collective else None
-        self._line = Line(process.control, self.pid, self._note) if process.control else None
-        self._door = Door(process.door, self.pid, self.rank, self._fail) if process.door else None
+        self._channel: Channel | None = None
+        self._caller: Channel | None = None  # the program that has made the latest collective call
+        self._door: Door | None = None
+
+        def connect(connection: socket.socket, pid: int) -> Channel:
+            channel = channels.add(connection, pid)
+            channel.on_call = self._carry
+            return channel
+
+        if process.has_door:
+            self._door = Door(process.socket, self.pid, self.rank, connect, self._fail)
+        else:
+            self._channel = connect(process.socket, self.pid)
+            self._channel.on_change = self._note
         self._ending = endings.Ending(
-            process.pid, lambda: self.lines, self._drained.is_set, self._note_signal
+            process.pid, lambda: self.channels, self._drained.is_set, self._note_signal
         )
         self._terminating: asyncio.Task[None] | None = None
         self._lingering: asyncio.Task[None] | None = None
@@ -64,20 +77,20 @@ class Worker:
         return None if self.is_running else self._process.exit_code.result()
 
     @property
-    def lines(self) -> list[Line]:
+    def channels(self) -> list[Channel]:
         """To its Python programs that are running. A shell script may have none, or several."""
         if self._door:
-            return self._door.lines
-        return [self._line] if self._line and not self._line.closed.is_set() else []
+            return self._door.channels
+        return [self._channel] if self._channel and not self._channel.closed.is_set() else []
 
     @property
-    def line(self) -> Line | None:
+    def channel(self) -> Channel | None:
         """To the program that stands for this worker, or that did so last."""
-        return self._door.foremost if self._door else self._line
+        return self._door.foremost if self._door else self._channel
 
     @property
     def pulse(self) -> Pulse:
-        return line.pulse if (line := self.line) else Pulse()
+        return channel.pulse if (channel := self.channel) else Pulse()
 
     def failure(self) -> Failure | None:
         if self._failure is None:
@@ -92,17 +105,17 @@ class Worker:
     def send(self, packet: Packet) -> None:
         if packet.fields.get("pattern") == Pattern.NOTICE and packet.parts[0]:
             self._told = True  # it may now end early, which must not read as success
-        if self._relay:
-            self._relay.send(packet)
+        if self._caller:
+            self._caller.send(packet)
 
-    def probe(self, *, with_stack: bool = False) -> None:
+    def probe(self) -> None:
         """Ask for a new `pulse`."""
-        for line in self.lines:
-            line.probe(with_stack=with_stack)
+        for channel in self.channels:
+            channel.probe()
 
     async def wait(self) -> None:
         """Until it has exited, or has nothing left to do in a drain."""
-        await lines.any_of([self._exited, self._drained], None)
+        await any_of([self._exited, self._drained], None)
         if self._terminating:  # a shell's `trap`, or what the program has started, may be at work
             await asyncio.shield(self._terminating)
 
@@ -123,12 +136,12 @@ class Worker:
         if self._terminating:
             self._terminating.cancel()
         if not (self._failure or self._exited.is_set()):
-            asked = [line for line in self.lines if not line.failure]
-            await asyncio.gather(*(line.ask_for_last_words(faults) for line in asked))
+            asked = [channel for channel in self.channels if not channel.failure]
+            await asyncio.gather(*(channel.ask_for_last_words(faults) for channel in asked))
             if self._door and (failure := self._door.failure_at_stop()):
                 self._fail(failure)
         if self._is_failing():
-            await lines.any_of([self._exited], lines.EXIT_WAIT_S)
+            await any_of([self._exited], EXIT_WAIT_S)
         if self._terminating:  # the drain's time is over
             await endings.within(endings.GRACE_S, self._ending.await_saves(by_files_alone=True))
         elif not self.succeeded():
@@ -148,20 +161,19 @@ class Worker:
         """Call when the worker and its descendants are gone."""
         await self._exited.wait()
         for pump in (self.stderr, self.stdout):
-            await lines.any_of([pump.drained], _OUTPUT_WAIT_S)
-        for part in (self._relay, self._line, self._door):
-            if part:
-                part.close()
+            await any_of([pump.drained], _OUTPUT_WAIT_S)
+        if self._door:
+            self._door.close()
 
     def _is_failing(self) -> bool:
-        if self._failure or self.lines:
+        if self._failure or self.channels:
             return bool(self._failure and not self._failure.collateral)
         # All that another kind of command tells us is what it prints.
         return time.monotonic() - self.stderr.last_traceback_time < _RECENT_TRACEBACK_S
 
-    def _note(self, line: Line) -> None:
-        if line.failure:
-            self._fail(line.failure)
+    def _note(self, channel: Channel) -> None:
+        if channel.failure:
+            self._fail(channel.failure)
 
     def _note_signal(self) -> None:
         # Or someone else's SIGKILL would pass for our doing.
@@ -177,8 +189,8 @@ class Worker:
         self._lingering.add_done_callback(lambda _: self._on_exit(0))
 
     def _on_exit(self, code: int) -> None:
-        if self._line:
-            self._line.read()
+        if self._channel:
+            self._channel.read()
         cause = self._door.failure_at_exit(code) if self._door else None
         self._exited.set()
         if not (self._killed and code == -signal.SIGKILL):
@@ -202,8 +214,9 @@ class Worker:
             self._failed_while_stopping = self._stopping
             self._on_failure()
 
-    def _carry(self, call: Packet) -> None:
+    def _carry(self, caller: Channel, call: Packet) -> None:
         """Carry one of the worker's collective calls to the hub."""
+        self._caller = caller
         if call.kind is Kind.DRAINED:
             self._drained.set()
             self._leave()

@@ -6,7 +6,6 @@ proves that this one can never complete.
 
 import contextlib
 import json
-import os
 import pathlib
 import sys
 import threading
@@ -15,7 +14,7 @@ from collections.abc import Iterator
 
 from trainshed import errors
 from trainshed.launchers import place
-from trainshed.worker import background, briefing
+from trainshed.worker import background
 
 _POLL_S = 0.5
 _REMINDER_S = 60.0
@@ -27,12 +26,11 @@ def attending(here: place.Place, what: str) -> Iterator[None]:
     attempt, scratch, over = here.brief.attempt, place.scratch(), threading.Event()
     before = completed(scratch, attempt, here.local_rank)
     absence = _absence_file(scratch, attempt)
-    calm = briefing.calm_file(os.environ[briefing.FILE_VARIABLE])
 
     def watch() -> None:
         remind_at = time.monotonic() + _REMINDER_S
         while not over.wait(_POLL_S):
-            if absence.exists() and calm.exists():  # in a drain, a worker may well end early
+            with contextlib.suppress(FileNotFoundError):
                 rank, count = json.loads(absence.read_bytes())
                 if count <= before:
                     with contextlib.suppress(errors.PermanentError):
@@ -62,6 +60,11 @@ def note_absence(scratch: pathlib.Path, attempt: int, rank: int, count: int) -> 
     partial = file.with_suffix(".partial")
     partial.write_text(json.dumps([rank, count]))
     partial.rename(file)
+
+
+def forget_absence(scratch: pathlib.Path, attempt: int) -> None:
+    """For the agent: in a drain, a worker may well end early."""
+    _absence_file(scratch, attempt).unlink(missing_ok=True)
 
 
 def _complaint(what: str, rank: int) -> str:

@@ -117,8 +117,7 @@ def _fail(error: BaseException) -> NoReturn:
         if failure.detail:
             traceback.print_exception(type(error), error, failures.user_frames(error.__traceback__))
         print(f"trainshed: this worker {failure.summary}", file=sys.stderr, flush=True)
-        if agent := channel.inherited(channel.CONTROL_VARIABLE):
-            agent.send(packets.Packet(packets.Kind.FAILURE, dataclasses.asdict(failure)))
+        channel.send(packets.Kind.FAILURE, dataclasses.asdict(failure))
     finally:
         _exit(1)
 

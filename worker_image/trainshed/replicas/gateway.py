@@ -3,21 +3,22 @@
 import asyncio
 import contextlib
 import functools
-import os
 import socket
 import time
 from collections.abc import Callable
+from typing import Any
 
 from trainshed import errors
 from trainshed.agent import log, processes
+from trainshed.agent.channel import Channel
 from trainshed.agent.pod import Pod
 from trainshed.protocol import framing, messages, stream
-from trainshed.replicas import role, tunnel
+from trainshed.replicas import tunnel
 from trainshed.replicas.lighthouse import Lighthouse
 from trainshed.replicas.station import Station
-from trainshed.worker import post
+from trainshed.worker.packets import Kind, Packet
 
-_REACH_S = 10.0  # then the worker's connection is closed, and it tries again or gives up
+_REACH_S = 10.0  # then the worker is told, and it tries again or gives up
 _REDIAL_S = 0.1
 
 
@@ -32,8 +33,10 @@ class Gateway:
         self._place: messages.Lighthouse | None = None
         self._moved = asyncio.Event()
         self._station: Station | None = None
-        self._servers: list[asyncio.Server] = []
+        self._server: asyncio.Server | None = None
         self._tunnels: set[asyncio.Task[None]] = set()
+        self._seats: dict[Channel, stream.Stream] = {}  # a program's own link to the arbiter
+        self._questions: dict[Channel, asyncio.Task[None]] = {}
 
     def follow(self, place: messages.Lighthouse) -> None:
         if self._place and place.term <= self._place.term:
@@ -48,22 +51,18 @@ class Gateway:
         # A node that has died closes no connection, and torchft would wait on one for a minute.
         for task in self._tunnels:
             task.cancel()
+        for program in [*self._seats, *self._questions]:
+            self.leave_arbiter(program)
         self._moved.set()
         self._moved = asyncio.Event()
 
     async def open(self, replica: messages.Replica) -> dict[str, str]:
         """Listen, and return the variables that torchft's programs read."""
-        if not self._servers:
-            to_lighthouse = functools.partial(self._accept, tunnel.Service.LIGHTHOUSE)
-            to_arbiter = functools.partial(self._accept, tunnel.Service.ARBITER)
-            with post.address(self._pod.briefing_file, role.SOCKET_FILE) as path:
-                arbiter = await asyncio.start_unix_server(to_arbiter, path)
-                os.chmod(path, 0o600)
-            lighthouse = await asyncio.start_server(
-                to_lighthouse, "127.0.0.1", 0, family=socket.AF_INET
+        if not self._server:
+            self._server = await asyncio.start_server(
+                self._accept, "127.0.0.1", 0, family=socket.AF_INET
             )
-            self._servers = [lighthouse, arbiter]
-        port = self._servers[0].sockets[0].getsockname()[1]
+        port = self._server.sockets[0].getsockname()[1]
         return {
             "TORCHFT_LIGHTHOUSE": f"http://127.0.0.1:{port}",
             "REPLICA_GROUP_ID": str(replica.index),
@@ -78,17 +77,45 @@ class Gateway:
         if self._station and self._station.term == request["term"]:
             await self._station.serve(link, tunnel.Service(request["service"]))
 
-    def _accept(
-        self, service: tunnel.Service, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    def ask_arbiter(
+        self, program: Channel, number: int, seat: dict[str, Any], question: dict[str, Any]
     ) -> None:
-        task = asyncio.create_task(self._carry(service, reader, writer))
+        """The program is always answered, though with nothing if the arbiter is out of reach."""
+        fields = {"number": number}
+
+        async def ask() -> None:
+            try:
+                if not (link := self._seats.get(program)):
+                    link = self._seats[program] = await self._dial(tunnel.Service.ARBITER)
+                    link.send(seat)
+                    await link.receive()
+                link.send(question)
+                fields.update(await link.receive())
+            except stream.ERRORS:
+                self.leave_arbiter(program)
+
+        task = self._questions[program] = asyncio.create_task(ask())
+        task.add_done_callback(lambda _: program.send(Packet(Kind.ANSWER, fields)))
+
+    def leave_arbiter(self, program: Channel) -> None:
+        if task := self._questions.pop(program, None):
+            task.cancel()
+        if link := self._seats.pop(program, None):
+            link.close()
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.create_task(self._carry(reader, writer))
         self._tunnels.add(task)
         task.add_done_callback(self._tunnels.discard)
         task.add_done_callback(lambda _: writer.close())
 
-    async def _carry(
-        self, service: tunnel.Service, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
+    async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.suppress(ConnectionError):
+            link = await self._dial(tunnel.Service.LIGHTHOUSE)
+            with contextlib.closing(link):
+                await tunnel.splice(link, reader, writer)
+
+    async def _dial(self, service: tunnel.Service) -> stream.Stream:
         deadline = time.monotonic() + _REACH_S
         while self._place is None:
             await self._moved.wait()
@@ -105,8 +132,8 @@ class Gateway:
             except stream.ERRORS:
                 await asyncio.sleep(_REDIAL_S)
                 continue
-            with contextlib.closing(link):
-                if place is self._place:  # before Python 3.12, a dial can swallow a cancellation
-                    link.send({"service": service.value, "term": place.term})
-                    await tunnel.splice(link, reader, writer)
-            return
+            if place is self._place:  # before Python 3.12, a dial can swallow a cancellation
+                link.send({"service": service.value, "term": place.term})
+                return link
+            link.close()
+        raise ConnectionError("the station is out of reach")

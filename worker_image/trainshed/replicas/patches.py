@@ -16,8 +16,8 @@ from typing import Any
 
 from trainshed import context
 from trainshed.protocol import job
-from trainshed.worker import briefing, import_hooks, post
-from trainshed.worker.packets import Kind, Packet
+from trainshed.worker import briefing, channel, import_hooks
+from trainshed.worker.packets import Kind
 
 # torchft spreads its retries over the quorum's timeout, so many also means soon.
 _QUORUM_RETRIES = 600
@@ -45,8 +45,7 @@ def has_manager() -> bool:
 @functools.cache
 def note_in_step() -> None:
     """From now on, other groups can heal from this one."""
-    if line := post.connect():
-        line.send(Packet(Kind.IN_STEP))
+    channel.send(Kind.IN_STEP)
 
 
 def _own_host() -> str:

@@ -1,19 +1,14 @@
 """A group's rank 0 asks the arbiter, through its agent. Any thread may."""
 
-import json
-import os
-import socket
 import threading
 import time
 from typing import Any
 
-from trainshed.worker import briefing, post
-
-SOCKET_FILE = "arbiter.sock"
+from trainshed.worker import channel
+from trainshed.worker.packets import Kind
 
 _RETRY_FOR_S = 5.0  # the gateway itself tries for longer, so this is for a lighthouse that moves
 _RETRY_AFTER_S = 0.05
-_MAX_ANSWER_BYTES = 4096
 
 
 class Role:
@@ -25,8 +20,6 @@ class Role:
         self._reading = True
         self._saves = False
         self._asking = threading.Lock()
-        self._socket: socket.socket | None = None
-        os.register_at_fork(after_in_child=self._hang_up)  # a data loader may outlive us
 
     def is_anyone_reading(self) -> bool:
         """The first question also enrols this group as one that is about to read a checkpoint."""
@@ -53,34 +46,14 @@ class Role:
     def _ask(self, fallback: Any, **question: object) -> Any:
         with self._asking:
             deadline = time.monotonic() + _RETRY_FOR_S
-            while time.monotonic() < deadline:
+            seat = {"group": self._group, "reading": self._reading, "held": self._saves}
+            while (agent := channel.current()) and time.monotonic() < deadline:
                 try:
-                    return _exchange(self._socket or self._dial(), question)["answer"]
-                except (OSError, ValueError):
-                    self._hang_up()
-                    time.sleep(_RETRY_AFTER_S)
-                except BaseException:  # a signal handler's: the next question would get this answer
-                    self._hang_up()
+                    reply = agent.request(Kind.ARBITER, {"seat": seat, "question": question})
+                except BaseException:  # a signal handler's: we cannot act on the answer
+                    channel.send(Kind.ARBITER)
                     raise
+                if reply and "answer" in reply.fields:
+                    return reply.fields["answer"]
+                time.sleep(_RETRY_AFTER_S)
             return fallback
-
-    def _dial(self) -> socket.socket:
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.setblocking(True)  # whatever `socket.setdefaulttimeout` says
-        with post.address(os.environ[briefing.FILE_VARIABLE], SOCKET_FILE) as path:
-            self._socket.connect(path)
-        _exchange(
-            self._socket, {"group": self._group, "reading": self._reading, "held": self._saves}
-        )
-        return self._socket
-
-    def _hang_up(self) -> None:
-        if self._socket:
-            self._socket.close()
-            self._socket = None
-
-
-def _exchange(connection: socket.socket, message: dict[str, object]) -> Any:
-    # Messages are tiny and take turns, so each write arrives as one read.
-    connection.sendall(json.dumps(message).encode())
-    return json.loads(connection.recv(_MAX_ANSWER_BYTES))

@@ -16,8 +16,8 @@ from trainshed.checkpoints import Checkpoint, Entry, Run, Upload
 from trainshed.protocol.messages import CheckpointSummary
 from trainshed.training import storage_faults, summaries
 from trainshed.training.hooks import Hooks
-from trainshed.training.news import News
 from trainshed.training.options import ValidationTaskConfig
+from trainshed.training.progress import ProgressTracker
 from trainshed.training.validation import Validator
 from trainshed.worker import background, draining
 from trainshed.worker.ranks import describe_ranks
@@ -41,12 +41,16 @@ class Report:
 
 class Holder:
     def __init__(
-        self, run: Run | None, hooks: Hooks, news: News, on_error: Callable[[BaseException], None]
+        self,
+        run: Run | None,
+        hooks: Hooks,
+        progress: ProgressTracker,
+        on_error: Callable[[BaseException], None],
     ) -> None:
         self.run = run
         self.validator = run and Validator(run, self.announce, on_error)
         self._hooks = hooks
-        self._news = news
+        self._progress = progress
         self._on_error = on_error
         self._announcing = threading.Lock()
         self._changed = threading.Condition()
@@ -112,8 +116,8 @@ class Holder:
         assert self.run
         with self._announcing:
             latest, best = self._summary(self.run.latest), self._summary(self.run.best)
-            self._news.update(checkpoint=latest, best_checkpoint=best)
-            self._news.send()
+            self._progress.update(checkpoint=latest, best_checkpoint=best)
+            self._progress.send()
 
     def _summary(self, entry: Entry | None) -> CheckpointSummary | None:
         if entry is None or self.run is None:

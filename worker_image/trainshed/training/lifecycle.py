@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 
 from trainshed import errors
 from trainshed.training.hooks import Hooks
-from trainshed.training.news import News
-from trainshed.worker import failures, post
-from trainshed.worker.packets import Kind, Packet
+from trainshed.training.progress import ProgressTracker
+from trainshed.worker import channel, failures, rpc
+from trainshed.worker.packets import Kind
 
 logger = logging.getLogger(__name__)
 
@@ -22,11 +22,11 @@ _HOOK_WAIT_S = 5.0
 class Lifecycle:
     """The program's thread, a background thread and a stop may all come here at once."""
 
-    def __init__(self, rank: int, hooks: Hooks, news: News, line: post.Post | None) -> None:
+    def __init__(self, rank: int, hooks: Hooks, progress: ProgressTracker, in_job: bool) -> None:
         self._rank = rank
         self._hooks = hooks
-        self._news = news
-        self._line = line
+        self._progress = progress
+        self._in_job = in_job
         self._background_error: BaseException | None = None
         self._calling = threading.RLock()
         self._called: set[str] = set()
@@ -45,14 +45,14 @@ class Lifecycle:
         )
 
     def fail(self, error: BaseException) -> None:
-        self._news.send()
+        self._progress.send()
         if self._rank == 0:
             self.after_exception({0: error})
-        elif self._line and self._hooks.has("after_exception"):
-            line, question = self._line, ("after_exception", {self._rank: post.portable(error)})
+        elif self._in_job and self._hooks.has("after_exception"):
+            question = "after_exception", {self._rank: rpc.portable(error)}
             failure = failures.from_exception(error, self._rank, time.time())
             if failure and not failure.collateral:
-                _logging_errors(lambda: line.ask(question, _HOOK_WAIT_S))
+                _logging_errors(lambda: rpc.ask(question, _HOOK_WAIT_S))
         _logging_errors(self.shut_down)
 
     def fail_in_background(self, error: BaseException) -> None:
@@ -76,12 +76,12 @@ class Lifecycle:
 
     def _tell_agent(self, error: BaseException) -> None:
         failure = failures.from_exception(error, self._rank, time.time())
-        if self._line and failure:
+        if self._in_job and failure:
             self.fail(error)
-            self._line.send(Packet(Kind.FAILURE, dataclasses.asdict(failure)))
+            channel.send(Kind.FATAL, dataclasses.asdict(failure))
 
     def before_kill(self, failed_ranks: dict[int, str], ask_for_time: Callable[[], None]) -> None:
-        self._news.send()
+        self._progress.send()
         if self._hooks.has("after_exception") or self._hooks.has("before_worker_shutdown"):
             ask_for_time()
         if self._rank == 0 and failed_ranks:

@@ -68,7 +68,7 @@ class ReplicaSession(Session):
             self._tell_term()
             super()._hold()
             return
-        self._holder = Holder(None, self._hooks, self._news, self.lifecycle.fail_in_background)
+        self._holder = Holder(None, self._hooks, self._progress, self.lifecycle.fail_in_background)
         if self.storage:
             found = self._look()
             latest = found.latest.directory if found.latest else None
@@ -123,14 +123,14 @@ class ReplicaSession(Session):
         self._opened_in = self._role.term
         self.reporter.holder = self._holder
         self.reporter.count = max(self.reporter.count, self._start.report_count)
-        self._news.update(reports=self.reporter.count)
+        self._progress.update(reports=self.reporter.count)
         self.start_validating()
 
     def _tell_term(self) -> None:
         if self._role.term != self._told_term:
             self._told_term = self._role.term
             stale = {} if self._has_run() else {"checkpoint": None, "best_checkpoint": None}
-            self._news.update(term=self._role.term, **stale)
+            self._progress.update(term=self._role.term, **stale)
 
     def _look(self) -> Ledger:
         assert self.storage

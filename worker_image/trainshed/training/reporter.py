@@ -19,8 +19,8 @@ from trainshed.checkpoints import Checkpoint, Storage, Upload, json_safe
 from trainshed.training import storage_faults, summaries
 from trainshed.training.holder import Holder, Report
 from trainshed.training.hooks import Hooks
-from trainshed.training.news import News
 from trainshed.training.options import CheckpointUploadMode, ValidationTaskConfig
+from trainshed.training.progress import ProgressTracker
 from trainshed.training.uploader import Uploader
 from trainshed.training.uploads import Shard
 from trainshed.worker import channel, draining, failures
@@ -52,7 +52,7 @@ class Reporter:
     storage: Storage | None
     holder: Holder | None  # on rank 0
     hooks: Hooks
-    news: News
+    progress: ProgressTracker
     uploader: Uploader
     ask_holder: Callable[..., Any]  # calls a method of the holder, from any thread of any rank
     count: int  # of reports, those before the checkpoint that was resumed from included
@@ -66,12 +66,12 @@ class Reporter:
             with self.hooks.around("on_checkpoint_sync"):
                 syncing = time.perf_counter()
                 with_files, *notice = _collective(Pattern.MAX, b"1" if shard else b"")
-                self.news.add_time("checkpoint_sync_s", syncing)
+                self.progress.add_time("checkpoint_sync_s", syncing)
             has_turn = self._has_turn(bool(with_files))
             index = self.count
             self.count += 1
             if self.holder and has_turn:
-                self.news.update(reports=self.count, metrics=summaries.of_metrics(metrics))
+                self.progress.update(reports=self.count, metrics=summaries.of_metrics(metrics))
             if with_files:
                 # A lone worker's collective has not been to the hub, so it asks for the notice.
                 is_last = bool(notice[0] if notice else draining.ask("report"))
@@ -82,9 +82,9 @@ class Reporter:
                     shard.discard(self.storage)
             elif has_turn and self.hooks.has("after_report"):
                 self._report_to_hooks(index, metrics)
-        self.news.add_time("report_s", started)
+        self.progress.add_time("report_s", started)
         if is_last:
-            self.news.send()
+            self.progress.send()
             draining.end()
 
     def _has_turn(self, has_files: bool) -> bool:
@@ -210,7 +210,7 @@ class Reporter:
                 with self.hooks.around("on_checkpoint_transfer"):
                     started = time.perf_counter()
                     directory = shard.store(self.storage, upload, self.uploader.give_way)
-                    self.news.add_time("checkpoint_transfer_s", started)
+                    self.progress.add_time("checkpoint_transfer_s", started)
         except Exception as error:
             with contextlib.suppress(errors.CollectiveError):
                 self.ask_holder("uploaded", index, self.rank, None, failures.headline(error))

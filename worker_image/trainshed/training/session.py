@@ -11,12 +11,12 @@ from trainshed.training import storage_faults, storage_watch, summaries
 from trainshed.training.holder import Holder
 from trainshed.training.hooks import Hooks
 from trainshed.training.lifecycle import Lifecycle
-from trainshed.training.news import News
 from trainshed.training.options import ReportedCheckpoint
+from trainshed.training.progress import ProgressTracker
 from trainshed.training.reporter import Reporter
 from trainshed.training.settings import RunSettings
 from trainshed.training.uploader import Uploader
-from trainshed.worker import briefing, channel, control, draining, post
+from trainshed.worker import briefing, channel, control, draining, rpc
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,17 +53,17 @@ class Session:
         self.finished = False
         self._pid = os.getpid()
         self._rank = context.get_context().get_replica_rank()
-        self._line = post.connect()
+        self._in_job = rpc.connect()
         self._hooks = Hooks(settings.callbacks, _run_context(settings))
-        self._news = News(self._line, self._rank)
-        self.lifecycle = Lifecycle(self._rank, self._hooks, self._news, self._line)
+        self._progress = ProgressTracker(self._rank)
+        self.lifecycle = Lifecycle(self._rank, self._hooks, self._progress, self._in_job)
         self._holder: Holder | None = None
         self._start = Start()
         self._resumed: Start | None = None  # a replica group's `_start` moves with each takeover
         self.storage: checkpoints.Storage | None = None
         if settings.storage_path is not None:
-            if self._line:
-                storage_watch.start(self._line)
+            if self._in_job:
+                storage_watch.start()
             with storage_faults.while_locating():
                 self.storage = checkpoints.Storage.at(
                     settings.storage_path, settings.name, settings.storage_filesystem
@@ -86,7 +86,7 @@ class Session:
             storage=self.storage,
             holder=self._holder,
             hooks=self._hooks,
-            news=self._news,
+            progress=self._progress,
             uploader=Uploader(self.lifecycle.fail_in_background),
             ask_holder=self.ask,
             count=start.report_count,
@@ -106,8 +106,7 @@ class Session:
     def ask(self, name: str, *arguments: object) -> Any:
         if self._rank == 0:
             return self.answer((name, *arguments))
-        assert self._line
-        return self._line.ask((name, *arguments), opening=name == "start")
+        return rpc.ask((name, *arguments), opening=name == "start")
 
     def answer(self, question: tuple[Any, ...]) -> object:
         assert self._holder
@@ -135,10 +134,10 @@ class Session:
         self.finished = True
         self.reporter.uploader.wait()
         self.lifecycle.check()
-        self._news.send()
+        self._progress.send()
         try:
-            # A rank that has lost its socket to an interrupted collective finishes by exiting.
-            if channel.inherited(channel.COLLECTIVE_VARIABLE):
+            # A rank whose collective was interrupted finishes by exiting.
+            if channel.is_rank():
                 draining.finish()
         except errors.CollectiveError:
             if self._holder:
@@ -150,28 +149,28 @@ class Session:
             self._close_run()
             self.lifecycle.check()
             if text := summaries.of_return_value(return_value):
-                self._news.update(return_value=text)
-            self._news.send()
+                self._progress.update(return_value=text)
+            self._progress.send()
         return self._outcome(return_value)
 
     def _hold(self) -> None:
         settings, held = self.settings, None
         if settings.failure_limits:
-            self._news.update(failure_limits=settings.failure_limits)
-            self._news.send()
+            self._progress.update(failure_limits=settings.failure_limits)
+            self._progress.send()
         if self.storage:
             with storage_faults.while_opening():
                 held = self._open_run()
-        self._holder = Holder(held, self._hooks, self._news, self.lifecycle.fail_in_background)
+        self._holder = Holder(held, self._hooks, self._progress, self.lifecycle.fail_in_background)
         if held:
             latest = held.latest
             self._start = Start(held.epoch, held.report_count, latest.directory if latest else None)
             resumed = self._resumed = self._resumed or self._start
             directory = resumed.latest_directory
-            warning = storage_faults.ephemeral_warning(held.storage) if self._line else None
+            warning = storage_faults.ephemeral_warning(held.storage) if self._in_job else None
             if warning:
                 print(f"trainshed: {warning}", file=sys.stderr, flush=True)
-            self._news.update(
+            self._progress.update(
                 run_path=held.storage.url(),
                 reports=held.report_count,
                 metrics=summaries.of_metrics(latest.metrics if latest else {}),

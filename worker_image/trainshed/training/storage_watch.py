@@ -5,8 +5,8 @@ import time
 
 from trainshed.checkpoints import patience
 from trainshed.protocol import redaction
-from trainshed.worker import background, post
-from trainshed.worker.packets import Kind, Packet
+from trainshed.worker import background, channel
+from trainshed.worker.packets import Kind
 
 # A hard NFS mount never fails, and a store's client tries for long before it does.
 STALLED_AFTER_S = 15.0
@@ -15,9 +15,9 @@ _INTERVAL_S = 0.5
 
 
 @functools.cache
-def start(line: post.Post) -> None:
+def start() -> None:
     patience.begin()
-    background.start_deaf(functools.partial(_watch, line))
+    background.start_deaf(_watch)
 
 
 def describe(calls: list[patience.Call], now: float) -> dict[str, object]:
@@ -29,11 +29,11 @@ def describe(calls: list[patience.Call], now: float) -> dict[str, object]:
     return {"busy": bool(problem or moments), "problem": problem}
 
 
-def _watch(line: post.Post) -> None:
+def _watch() -> None:
     told = describe([], 0)
     while True:
         time.sleep(_INTERVAL_S)
-        news = describe(patience.calls(), time.monotonic())
-        if news != told:
-            line.send(Packet(Kind.STORAGE, news))
-            told = news
+        state = describe(patience.calls(), time.monotonic())
+        if state != told:
+            channel.send(Kind.STORAGE, state)
+            told = state

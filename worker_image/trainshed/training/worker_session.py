@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING
 from trainshed import context, errors
 from trainshed.training.session import Outcome, Session
 from trainshed.training.settings import RunSettings
-from trainshed.worker import briefing, channel, control, draining, exits, failures, post
-from trainshed.worker.packets import Kind, Packet, Pattern
+from trainshed.worker import briefing, channel, control, draining, exits, failures
+from trainshed.worker.packets import Kind, Pattern
 
 if TYPE_CHECKING:
     from trainshed.backends import BackendConfig
@@ -97,8 +97,8 @@ def _open(settings: RunSettings) -> Session:
 def _end_job(error: errors.PermanentError) -> None:
     """A script that caught the error would train on without checkpoints, and seem to succeed."""
     failure = failures.from_exception(error, context.get_context().get_replica_rank(), time.time())
-    if failure and (line := post.connect()):
-        line.send(Packet(Kind.FAILURE, dataclasses.asdict(failure)))
+    if failure:
+        channel.send(Kind.FATAL, dataclasses.asdict(failure))
 
 
 def _settings_of_script() -> RunSettings:

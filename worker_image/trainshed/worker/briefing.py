@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 import os
-import pathlib
 
 from trainshed.protocol.job import Job
 from trainshed.protocol.messages import Assignment, Replica, parse_assignment
@@ -45,11 +44,6 @@ def current() -> Briefing | None:
         attempt=document["attempt"],
         assignment=parse_assignment(document["assignment"]),
     )
-
-
-def calm_file(briefing_file: str | os.PathLike[str]) -> pathlib.Path:
-    """The agent makes it for each attempt, and removes it when a drain begins."""
-    return pathlib.Path(briefing_file).with_name("calm")
 
 
 def replica() -> Replica | None:

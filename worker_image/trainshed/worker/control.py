@@ -1,4 +1,4 @@
-"""The worker's side of its control socket: it reports failure, and answers before it is killed.
+"""Answers what the agent asks of a program, and tells it how the program has failed.
 
 An exception can break a job long before it reaches the top of the stack: a `finally` block destroys
 the process group, the other ranks fail, and the attempt is stopped. So a thread, which still runs
@@ -17,7 +17,8 @@ import time
 from collections.abc import Callable
 
 from trainshed.protocol.messages import Failure
-from trainshed.worker import background, channel, failures, packets, pulse, stance
+from trainshed.worker import background, channel, failures, pulse, stacks, stance
+from trainshed.worker.packets import Kind, Packet
 
 UNWIND_WAIT_S = 1.0
 
@@ -25,78 +26,78 @@ UNWIND_WAIT_S = 1.0
 # other ranks have failed, and a way to ask for time. The second gets what a script ended with.
 before_kill: Callable[[dict[int, str], Callable[[], None]], None] | None = None
 at_end: Callable[[BaseException | None], None] | None = None
+# Called in the channel's thread, before each answer to a probe.
+on_probe: list[Callable[[pulse.Pulse], object]] = []
+is_draining = False
 
 
 class Control:
-    """`on_training` is called in its thread, whenever it finds the program training."""
-
-    def __init__(self, rank: int, on_training: Callable[[], object]) -> None:
-        self._rank = rank
-        self._on_training = on_training
-        self._pid = os.getpid()
-        self._main_thread = threading.get_ident()
-        self._observer = stance.Observer(self._main_thread)
+    def __init__(self) -> None:
+        self.rank = 0
         self.has_reported = False
-        self._sending = threading.RLock()
-        self._channel = channel.inherited(channel.CONTROL_VARIABLE)
-        background.start_deaf(self._answer)
+        self.pid = os.getpid()
+        self._main_thread = threading.main_thread().ident or 0
+        self._observer = stance.Observer(self._main_thread)
+        self._released = threading.Event()
+        channel.handlers |= {
+            Kind.PROBE: self._on_probe,
+            Kind.STACKS: lambda _: stacks.answer(self._main_thread),
+            Kind.STANCE: lambda _: channel.send(Kind.STANCE, {"stance": self._observer.look()}),
+            Kind.HOLD: self._on_hold,
+            Kind.RELEASE: lambda _: self._released.set(),
+            Kind.STOP: self._on_stop,
+            Kind.DRAIN: _note_drain,
+            Kind.CONTINUE: _note_drain,
+        }
         atexit.register(self._send_last_pulse)
 
     def report(self, failure: Failure) -> None:
         """Tell the agent of this worker's first failure."""
         # The exceptions of a child that the program forked come up through the runner too.
-        if os.getpid() == self._pid and not self.has_reported:
+        if os.getpid() == self.pid and not self.has_reported:
             self.has_reported = True
-            self._send_pulse()
-            self._send(packets.Packet(packets.Kind.FAILURE, dataclasses.asdict(failure)))
-
-    def _send_last_pulse(self) -> None:
-        """So that the agent knows whether a handler for SIGTERM may be why this worker exits."""
-        if os.getpid() == self._pid:
-            self._send_pulse()
+            self._send_last_pulse()
+            channel.send(Kind.FAILURE, dataclasses.asdict(failure))
 
     def say_goodbye(self, code: int) -> None:
         self._send_last_pulse()
-        self._send(packets.Packet(packets.Kind.GOODBYE, {"code": code}))
+        channel.send(Kind.GOODBYE, {"code": code})
 
-    def _send_pulse(self, *, with_stack: bool = False) -> pulse.Pulse:
-        taken = pulse.take(self._main_thread if with_stack else None)
-        self._send(packets.Packet(packets.Kind.PULSE, dataclasses.asdict(taken)))
-        return taken
+    def _send_last_pulse(self) -> None:
+        """So that the agent knows whether a handler for SIGTERM may be why this worker exits."""
+        if os.getpid() == self.pid:
+            channel.send(Kind.PROBE, dataclasses.asdict(pulse.take(self._main_thread)))
 
-    def _send(self, packet: packets.Packet) -> None:
-        if self._channel:
-            with self._sending, contextlib.suppress(OSError):  # the exit code still tells
-                self._channel.send(packet)
-
-    def _answer(self) -> None:
-        if not self._channel:
-            return
-        with contextlib.suppress(OSError):
-            while True:
-                packet = self._channel.receive()
-                if packet.kind is packets.Kind.HOLD:
-                    packet = self._hold_reports(self._channel, packet)
-                if packet.kind is packets.Kind.STOP:
-                    self._say_last_words(packet)
-                elif packet.kind is packets.Kind.STANCE:
-                    self._send(packets.Packet(packet.kind, {"stance": self._observer.look()}))
-                elif self._send_pulse(with_stack=packet.fields["with_stack"]).trains:
-                    self._on_training()
-
-    def _hold_reports(self, agent: channel.Channel, request: packets.Packet) -> packets.Packet:
-        """Return the packet that ends it."""
-        if not channel.reporting.acquire(timeout=request.fields["timeout_s"]):
-            return agent.receive()
+    def _on_probe(self, _: Packet) -> None:
+        taken = pulse.take(self._main_thread)
         try:
-            self._send(request)
-            return agent.receive()
+            for observe in on_probe:
+                observe(taken)
         finally:
-            channel.reporting.release()
+            channel.send(Kind.PROBE, dataclasses.asdict(taken))
 
-    def _say_last_words(self, stop: packets.Packet) -> None:
+    def _on_hold(self, request: Packet) -> None:
+        released = self._released = threading.Event()
+
+        def hold_reports() -> None:
+            if channel.reporting.acquire(timeout=request.fields["timeout_s"]):
+                channel.send(Kind.HOLD)
+                released.wait()
+                channel.reporting.release()
+
+        with contextlib.suppress(RuntimeError):  # a Python that is ending may start no thread
+            background.start(hold_reports)
+
+    def _on_stop(self, stop: Packet) -> None:
+        self._released.set()
+        try:
+            background.start(lambda: self._say_last_words(stop))
+        except RuntimeError:  # as above
+            self._say_last_words(stop)
+
+    def _say_last_words(self, stop: Packet) -> None:
         error = self._exception_in_flight()
-        failure = error and failures.from_exception(error, self._rank, time.time())
+        failure = error and failures.from_exception(error, self.rank, time.time())
         if error and failure and not failure.collateral and not _is_being_handled(error):
             self._ask_for_time()
             # Time to reach the top, or a handler further up.
@@ -105,15 +106,32 @@ class Control:
                 self.report(failure)
         if before_kill:
             before_kill(dict(stop.fields["faults"]), self._ask_for_time)
-        self._send(packets.Packet(packets.Kind.READY))
+        channel.send(Kind.READY)
 
     def _ask_for_time(self) -> None:
-        self._send(packets.Packet(packets.Kind.UNWINDING))
+        channel.send(Kind.UNWINDING)
 
     def _exception_in_flight(self) -> BaseException | None:
         found: object = sys._current_exceptions().get(self._main_thread)  # type: ignore[attr-defined,unused-ignore]
         error = found[1] if isinstance(found, tuple) else found  # a tuple before Python 3.12
         return error if isinstance(error, BaseException) else None
+
+
+_control: Control | None = None
+
+
+def start(name: bytes = channel.NO_RUNNER) -> Control:
+    """Open this process's channel, once there is an answer to all that may come on it."""
+    global _control
+    if not (_control and _control.pid == os.getpid()):
+        _control = Control()
+        channel.current(name)
+    return _control
+
+
+def _note_drain(packet: Packet) -> None:
+    global is_draining
+    is_draining = packet.kind is Kind.DRAIN
 
 
 def _is_being_handled(error: BaseException) -> bool:

@@ -3,13 +3,12 @@
 import contextlib
 import functools
 import json
-import os
 import sys
 from typing import NoReturn
 
 from trainshed.protocol.messages import Notice
-from trainshed.worker import briefing, channel, post
-from trainshed.worker.packets import Kind, Packet, Pattern
+from trainshed.worker import channel, control
+from trainshed.worker.packets import Kind, Pattern
 
 _told = False
 
@@ -33,8 +32,7 @@ def finish() -> None:
 
 def is_under_way() -> bool:
     """As far as this pod has heard. Ranks may differ, so no collective can depend on it."""
-    file = os.environ.get(briefing.FILE_VARIABLE)
-    return bool(file and not briefing.calm_file(file).exists())
+    return control.is_draining
 
 
 def was_told() -> bool:
@@ -48,8 +46,7 @@ def promise_checkpoints() -> None:
 
     Asking for a checkpoint to resume from is a promise too: the first one may be an epoch away.
     """
-    if line := post.connect():
-        line.send(Packet(Kind.COOPERATE))
+    channel.send(Kind.COOPERATE)
 
 
 def end() -> NoReturn:
@@ -57,7 +54,4 @@ def end() -> NoReturn:
     for output in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             output.flush()
-    agent = channel.require("report()")
-    agent.send(Packet(Kind.DRAINED))
-    while True:
-        agent.receive()
+    channel.leave()

@@ -20,7 +20,7 @@ _MAX_HEAD_BYTES = 16 << 20  # any four bytes of text read as more
 
 
 class Kind(str, enum.Enum):
-    # Between a pod and the hub. The worker's collective socket carries those from CALL on.
+    # Between a pod and the hub. A program's channel carries those from DRAIN on.
     JOIN = "join"  # attempt, ranks
     START = "start"  # master_port: every pod has joined
     RESTORED = "restored"  # ranks: these have their working directory. From the hub: all have.
@@ -33,26 +33,30 @@ class Kind(str, enum.Enum):
     CALL = "call"  # rank, operation, pattern; one part
     RESULT = "result"  # pattern; its parts
     ERROR = "error"  # ranks, message, collateral
-    DRAINED = "drained"  # on the collective socket alone: the drain's checkpoint is committed
-    # On the worker's control socket.
-    PROBE = "probe"  # with_stack
-    PULSE = "pulse"  # the fields of a `Pulse`
-    FAILURE = "failure"  # the fields of a `Failure`
+    COOPERATE = "cooperate"  # the program reports checkpoints, so a drain can wait for one
+    QUESTION = "question"  # to, from, number, opening; one part
+    ANSWER = "answer"  # to, number; one part. To ARBITER: number, and answer if there is one.
+    LEADER_GONE = "leader_gone"  # rank 0 has exited, and will answer nothing more
+    # On a program's channel alone: what the agent asks, and the answers.
+    PROBE = "probe"  # the answer: the fields of a `Pulse`
+    STACKS = "stacks"  # the answers: nothing as soon as it has the GIL, and then threads
     STANCE = "stance"  # have you anything to finish? The answer: stance
-    HOLD = "hold"  # timeout_s: keep out of `report()` until the next packet. Also the answer.
-    GOODBYE = "goodbye"  # code: under a shell, which alone sees the exit code
+    HOLD = "hold"  # timeout_s: keep out of `report()` until RELEASE or STOP. Also the answer.
+    RELEASE = "release"
     STOP = "stop"  # faults, as (rank, summary): you are about to be killed
     UNWINDING = "unwinding"  # wait: an exception is on its way up, or a hook is running
     READY = "ready"  # there is nothing more to tell
-    # On the worker's post socket, which also carries FAILURE. The last four cross the hub.
-    HELLO = "hello"  # rank
-    NEWS = "news"  # times, progress
+    # What a program tells or asks its agent.
+    HELLO = "hello"  # rank: this program takes that rank's questions and answers
+    PROGRESS = "progress"  # times, progress
     STORAGE = "storage"  # busy, problem: the worker is in a call to storage, which may be away
     IN_STEP = "in_step"  # the worker's replica group has taken a step
-    COOPERATE = "cooperate"  # the program reports checkpoints, so a drain can wait for one
-    QUESTION = "question"  # to, from, number, opening; one part
-    ANSWER = "answer"  # to, number; one part
-    LEADER_GONE = "leader_gone"  # rank 0 has exited, and will answer nothing more
+    ARBITER = "arbiter"  # number, seat, question. With no fields: give up the seat.
+    DRAINED = "drained"  # the drain's checkpoint is committed
+    FAILURE = "failure"  # the fields of a `Failure`: this program has failed
+    FATAL = "fatal"  # the same: the attempt has failed, whatever the program or its script does
+    GOODBYE = "goodbye"  # code: under a shell, which alone sees the exit code
+    POD_STACKS = "pod_stacks"  # from `trainshed stacks`. The answer: stacks
 
 
 class Pattern(str, enum.Enum):
@@ -73,23 +77,28 @@ class Packet:
     fields: dict[str, Any] = dataclasses.field(default_factory=dict)
     parts: Sequence[bytes] = ()
 
-    def chunks(self) -> Iterator[bytes]:
-        """The encoding, in pieces of at most `CHUNK_BYTES`. A small packet is a single piece."""
+    def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+        """The encoding, in pieces of at most `size`. A small packet is a single piece."""
         encode = _encode_known_head if self.kind in _RECURRING else _encode_head
         pieces = (encode(self.kind, tuple(self.fields.items()), *map(len, self.parts)), *self.parts)
-        if sum(map(len, pieces)) <= CHUNK_BYTES:
+        if sum(map(len, pieces)) <= size:
             yield b"".join(pieces)
             return
         pending = bytearray()
         for piece in pieces:
             view = memoryview(piece)
-            while len(view) > (room := CHUNK_BYTES - len(pending)):
+            while len(view) > (room := size - len(pending)):
                 pending += view[:room]
                 yield bytes(pending)
                 pending.clear()
                 view = view[room:]
             pending += view
         yield bytes(pending)
+
+    def fragments(self, number: int) -> Iterator[bytes]:
+        """For a channel. Each bears the packet's `number`, so others may come in between."""
+        label = _LENGTH.pack(number % 2**32)
+        return (label + chunk for chunk in self.chunks(READ_BYTES - len(label)))
 
 
 def _encode_head(kind: Kind, fields: tuple[tuple[str, Any], ...], *sizes: int) -> bytes:
@@ -150,3 +159,17 @@ class Decoder:
         taken = bytes(memoryview(self._buffer)[:size])
         del self._buffer[:size]
         return taken
+
+
+class Assembler:
+    """Turns a channel's fragments back into packets."""
+
+    def __init__(self) -> None:
+        self._unfinished: dict[bytes, Decoder] = {}
+
+    def feed(self, fragment: bytes) -> list[Packet]:
+        label = fragment[: _LENGTH.size]
+        decoder = self._unfinished.pop(label, None) or Decoder()
+        if not (packets := decoder.feed(fragment[_LENGTH.size :])):
+            self._unfinished[label] = decoder
+        return packets

@@ -4,17 +4,11 @@ import contextlib
 import dataclasses
 import os
 import sys
-import traceback
 from typing import Any
 
-from trainshed.worker import channel, failures, sigterm
+from trainshed.worker import channel, sigterm
 
 _COLLECTIVE_CODE = (channel.__file__, f"{os.sep}torch{os.sep}distributed{os.sep}")
-_LIBRARY_CODE = (
-    os.path.dirname(os.path.dirname(__file__)),
-    f"{os.sep}lib{os.sep}python",
-    "<frozen",
-)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,32 +17,19 @@ class Pulse:
     shared_collectives: int = 0  # those that every rank takes part in, so comparable across ranks
     sigterm_handler: sigterm.Owner | None = None
     trains: bool = False  # it has had a process group, an optimizer or a training session
-    # Only when asked for:
-    stack: str = ""
-    place: str = ""  # "train.py:12 in main"
     in_collective: bool = False
 
 
-def take(thread: int | None) -> Pulse:
-    """With a `thread`, also say where that is."""
+def take(main_thread: int) -> Pulse:
+    frame = sys._current_frames().get(main_thread)
+    file = frame.f_code.co_filename if frame else ""
     counts = _torch_collectives()
-    pulse = Pulse(
+    return Pulse(
         torch_collectives=sum(counts),
         shared_collectives=sum(counts[:1]) + channel.calls_begun,
         sigterm_handler=sigterm.handler_owner(),
         trains=bool(counts) or _has_optimizer() or _has_session(),
-    )
-    frame = sys._current_frames().get(thread) if thread else None
-    if frame is None:
-        return pulse
-    frames = traceback.extract_stack(frame)
-    own = [f for f in frames if not any(part in f.filename for part in _LIBRARY_CODE)]
-    first, last = (own[0], own[-1]) if own else (frames[0], frames[-1])
-    return dataclasses.replace(
-        pulse,
-        stack=failures.as_detail("".join(traceback.format_list(frames[frames.index(first) :]))),
-        place=f"{os.path.basename(last.filename)}:{last.lineno} in {last.name}",
-        in_collective=any(part in frames[-1].filename for part in _COLLECTIVE_CODE),
+        in_collective=any(part in file for part in _COLLECTIVE_CODE),
     )
 
 

@@ -1,6 +1,7 @@
 """Runs the user's program in this process, and tells the agent how it failed."""
 
 import faulthandler
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -10,15 +11,14 @@ from trainshed import context, errors
 from trainshed.ray_adapter import data
 from trainshed.worker import (
     briefing,
-    channel,
     control,
     entry,
     exits,
     failures,
     function,
     patches,
-    post,
     python_command,
+    rpc,
     script,
     stacks,
     under_shell,
@@ -28,25 +28,26 @@ from trainshed.worker import (
 def main(command: Sequence[str]) -> NoReturn:
     """Run a `python ...` command or, given none, the job's function.
 
-    The environment, the working directory and the agent's sockets must be in place.
+    The environment, the working directory and the agent's socket must be in place.
     """
     faulthandler.enable()
-    stacks.answer_questions()
+    stacks.handle_signal()
     brief = briefing.current()
     assert brief, "only an agent starts a worker"
-    # Both are settled now, before the program can change the environment or start children.
+    # These are settled now, before the program can change the environment or start children.
     rank = context.get_context().get_replica_rank()
-    channel.inherited(channel.COLLECTIVE_VARIABLE)
     parsed = python_command.parse(command) if command else None
-    in_script = bool(parsed and under_shell.join("-c" if parsed.kind == "-c" else parsed.target))
+    in_script = bool(parsed) and under_shell.claim_door()
+    agent = control.start(os.fsencode(parsed.target if parsed and parsed.kind != "-c" else "-c"))
+    agent.rank = rank
 
     def hold_the_run() -> None:
         if parsed and rank == 0 and brief.job.storage_path:
-            post.connect()  # another rank may be the first to ask for its checkpoint
+            rpc.connect()  # another rank may be the first to ask for its checkpoint
 
-    # Any of a script's Pythons may be `pip`, or `prepare.py`, until it shows otherwise.
-    agent = control.Control(rank, on_training=hold_the_run if in_script else lambda: None)
     if in_script:
+        # Any of a script's Pythons may be `pip`, or `prepare.py`, until it shows otherwise.
+        control.on_probe.append(lambda pulse: hold_the_run() if pulse.trains else None)
         under_shell.tell_of_end(agent.say_goodbye)
         exits.hold_the_shell_if_told(lambda: agent.has_reported)
     try:

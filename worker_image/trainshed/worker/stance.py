@@ -10,8 +10,11 @@ import threading
 import traceback
 from typing import Any
 
+from trainshed.worker import channel
+
 _TORCH_DISTRIBUTED = f"{os.sep}torch{os.sep}distributed{os.sep}"
 _TORCH_AUTOGRAD = f"{os.sep}torch{os.sep}autograd{os.sep}"
+_PYTHONS_WAITS = (threading.__file__, channel.__file__)
 # torch.save, save_pretrained, numpy.savez, joblib.dump, _atomic_save, write_checkpoint.
 _SAVES = re.compile(
     r"_*((atomic|do|maybe)_)?(save(z|txt)?|dump|(write|store)_(checkpoint|ckpt))(_|$)"
@@ -45,7 +48,7 @@ class Observer:
         if any(_SAVES.match(one.f_code.co_name) for one, _ in traceback.walk_stack(frame)):
             return Stance.SAVING
         # A signal interrupts Python's own waits: for time, for a descriptor, or for its locks.
-        if place != before or frame.f_code.co_filename == threading.__file__ or not _is_deaf():
+        if place != before or frame.f_code.co_filename in _PYTHONS_WAITS or not _is_deaf():
             return Stance.FREE
         if not _has_process_group():
             return Stance.NATIVE

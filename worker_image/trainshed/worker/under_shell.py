@@ -1,7 +1,7 @@
 """Makes a worker of a Python that a shell script starts.
 
 The script inherits a socket, the door, and passes it to each of its commands. A Python that has it
-starts over in our runner, and hands the agent a control socket of its own through it. The runner
+starts over in our runner, and hands the agent a channel of its own through it. The runner
 keeps the door from the program's children, so they are no workers.
 """
 
@@ -9,7 +9,6 @@ import atexit
 import contextlib
 import functools
 import os
-import socket
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -18,6 +17,7 @@ from trainshed.worker import channel, python_command
 from trainshed.worker.packets import Kind, Packet
 
 _BOOT = os.path.join(os.path.dirname(__file__), "boot.py")
+_open_until_exit: list[channel.Channel] = []
 
 
 def enter() -> None:
@@ -28,24 +28,25 @@ def enter() -> None:
     if command and channel.descriptor(channel.DOOR_VARIABLE) is not None:
         os.execv(sys.executable, [sys.executable, *command.flags, _BOOT, *sys.orig_argv])
     # A program's child, or a program on standard input, which the runner cannot read.
-    from trainshed.worker import exits, patches, stacks
+    from trainshed.worker import control, exits, patches, stacks
 
     patches.install()
     exits.watch()
-    stacks.answer_questions()
+    stacks.handle_signal()
+    control.start()
 
 
-def join(name: str) -> bool:
-    """Get a control socket if a script started this program, and return whether one did."""
-    if not (door := channel.inherited(channel.DOOR_VARIABLE)):
+def claim_door() -> bool:
+    """Whether a script started this program. If so, the program's children get no door."""
+    if (door := channel.descriptor(channel.DOOR_VARIABLE)) is None:
         return False
-    ours, theirs = socket.socketpair()
-    with theirs, contextlib.suppress(OSError):
-        door.hand_over(theirs, os.fsencode(name))
-        theirs.close()
-        ours.setblocking(True)
-        ours.recv(1)  # the agent has read the script while it was sure to be there
-    os.environ[channel.CONTROL_VARIABLE] = channel.address(ours.detach())
+    os.set_inheritable(door, False)
+
+    def close_in_child() -> None:
+        if channel.descriptor(channel.DOOR_VARIABLE) == door:
+            os.close(door)
+
+    os.register_at_fork(after_in_child=close_in_child)
     return True
 
 
@@ -57,10 +58,10 @@ def launching(name: str) -> Iterator[None]:
         yield
         code = 0
     finally:
-        if join(name) and (agent := channel.inherited(channel.CONTROL_VARIABLE)):
-            with contextlib.suppress(OSError):
-                agent.send(Packet(Kind.PULSE, {"trains": True}))
-                agent.send(Packet(Kind.GOODBYE, {"code": code}))
+        if agent := channel.knock(os.fsencode(name)):
+            agent.send(Packet(Kind.PROBE, {"trains": True}))
+            agent.send(Packet(Kind.GOODBYE, {"code": code}))
+            _open_until_exit.append(agent)
 
 
 def tell_of_end(say_goodbye: Callable[[int], None]) -> None:
@@ -72,7 +73,7 @@ def tell_of_end(say_goodbye: Callable[[int], None]) -> None:
             say_goodbye(status % 256)
         exit_now(status)
 
-    def passing_the_sockets(execute: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
+    def passing_the_door(execute: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
         """What a launcher, or any program, turns into is the worker."""
 
         @functools.wraps(execute)
@@ -80,13 +81,12 @@ def tell_of_end(say_goodbye: Callable[[int], None]) -> None:
             # `execvp` tries every directory of the PATH.
             if os.getpid() == pid and (isinstance(path, int) or os.access(path, os.X_OK)):
                 say_goodbye(0)
-                for variable in (channel.DOOR_VARIABLE, channel.COLLECTIVE_VARIABLE):
-                    if (descriptor := channel.descriptor(variable)) is not None:
-                        os.set_inheritable(descriptor, True)
+                if (door := channel.descriptor(channel.DOOR_VARIABLE)) is not None:
+                    os.set_inheritable(door, True)
             execute(path, *args, **kwargs)
 
         return tell_and_execute
 
     os._exit = tell_and_exit
-    os.execv, os.execve = passing_the_sockets(os.execv), passing_the_sockets(os.execve)
+    os.execv, os.execve = passing_the_door(os.execv), passing_the_door(os.execve)
     atexit.register(lambda: say_goodbye(0) if os.getpid() == pid else None)

@@ -36,7 +36,7 @@ def ensure_cluster() -> None:
     if not (has_token and "RAY_ADDRESS" in os.environ):
         _form(brief, directory)
         _member_pid = os.getpid()
-        if not channel.inherited(channel.CONTROL_VARIABLE):  # under a shell, with no runner
+        if not channel.in_runner:  # which would leave the cluster
             atexit.register(lambda: None if exits.error() else leave_cluster())
     _connect(brief, directory)
 
