@@ -93,3 +93,10 @@ def test_errors_that_end_kopf_restart_the_operator_and_cost_its_jobs_nothing(lon
     namespace.signal("finish")
     namespace.submit("next", code=WAITER).wait(state="Finished")
     job.wait(state="Finished", attempt=1)
+
+    lone.restart()
+    lone.wait_until_leading()
+    faults.append(400)
+    with lone.proxy.spoiling(spoil):
+        wait_until(lambda: lone.log.read_text().count("the operator starts again") == 3)
+    lone.stop()  # the watchers that kopf left behind must not hold up the exit

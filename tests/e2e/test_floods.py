@@ -61,3 +61,18 @@ def test_jobs_of_a_flood_share_the_agent_which_goes_with_the_last(api, operator,
 
     api.call("DELETE", last.path)
     wait_until(lambda: not ours(), ours)
+
+
+def test_a_full_quota_of_config_maps_does_not_refuse_the_agent_that_exists(operator, namespace):
+    def used():
+        quota = namespace.api.call("GET", f"{namespace.core}/resourcequotas/few")
+        return quota["status"].get("used", {}).get("configmaps")
+
+    namespace.create("resourcequotas", "few", spec={"hard": {"configmaps": "4"}})
+    wait_until(lambda: used() == "1")  # the cluster's certificate
+    for name in ("first", "last"):
+        operator.start()
+        operator.restart()  # so that it does not remember the agent's
+        job = namespace.submit(name, podTemplate=GATED)
+        wait_until(job.pods, job.describe)
+    assert used() == "4"

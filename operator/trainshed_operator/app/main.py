@@ -37,7 +37,7 @@ from trainshed_operator.workers.manifests.settings import DEFAULT_ACCELERATORS, 
 
 logger = logging.getLogger(__name__)
 
-RESTART_PAUSE_S = 1
+SHORTEST_RUN_S = 10  # so that a watch that keeps failing does not have all listed without pause
 
 
 class StartError(Exception):
@@ -76,24 +76,26 @@ async def _run_until_signalled(options: argparse.Namespace) -> None:
             logger.info("stopping")
             running.cancel()
 
-    def take_signals() -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop)
-
-    running = asyncio.create_task(_run(options, take_signals))
-    take_signals()
+    running = asyncio.create_task(_run(options, stop))
+    _on_signal(stop)
     with contextlib.suppress(asyncio.CancelledError):
         await running
 
 
-async def _restart(why: str) -> NoReturn:
-    """kopf cannot be started twice in a process. An exit would need someone to start us again."""
-    logger.warning("%s, so the operator starts again", why)
-    await asyncio.sleep(RESTART_PAUSE_S)
+def _on_signal(handler: Callable[[], None]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, handler)
+
+
+async def _run(options: argparse.Namespace, stop: Callable[[], None]) -> NoReturn:
+    """kopf cannot be stopped cleanly once a watch has failed, so the process starts again."""
+    started = clock.now()
+    await _run_until_broken(options, stop)
+    await asyncio.sleep(started + SHORTEST_RUN_S - clock.now())
     os.execv(sys.executable, sys.orig_argv)
 
 
-async def _run(options: argparse.Namespace, take_signals: Callable[[], None]) -> None:
+async def _run_until_broken(options: argparse.Namespace, stop: Callable[[], None]) -> None:
     plugin_classes = plugins.load(options.callback)
     own_schedulers = [c for c in plugin_classes if issubclass(c, schedulers.SchedulerCallback)]
     scheduler_classes = [*schedulers.BUILT_IN, *own_schedulers]
@@ -139,7 +141,7 @@ async def _run(options: argparse.Namespace, take_signals: Callable[[], None]) ->
         # A stop undoes these from the bottom up: it ends all acting, and then releases the Lease.
         stack.push_async_callback(watches.stop)
         await watches.start()
-        take_signals()  # back from kopf
+        _on_signal(stop)  # kopf has taken them
         start("resyncs the caches", resync.run_forever())
         start("orders the waiting jobs", jobs.positions.review_forever(jobs.wake))
         start("reports on health", checks.report_forever())
@@ -147,8 +149,8 @@ async def _run(options: argparse.Namespace, take_signals: Callable[[], None]) ->
         stack.push_async_callback(lease.release)
         start("campaigns", lease.campaign_forever(watches.warm))
         start("waits for the Lease", leader.lead_forever())
-        why = await watches.until_broken()
-    await _restart(why)
+        logger.warning("%s, so the operator starts again", await watches.until_broken())
+        _on_signal(lambda: os._exit(0))  # the loop's end would wait for kopf's tasks
 
 
 def _set_gauges(lease: Lease, jobs: Jobs, checks: health.Health) -> None:

@@ -78,7 +78,7 @@ class JobsCollector(Collector):
             name: prometheus_client.Metric(PREFIX + name, text, kind)
             for name, (kind, text) in FAMILIES.items()
         }
-        for (namespace, name), job in list(self.jobs.items()):
+        for (namespace, name), job in self.jobs.copy().items():
             whose = {"namespace": namespace, "trainjob": name}  # Prometheus keeps `job` for itself
             for family, suffix, labels, value in job.samples(now):
                 families[family].add_sample(PREFIX + family + suffix, whose | labels, value)
@@ -127,7 +127,7 @@ class MetricsCallback(ControllerCallback, WorkerGroupCallback, ReplicaGroupCallb
         yield from _course(status)
         yield from _faults(status)
         yield from _goodput(status, now)
-        for (family, rank), total in list(self._totals.items()):
+        for (family, rank), total in self._totals.copy().items():
             yield family, "_total", {"rank": str(rank)}, total
 
     def _count(self, key: tuple[str, int], total: float) -> None:

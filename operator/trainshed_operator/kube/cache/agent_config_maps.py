@@ -12,13 +12,13 @@ from collections.abc import Callable
 from trainshed_operator.kube.api import client
 from trainshed_operator.kube.api.client import ApiError, Client
 from trainshed_operator.runtime import clock
-from trainshed_operator.workers.manifests import assets, pod_manifest
+from trainshed_operator.workers.manifests import assets, pod_manifest, pod_revision
 
 logger = logging.getLogger(__name__)
 
 Key = tuple[str, str]  # a namespace, and the hash of an agent
 
-TRUSTED_FOR_S = 10  # anyone in the namespace may delete it, and we have no right to look
+TRUSTED_FOR_S = 10  # anyone in the namespace may delete it
 CLEAN_UP_INTERVAL_S = 1
 
 
@@ -37,8 +37,8 @@ class AgentConfigMaps:
         entry = self._entries.setdefault((namespace, agent), _Entry())
         async with entry.lock:
             if clock.now() - entry.made_at > TRUSTED_FOR_S:
-                body = assets.agent_config_map(agent)
-                await api.create(client.path("configmaps", namespace), body)
+                if not await _exists(api, namespace, agent):
+                    await _create(api, namespace, agent)
                 entry.made_at = clock.now()
 
     async def clean_up_forever(self, api: Client, in_use: Callable[[], set[Key]]) -> None:
@@ -59,13 +59,33 @@ class AgentConfigMaps:
                         del self._entries[key]
 
 
+def _path(namespace: str, agent: str) -> str:
+    return client.path("configmaps", namespace, pod_manifest.agent_config_map_name(agent))
+
+
+async def _exists(api: Client, namespace: str, agent: str) -> bool:
+    """We may not read ConfigMaps, and a quota counts or refuses even the creation of a twin."""
+    try:
+        await api.call("DELETE", _path(namespace, agent), query={"dryRun": "All"})
+    except ApiError as error:
+        if error.is_outage:
+            raise
+        return False
+    return True
+
+
+async def _create(api: Client, namespace: str, agent: str) -> None:
+    made = await api.create(client.path("configmaps", namespace), assets.agent_config_map(agent))
+    if made and agent != pod_revision.agent_hash():
+        logger.warning("%s: agent %s was missing, so its jobs get this version's", namespace, agent)
+
+
 async def _delete(api: Client, namespace: str, agent: str) -> bool:
     """False if it is worth another try."""
-    name = pod_manifest.agent_config_map_name(agent)
     try:
-        await api.find("DELETE", client.path("configmaps", namespace, name))
+        await api.find("DELETE", _path(namespace, agent))
     except ApiError as error:
         if error.is_outage:
             return False
-        logger.warning("cannot delete the unused ConfigMap %s/%s: %s", namespace, name, error)
+        logger.warning("%s: cannot delete an unused agent's ConfigMap: %s", namespace, error)
     return True

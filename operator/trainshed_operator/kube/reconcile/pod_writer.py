@@ -110,11 +110,7 @@ class PodWriter:
     async def _ensure_agent(self, job: TrainJob) -> None:
         if agent := job.status.controller.pods.agent:
             with _creating("the agent's ConfigMap"):
-                try:
-                    await self._services.agents.ensure(self._api, job.namespace, agent)
-                except ApiError as error:
-                    if not _likely_exists(job, error):
-                        raise
+                await self._services.agents.ensure(self._api, job.namespace, agent)
 
     async def _create_assets(self, job: TrainJob, config_map: Body) -> None:
         self._assets_made = None  # `_shared_config_map` is about to be another revision's
@@ -155,7 +151,8 @@ class PodWriter:
             try:
                 await self._api.create(client.path(plural, job.namespace), body)
             except ApiError as error:
-                if not _likely_exists(job, error):
+                # A full quota refuses even an object that exists, as these do once a job has run.
+                if not (job.status.attempt and "exceeded quota" in error.message):
                     # An admission policy may quote the Secret that it refuses.
                     message = assets.without_key(error.message, job, self._services.keys)
                     raise ApiError(error.code, message) from None
@@ -197,11 +194,6 @@ def _creating(what: str) -> Iterator[None]:
         yield
     except ApiError as error:
         raise _CreationError(what, error) from error
-
-
-def _likely_exists(job: TrainJob, error: ApiError) -> bool:
-    """A full quota refuses even an object that exists, as a job's assets do once it has run."""
-    return bool(job.status.attempt) and "exceeded quota" in error.message
 
 
 def _bad_defaults(why: str) -> Refusal:

@@ -41,14 +41,15 @@ class WatchHealth:
     def note_answer(self, route: Route, code: int, now: float, *, to_list: bool) -> None:
         if not (watch := self._watches.get(route)):
             return
-        listed = (watch.listing and not to_list) or (code == 403 and not watch.warm)
+        # A namespace that is closed to us must not hold up the others.
+        warm = (code == 200 and not to_list) or code == 403
+        listed = (watch.listing and not to_list) or (warm and not watch.warm)
         resumed = code == 200 and not to_list and (watch.code == 0 or watch.code >= 500)
         watch.code, watch.asked_at, watch.listing = code, now, to_list
         watch.denied = code == 403 or (watch.denied and (to_list or code != 200))
         if route == NODES and watch.denied:  # the right to see them is optional
             watch.alive_at = now
-        # A namespace that is closed to us must not hold up the others.
-        watch.warm = watch.warm or not to_list or code == 403
+        watch.warm |= warm
         if listed:
             self.on_listed()
         elif resumed:

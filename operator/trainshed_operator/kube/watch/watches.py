@@ -187,7 +187,9 @@ def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
     settings.scanning.disabled = True  # scanning needs the right to list CRDs
-    settings.process.ultimate_exiting_timeout = 20  # after a failure, its tasks may never end
+    settings.process.ultimate_exiting_timeout = None  # or it would send us a SIGKILL
+    # kopf removes this one from whatever it watches, and its default is other operators' too.
+    settings.persistence.finalizer = f"{names.GROUP}/unused"
     settings.persistence.diffbase_storage = _NoDiffBase()
     settings.queueing.idle_timeout = 0.1  # or every object keeps a task and its body for 5 s
     settings.watching.label_selectors["", "v1", "pods"] = names.JOB_UID_LABEL

@@ -40,7 +40,7 @@ def of(job: TrainJob, settings: PodSettings, keys: Keys) -> PodRevision:
         hash=digest.hexdigest()[:8],
         image=image,
         workers_per_pod=workers_per_pod,
-        agent=_agent_hash(),
+        agent=agent_hash(),
         pod_defaults=defaults,
         default_storage=default_storage,
     )
@@ -51,7 +51,7 @@ def own_image(job: TrainJob) -> str | None:
 
 
 @functools.cache
-def _agent_hash() -> str:
+def agent_hash() -> str:
     return hashlib.sha256(agent_archive()).hexdigest()[:8]
 
 

@@ -19,6 +19,11 @@ class Api:
         self.creations += 1
         self.stored.add(f"{path}/{body['metadata']['name']}")
 
+    async def call(self, method, path, query):
+        assert (method, query) == ("DELETE", {"dryRun": "All"})
+        if path not in self.stored:
+            raise ApiError(404, "not found")
+
     async def find(self, method, path):
         self.deleting.set()
         await self.may_delete.wait()
@@ -27,12 +32,14 @@ class Api:
         self.stored.discard(path)
 
 
-async def test_jobs_that_come_together_make_one_and_a_later_job_makes_it_again(monkeypatch):
+async def test_jobs_that_come_together_make_one_which_is_made_again_only_if_it_is_gone(monkeypatch):
     api, maps = Api(), AgentConfigMaps()
     await asyncio.gather(*(maps.ensure(api, *KEY) for _ in range(50)))
     assert (api.stored, api.creations) == ({PATH}, 1)
-    api.stored.clear()
     monkeypatch.setattr(agent_config_maps, "TRUSTED_FOR_S", -1)
+    await maps.ensure(api, *KEY)
+    assert api.creations == 1
+    api.stored.clear()
     await maps.ensure(api, *KEY)
     assert api.stored == {PATH}
 

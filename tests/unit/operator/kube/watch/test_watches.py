@@ -52,12 +52,14 @@ class Cluster:
         self.items = {names.PLURAL: [JOB], "pods": [pod(10)]}
         self.version = "10"
         self.scripts = collections.defaultdict(asyncio.Queue)  # bytes to send; None ends the watch
+        self.methods = set()
         self.refusals = []  # of the next pod watches
         self.pod_calls = []  # "list", or the version that a watch is from
         self.job_watches = []  # when each was opened
         self.jobs, self.watch_health = Jobs([None]), WatchHealth()
 
     async def answer(self, request):
+        self.methods.add(request.method)
         if request.path in DISCOVERY:
             return web.json_response(DISCOVERY[request.path])
         if request.path.endswith(f"/{names.PLURAL}/j"):  # a resync may come before kopf's event
@@ -153,6 +155,14 @@ async def test_the_watches_fill_the_caches_and_follow_changes(cluster):
     cluster.send(event("DELETED", JOB), resource=names.PLURAL)
     await until(lambda: not len(cluster.jobs))
     assert cluster.pod_calls == ["list", "10"]
+
+
+async def test_the_finalizer_of_another_kopf_operator_is_left_alone(cluster):
+    marked = pod(11, "node")
+    marked["metadata"]["finalizers"] = ["kopf.zalando.org/KopfFinalizerMarker"]
+    cluster.send(event("MODIFIED", marked), event("DELETED", pod(12, "node")))
+    await until(lambda: cluster.pod.loss)  # an object's events are handled in order
+    assert cluster.methods == {"GET"}
 
 
 async def test_a_watch_goes_on_from_its_last_whole_event_or_bookmark(cluster):
