@@ -9,11 +9,11 @@ if TYPE_CHECKING:
     from trainshed.context import TrainContext, get_context
     from trainshed.errors import CollectiveError
     from trainshed.preemption import PreemptionInfo, get_preemption_info
+    from trainshed.ray_adapter.data import get_dataset_shard
     from trainshed.training.api import (
         configure_validation,
         get_all_reported_checkpoints,
         get_checkpoint,
-        get_dataset_shard,
         report,
     )
     from trainshed.training.options import (
@@ -64,7 +64,7 @@ _MODULES = {
     "get_all_reported_checkpoints": "training.api",
     "get_checkpoint": "training.api",
     "get_context": "context",
-    "get_dataset_shard": "training.api",
+    "get_dataset_shard": "integrations.ray.data",
     "get_preemption_info": "preemption",
     "report": "training.api",
 }

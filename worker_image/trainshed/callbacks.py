@@ -4,27 +4,20 @@ A hook is recognised by its name, so a callback may inherit from these, from Ray
 """
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 from trainshed.checkpoints import Checkpoint
-from trainshed.training.options import ValidationTaskConfig
+from trainshed.training.options import RunContext, TrainingReport
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class RunContext:
-    name: str  # of the run
-    run_id: str  # the job's UID
-    attempt: int
-    train_loop_config: dict[str, Any] | None
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainingReport:
-    checkpoint: Checkpoint | None  # committed
-    metrics: dict[str, Any]  # rank 0's
-    validation: bool | ValidationTaskConfig
+__all__ = [
+    "ReportCallback",
+    "RunContext",
+    "TrainContextCallback",
+    "TrainingReport",
+    "UserCallback",
+    "WorkerCallback",
+]
 
 
 class WorkerCallback:

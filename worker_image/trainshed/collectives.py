@@ -6,8 +6,7 @@ With replica groups, they stay within the caller's group.
 import pickle
 from typing import TypeVar
 
-from trainshed import context
-from trainshed.worker import channel, packets
+from trainshed.worker import channel, packets, ranks
 
 _T = TypeVar("_T")
 
@@ -19,7 +18,7 @@ def barrier() -> None:
 
 def broadcast_from_rank_zero(data: _T) -> _T:
     """Return rank 0's `data`, which must be picklable, on every rank."""
-    is_source = context.get_context().get_replica_rank() == 0
+    is_source = ranks.current().rank == 0
     payload = pickle.dumps(data) if is_source else b""
     [payload] = channel.collective("broadcast_from_rank_zero", packets.Pattern.BROADCAST, payload)
     return data if is_source else pickle.loads(payload)

@@ -2,10 +2,9 @@
 
 import dataclasses
 import functools
-import os
 from typing import TYPE_CHECKING, Any
 
-from trainshed.worker import briefing
+from trainshed.worker import briefing, ranks
 
 if TYPE_CHECKING:
     from trainshed.training.options import StorageContext
@@ -17,7 +16,7 @@ _run_name: str | None = None
 class TrainContext:
     """The defaults describe a program that runs outside any job."""
 
-    _experiment_name: str = "local"
+    _experiment_name: str = briefing.RUN_NAME_OUTSIDE_JOB
     _world_size: int = 1
     _world_rank: int = 0
     _local_world_size: int = 1
@@ -68,7 +67,7 @@ class TrainContext:
 
     def get_storage(self) -> "StorageContext":
         """Where the run directory is."""
-        from trainshed.training import api
+        from trainshed.training import api  # few programs that ask for their rank need it
 
         return api.get_storage()
 
@@ -86,8 +85,7 @@ def get_context() -> TrainContext:
     if brief is None:
         return TrainContext()
     job, place = brief.job, brief.assignment
-    # Under `launch: PerPod` it is the user's launcher that numbers the pod's workers.
-    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    local_rank = ranks.current().local_rank
     args = place.context_args
     group, groups = (place.replica.index, place.replica.count) if place.replica else (0, 1)
     return TrainContext(

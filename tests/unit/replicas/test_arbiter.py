@@ -2,6 +2,7 @@
 
 import asyncio
 
+from trainshed.ipc import replica_group
 from trainshed.replicas import arbiter
 
 
@@ -22,7 +23,7 @@ async def test_each_checkpoint_is_committed_once_by_rank_zeros_group_in_whatever
     judge, (first, second, third) = seated()
     terms = [await judge.report(seat, checkpoint=False) for seat in (second, first, second)]
     assert terms[1] > terms[0] > terms[2] == 0
-    assert arbiter.lighthouse_term(terms[1]) == 4
+    assert replica_group.lighthouse_term(terms[1]) == 4
     for order in [(third, second, first), (first, second, third), (second, first, third)]:
         assert await offer(judge, *order) == [0]
 

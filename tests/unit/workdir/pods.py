@@ -24,7 +24,7 @@ class Pod:
         )
         foreign = [str(root / name) for name in volumes]
         scope = tree.Scope.of_program(root, self.job.keep_paths, foreign, {})
-        self.mirror = Mirror(self.job, root, scope, lambda: None)
+        self.mirror = Mirror(self.job, root, scope, lambda: None, print)
 
     def begin(self, attempt, rank=0):
         leader = {"leader_pod": "", "leader_host": "", "leader_port": 0}

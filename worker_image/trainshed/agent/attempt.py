@@ -20,10 +20,10 @@ from trainshed.agent import (
     shared_memory,
     shims,
     spawning,
-    stacks,
 )
 from trainshed.agent.channel import Channel
 from trainshed.agent.channels import Channels
+from trainshed.agent.diagnostics import stacks
 from trainshed.agent.draining import Draining
 from trainshed.agent.hub import Hub
 from trainshed.agent.pod import Pod

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from trainshed.agent import log, processes, stacks
+from trainshed.agent import log, processes
+from trainshed.agent.diagnostics import stacks
 from trainshed.agent.progress import PodProgress
 from trainshed.agent.rpc import Router
 from trainshed.agent.workers import Worker

@@ -36,16 +36,16 @@ async def _serve(pod: Pod, mask: Mask) -> tuple[int, str]:
     agent = supervisor.Supervisor(pod, tree)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, agent.terminate)
-    listener = server.Server(pod, agent, mask)
+    port = server.Server(pod, agent, mask)
     try:
-        await listener.start()
+        await port.start()
     except OSError as error:
         return 1, f"the trainshed agent cannot listen on port {pod.port} of {pod.ip}: {error}"
     try:
         with spawning.forking(pod, tree, agent.note_warm):
             return await agent.run()
     finally:
-        await listener.close()
+        await port.close()
 
 
 def _raise_descriptor_limit() -> None:

@@ -47,3 +47,14 @@ class SupersededError(StorageError):
 
 class ScoreError(ValueError):
     """A score is not a number. Raised after the checkpoint has been committed."""
+
+
+# The reason in a job's status, for each error that another attempt cannot mend.
+REASONS: dict[type[Exception], str] = {
+    SupersededError: "RunSuperseded",
+    StorageUnsharedError: "StorageUnshared",
+    StorageUnwritableError: "StorageUnwritable",
+    StorageFullError: "StorageFull",
+    DamagedRunError: "RunDamaged",
+    ScoreError: "ScoreInvalid",
+}

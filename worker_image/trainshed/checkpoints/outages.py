@@ -1,6 +1,5 @@
 """Storage that is away, and waiting for it to come back. Standard library only."""
 
-import errno
 import random
 import re
 import time
@@ -8,25 +7,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from trainshed.checkpoints import errors
+from trainshed.worker import mount
 
 T = TypeVar("T")
 
 FIRST_PAUSE_S = 0.5
 LONGEST_PAUSE_S = 5.0  # GPUs stand idle for up to this long once storage is back
 
-_NUMBERS = {
-    errno.EIO,
-    errno.ESTALE,
-    errno.ETIMEDOUT,
-    errno.ENOTCONN,
-    errno.EHOSTDOWN,
-    errno.EHOSTUNREACH,
-    errno.ENETDOWN,
-    errno.ENETUNREACH,
-    errno.ENETRESET,
-    errno.EAGAIN,
-    errno.ESHUTDOWN,
-}
 # pyarrow raises a bare OSError for nearly everything, so the text is all there is to go by.
 _TEXT = re.compile(
     # S3
@@ -45,11 +32,9 @@ def is_outage(error: BaseException) -> bool:
     """Whether `error` says that storage is away, so that the same call may work later."""
     if isinstance(error, errors.StorageError):
         return isinstance(error, errors.StorageUnreachableError)
-    if isinstance(error, ConnectionError | TimeoutError):
+    if isinstance(error, OSError) and mount.is_outage(error):
         return True
-    if isinstance(error, OSError) and error.errno:
-        return error.errno in _NUMBERS
-    return type(error) is OSError and bool(_TEXT.search(str(error)))
+    return type(error) is OSError and not error.errno and bool(_TEXT.search(str(error)))
 
 
 def wait_out(call: Callable[[], T], on_wait: Callable[[Exception], object]) -> T:

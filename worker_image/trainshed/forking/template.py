@@ -12,8 +12,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from trainshed import ray_adapter
 from trainshed.forking import libraries, messages, newborn, rendezvous
+from trainshed.integrations import ray
 from trainshed.worker import failures
 
 _PR_SET_PDEATHSIG = 1
@@ -51,14 +51,14 @@ def _warm(setup: messages.Setup, path: list[str]) -> messages.Report:
     users = {os.path.realpath(directory) for directory in setup.user_directories}
     safe = [entry for entry in sys.path if os.path.realpath(entry) not in users]
     sys.path[:] = safe
-    ray_adapter.install()  # it sets variables that Ray reads on import
+    ray.install()  # it sets variables that Ray reads on import
     read: dict[str, set[str]] = {}
     for name in setup.modules:
         with _noting_reads(read.setdefault(name.partition(".")[0], set())):
             _import_if_present(name)
     if not any(name in sys.modules for name in setup.modules):
         return messages.Report(problem=f"the image has no {setup.modules[0]}")
-    importlib.import_module("trainshed.training.worker_session")  # or each worker would
+    importlib.import_module("trainshed.train_loop")  # or each worker would
     # Ray puts a directory of its own in front.
     front = sys.path[: sys.path.index(safe[0])]
     sys.path[:] = front + path + [entry for entry in sys.path if entry not in front + safe]

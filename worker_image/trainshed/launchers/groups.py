@@ -12,8 +12,6 @@ from typing import Any
 from trainshed.launchers import barrier, meetings, place
 from trainshed.worker import import_hooks
 
-ALONE_REMEDY = f"If each worker is meant to work alone, set {place.SWITCH_VARIABLE} to 0 in env"
-
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _WITHOUT_PEERS = ("fake", "mpi")  # or with ranks of their own
 _STEP_HOOK = "register_optimizer_step_pre_hook"  # since torch 2.0
@@ -98,7 +96,7 @@ def _objection(here: place.Place, arguments: dict[str, Any]) -> str | None:
         f"formed a process group as rank {rank} of {size}, in a job of {here.workers} workers."
         " Let init_process_group take RANK and WORLD_SIZE from the environment. For a program"
         " that starts its own processes, set launch: PerPod, and numWorkers and workersPerPod to"
-        f" their number. {ALONE_REMEDY}"
+        f" their number. {place.ALONE_REMEDY}"
     )
 
 

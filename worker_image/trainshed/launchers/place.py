@@ -17,6 +17,7 @@ SWITCH_VARIABLE = "TRAINSHED_ONE_WORLD"
 # Set below a process that has joined the world. A launcher there is the program's own affair.
 JOINED_VARIABLE = "TRAINSHED_JOINED"
 
+ALONE_REMEDY = f"If each worker is meant to work alone, set {SWITCH_VARIABLE} to 0 in env"
 _AGENT_WAIT_S = 10.0
 _POLL_S = 0.05
 
@@ -107,6 +108,16 @@ def guarded() -> Place | None:
         return None
     job = place.brief.job
     return place if job.command or job.framework in (None, "torch") else None
+
+
+def check_world(what: str, size: int, remedy: str) -> None:
+    """Refuse a trainer of a library, `what`, that would train as a copy in every worker."""
+    here = guarded()
+    if here and not here.is_workstation and size % here.workers:
+        here.refuse(
+            f"would train a copy of its own: its {what} has a world of {size}, in a job of"
+            f" {here.workers} workers. {remedy}. {ALONE_REMEDY}"
+        )
 
 
 def worker_variables(brief: briefing.Briefing, local_rank: int) -> dict[str, str]:

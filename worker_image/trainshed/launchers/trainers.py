@@ -1,4 +1,4 @@
-"""Holds Accelerate, and so Transformers, and Lightning to the job's world.
+"""Holds Lightning's Trainer and Fabric to the job's world.
 
 Each would train alone, as a copy in every worker, where it sees no reason to do otherwise. A worker
 may well predict or evaluate alone, so nothing is refused before it trains.
@@ -9,7 +9,7 @@ import os
 import sys
 from typing import Any
 
-from trainshed.launchers import groups, place
+from trainshed.launchers import place
 from trainshed.worker import import_hooks
 
 _SETTINGS = "_trainshed_settings"
@@ -19,7 +19,7 @@ _has_joined_a_trainer = False
 
 
 def install() -> None:
-    hooks = {"accelerate.state": _patch_state, "accelerate.accelerator": _patch_accelerator}
+    hooks = {}
     for package in ("lightning.pytorch", "pytorch_lightning"):
         hooks[f"{package}.trainer.connectors.accelerator_connector"] = _patch_connector
         hooks[f"{package}.trainer.trainer"] = _patch_trainer
@@ -27,54 +27,6 @@ def install() -> None:
         hooks[f"{package}.connector"] = _patch_connector
         hooks[f"{package}.fabric"] = _patch_fabric
     import_hooks.after_import(hooks)
-
-
-def _check(what: str, size: int, remedy: str) -> None:
-    here = place.guarded()
-    if here and not here.is_workstation and size % here.workers:
-        here.refuse(
-            f"would train a copy of its own: its {what} has a world of {size}, in a job of"
-            f" {here.workers} workers. {remedy}. {groups.ALONE_REMEDY}"
-        )
-
-
-def _patch_state(module: Any) -> None:
-    choose = getattr(getattr(module, "PartialState", None), "_prepare_backend", None)
-    if not choose:
-        return
-
-    @functools.wraps(choose)
-    def prepare_backend(state: Any, cpu: bool = False, *args: Any, **kwargs: Any) -> Any:
-        chosen, here = choose(state, cpu, *args, **kwargs), place.guarded()
-        if not here:
-            return chosen
-        if not {"RANK", "LOCAL_RANK"} & os.environ.keys():
-            # It would wait as rank 0 of WORLD_SIZE for ranks that nothing starts.
-            is_waiting = here.is_per_pod and chosen[1] == "MULTI_CPU" and chosen[0] != "mpi"
-            return (None, module.DistributedType.NO) if is_waiting else chosen
-        # With no accelerator, it forms a group only if it is told to use the CPU.
-        is_alone = chosen[1] == "NO" and os.environ.get("WORLD_SIZE", "1") != "1"
-        # A Ray script gets its group at `fit()`, and must have none before.
-        is_early = here.brief.job.command and "ray.train.torch" in sys.modules
-        return choose(state, True, *args, **kwargs) if is_alone and not is_early else chosen
-
-    module.PartialState._prepare_backend = prepare_backend
-
-
-def _patch_accelerator(module: Any) -> None:
-    prepare = module.Accelerator.prepare_optimizer
-
-    @functools.wraps(prepare)
-    def prepare_optimizer(accelerator: Any, *args: Any, **kwargs: Any) -> Any:
-        here = place.current()
-        if here and here.is_per_pod:
-            remedy = "Remove launch: PerPod, or start the program with accelerate launch"
-        else:
-            remedy = "Leave RANK, LOCAL_RANK and WORLD_SIZE as the job sets them"
-        _check("Trainer or Accelerator", accelerator.num_processes, remedy)
-        return prepare(accelerator, *args, **kwargs)
-
-    module.Accelerator.prepare_optimizer = prepare_optimizer
 
 
 def _patch_connector(module: Any) -> None:
@@ -150,7 +102,7 @@ def _patch_trainer(module: Any) -> None:
     def fit(trainer: Any, *args: Any, **kwargs: Any) -> Any:
         if trainer.world_size == 1:
             _join(trainer)
-        _check("Lightning Trainer", trainer.world_size, _lightning_remedy())
+        place.check_world("Lightning Trainer", trainer.world_size, _lightning_remedy())
         return train(trainer, *args, **kwargs)
 
     module.Trainer.fit = fit
@@ -176,7 +128,7 @@ def _patch_fabric(module: Any) -> None:
     @functools.wraps(differentiate)
     def backward(fabric: Any, *args: Any, **kwargs: Any) -> Any:
         if fabric.world_size == 1:
-            _check("Fabric", 1, _lightning_remedy())
+            place.check_world("Fabric", 1, _lightning_remedy())
         return differentiate(fabric, *args, **kwargs)
 
     module.Fabric.backward = backward

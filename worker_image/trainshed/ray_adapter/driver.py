@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 
 from ray.train._internal import utils
 
-from trainshed import context, errors
+from trainshed import context, errors, train_loop
 from trainshed.launchers import place
 from trainshed.ray_adapter import (
     conversions,
@@ -29,7 +29,7 @@ from trainshed.ray_adapter import (
     script_backend,
     script_settings,
 )
-from trainshed.training import session, worker_session
+from trainshed.training import session
 from trainshed.worker import briefing, channel, control, failures, packets
 
 # Libraries that see these act otherwise than under Ray Train.
@@ -87,7 +87,8 @@ def _train(trainer: Any) -> session.Outcome:
         ):
             return function()
 
-    return worker_session.run(train, script_backend.config_for(trainer, brief.job), settings)
+    backend_config = script_backend.config_for(trainer, brief.job)
+    return train_loop.run(train, backend_config, settings)
 
 
 def _bind(function: Callable[..., object], config: dict[str, Any] | None) -> Callable[[], object]:

@@ -8,7 +8,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from trainshed.worker import import_hooks
+from trainshed.worker import import_hooks, temporary
 
 _TRAIN_FUNCTIONS = ("report", "get_checkpoint", "get_context", "get_dataset_shard")
 _V1 = ("Ray Train's v1 API", "move to v2, and leave RAY_TRAIN_V2_ENABLED unset")
@@ -67,7 +67,7 @@ def _train_functions(module: Any) -> None:
 
 
 def _checkpoint(module: Any) -> None:
-    """Ray's checkpoints download themselves."""
+    """Ray's checkpoints download themselves, into a directory that they name themselves."""
 
     def patient(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -80,6 +80,8 @@ def _checkpoint(module: Any) -> None:
     for name in ("_download_from_fs_path", "_exists_at_fs_path"):
         if hasattr(module, name):
             setattr(module, name, patient(getattr(module, name)))
+    if choose := getattr(module.Checkpoint, "_get_temporary_checkpoint_dir", None):
+        module.Checkpoint._get_temporary_checkpoint_dir = lambda self: temporary.note(choose(self))
 
 
 def _callbacks(_module: Any) -> None:

@@ -51,7 +51,6 @@ def settings_for(trainer: Any, job: Job) -> RunSettings:
         failure_limits={
             name: int(getattr(limits, name)) for name in _FAILURE_LIMITS if hasattr(limits, name)
         },
-        datasets={},  # see `shards`
     )
 
 

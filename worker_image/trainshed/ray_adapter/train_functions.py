@@ -11,6 +11,7 @@ from typing import Any
 
 from trainshed import checkpoints, collectives, context, preemption
 from trainshed.ray_adapter import refusals
+from trainshed.ray_adapter.data import sharding
 from trainshed.training import api, options, worker_session
 
 _ValidateFunction = Callable[[Any, dict[str, Any]], dict[str, Any]]
@@ -63,7 +64,7 @@ class TrainFunctions:
             raise refusals.unsupported(
                 "get_dataset_shard(state_dict)", "a shard starts from its beginning in each attempt"
             )
-        return api.get_dataset_shard(dataset_info.dataset_name)
+        return sharding.get_dataset_shard(dataset_info.dataset_name)
 
     def get_preemption_info(self) -> Any:
         from ray.train.v2.api.preemption import PreemptionInfo

@@ -10,16 +10,11 @@ import dataclasses
 import time
 from collections.abc import Callable
 
+from trainshed.ipc.replica_group import TERMS_PER_LIGHTHOUSE
+
 PATIENCE_S = 5.0  # for the holder to come with the checkpoint that another group has come with
 READING_S = 600.0  # the longest that a group which never reports keeps old checkpoints in being
 OUTCOME_WAIT_S = 30.0
-
-_TERMS_PER_LIGHTHOUSE = 1 << 20
-
-
-def lighthouse_term(term: int) -> int:
-    """Of the lighthouse whose arbiter gave out `term`."""
-    return term // _TERMS_PER_LIGHTHOUSE
 
 
 @dataclasses.dataclass(eq=False)
@@ -36,7 +31,7 @@ class Seat:
 
 class Arbiter:
     def __init__(self, term: int, patience_s: float = PATIENCE_S) -> None:
-        self._term = term * _TERMS_PER_LIGHTHOUSE
+        self._term = term * TERMS_PER_LIGHTHOUSE
         self._patience_s = patience_s
         self._seats: set[Seat] = set()
         self._holder: Seat | None = None

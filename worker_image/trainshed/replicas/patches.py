@@ -15,16 +15,15 @@ from types import ModuleType
 from typing import Any
 
 from trainshed import context
+from trainshed.ipc import replica_group
 from trainshed.protocol import job
-from trainshed.worker import briefing, channel, import_hooks
-from trainshed.worker.packets import Kind
+from trainshed.worker import briefing, import_hooks
 
 # torchft spreads its retries over the quorum's timeout, so many also means soon.
 _QUORUM_RETRIES = 600
 _IDS_PER_QUORUM = 1_000_000
 
 _stores: list[object] = []
-_has_manager = False
 
 
 def install() -> None:
@@ -36,16 +35,6 @@ def install() -> None:
                 "torchft.ddp": _ddp,
             }
         )
-
-
-def has_manager() -> bool:
-    return _has_manager
-
-
-@functools.cache
-def note_in_step() -> None:
-    """From now on, other groups can heal from this one."""
-    channel.send(Kind.IN_STEP)
 
 
 def _own_host() -> str:
@@ -87,8 +76,7 @@ def _manager(module: ModuleType) -> None:
 
     @functools.wraps(construct)
     def with_defaults(*args: Any, **kwargs: Any) -> None:
-        global _has_manager
-        _has_manager = True
+        replica_group.has_manager = True
         call = signature.bind(*args, **kwargs)
         for name, value in _manager_defaults().items():
             if name in signature.parameters and call.arguments.get(name) is None:
@@ -100,7 +88,7 @@ def _manager(module: ModuleType) -> None:
     @functools.wraps(vote)
     def should_commit(*args: Any, **kwargs: Any) -> Any:
         if committed := vote(*args, **kwargs):
-            note_in_step()
+            replica_group.note_in_step()
         return committed
 
     module.Manager.__init__, module.Manager.should_commit = with_defaults, should_commit

@@ -118,13 +118,6 @@ def configure_validation(
     active.start_validating()
 
 
-def get_dataset_shard(dataset_name: str | None = None) -> Any:
-    """This rank's `ray.data.DataIterator` over one of the job's `datasets`."""
-    from trainshed.ray_adapter import data
-
-    return data.get_dataset_shard(dataset_name)
-
-
 def get_storage() -> StorageContext:
     active = worker_session.current()
     if active.storage is None:

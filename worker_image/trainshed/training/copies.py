@@ -8,7 +8,7 @@ import shutil
 import signal
 import tempfile
 
-from trainshed import context
+from trainshed.worker import ranks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,8 +33,10 @@ class Listing:
 
     def fits(self) -> bool:
         """Copies by all of the pod's ranks must leave room for their next checkpoint."""
-        ranks = context.get_context().get_local_world_size()
-        return 2 * ranks * sum(self.files.values()) <= shutil.disk_usage(tempfile.gettempdir()).free
+        workers = ranks.current().local_size
+        return (
+            2 * workers * sum(self.files.values()) <= shutil.disk_usage(tempfile.gettempdir()).free
+        )
 
 
 def take(listing: Listing, *, originals_go: bool) -> str:

@@ -11,12 +11,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from trainshed import callbacks, errors
+from trainshed import errors
 from trainshed.checkpoints import Checkpoint, Entry, Run, Upload
 from trainshed.protocol.messages import CheckpointSummary
 from trainshed.training import storage_faults, summaries
 from trainshed.training.hooks import Hooks
-from trainshed.training.options import ValidationTaskConfig
+from trainshed.training.options import TrainingReport, ValidationTaskConfig
 from trainshed.training.progress import ProgressTracker
 from trainshed.training.validation import Validator
 from trainshed.worker import background, draining
@@ -160,7 +160,7 @@ class Holder:
                 "the files of one checkpoint must be in one"
             )
         checkpoint = self._commit(report) if report.directories else None
-        told = callbacks.TrainingReport(
+        told = TrainingReport(
             checkpoint=checkpoint, metrics=report.metrics[0], validation=report.validation
         )
         self._hooks.after_report(told, report.metrics)

@@ -5,7 +5,8 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from trainshed import callbacks, errors
+from trainshed import errors
+from trainshed.training.options import RunContext, TrainingReport
 from trainshed.worker import entry, failures
 
 _IN_PODS = (
@@ -66,7 +67,7 @@ def load(reference: str) -> object:
 
 
 class Hooks:
-    def __init__(self, given: Sequence[object], run_context: callbacks.RunContext) -> None:
+    def __init__(self, given: Sequence[object], run_context: RunContext) -> None:
         for callback in given:
             _check(callback)
         self._run_context = run_context
@@ -89,7 +90,7 @@ class Hooks:
     def around(self, name: str) -> contextlib.AbstractContextManager[None]:
         return self._entered(name) if self._having[name] else _NOTHING
 
-    def after_report(self, report: callbacks.TrainingReport, metrics: list[dict[str, Any]]) -> None:
+    def after_report(self, report: TrainingReport, metrics: list[dict[str, Any]]) -> None:
         for callback, takes_report in self._reporting:
             if takes_report:
                 _call(callback, "after_report", training_report=report, metrics=metrics)

@@ -13,7 +13,9 @@ __all__ = [
     "CheckpointUploadMode",
     "ReportedCheckpoint",
     "ReportedCheckpointStatus",
+    "RunContext",
     "StorageContext",
+    "TrainingReport",
     "UploadFunction",
     "ValidationFunction",
     "ValidationTaskConfig",
@@ -63,3 +65,18 @@ class StorageContext:
 
     def build_checkpoint_path_from_name(self, checkpoint_name: str) -> str:
         return f"{self.experiment_fs_path}/{checkpoint_name}"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunContext:
+    name: str  # of the run
+    run_id: str  # the job's UID
+    attempt: int
+    train_loop_config: dict[str, Any] | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingReport:
+    checkpoint: Checkpoint | None  # committed
+    metrics: dict[str, Any]  # rank 0's
+    validation: bool | ValidationTaskConfig

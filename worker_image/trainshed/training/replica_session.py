@@ -8,8 +8,8 @@ import math
 from trainshed import checkpoints
 from trainshed.checkpoints import takeover
 from trainshed.checkpoints.ledger import Ledger
+from trainshed.ipc import replica_group
 from trainshed.protocol.messages import Replica
-from trainshed.replicas import arbiter, patches
 from trainshed.replicas.role import Role
 from trainshed.training import storage_faults
 from trainshed.training.holder import Holder
@@ -31,8 +31,8 @@ class ReplicaSession(Session):
         self.reporter.turns = self
 
     def take_turn(self, has_files: bool) -> bool:
-        if not patches.has_manager():
-            patches.note_in_step()
+        if not replica_group.has_manager:
+            replica_group.note_in_step()
         has_turn = self._role.offer(checkpoint=has_files)
         if has_turn and has_files:
             try:
@@ -79,7 +79,9 @@ class ReplicaSession(Session):
         assert brief
         assert self.storage
         # Not our attempt's number: a group that has trained for long takes over from newer ones.
-        claimant = checkpoints.Claimant(brief.job.uid, arbiter.lighthouse_term(self._role.term))
+        claimant = checkpoints.Claimant(
+            brief.job.uid, replica_group.lighthouse_term(self._role.term)
+        )
         return checkpoints.Run(
             self.storage, self._retention(), claimant, self._role.is_anyone_reading
         )

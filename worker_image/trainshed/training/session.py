@@ -6,17 +6,17 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from trainshed import callbacks, checkpoints, context, errors
+from trainshed import checkpoints, errors
 from trainshed.training import storage_faults, storage_watch, summaries
 from trainshed.training.holder import Holder
 from trainshed.training.hooks import Hooks
 from trainshed.training.lifecycle import Lifecycle
-from trainshed.training.options import ReportedCheckpoint
+from trainshed.training.options import ReportedCheckpoint, RunContext
 from trainshed.training.progress import ProgressTracker
 from trainshed.training.reporter import Reporter
 from trainshed.training.settings import RunSettings
 from trainshed.training.uploader import Uploader
-from trainshed.worker import briefing, channel, control, draining, rpc
+from trainshed.worker import briefing, channel, control, draining, ranks, rpc
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ class Session:
         self.settings = settings
         self.finished = False
         self._pid = os.getpid()
-        self._rank = context.get_context().get_replica_rank()
+        self._rank = ranks.current().rank
         self._in_job = rpc.connect()
         self._hooks = Hooks(settings.callbacks, _run_context(settings))
         self._progress = ProgressTracker(self._rank)
@@ -76,7 +76,7 @@ class Session:
         start: Start = self.ask("start") if self.storage else self._start
         resumed = None
         if self.storage:
-            if start.epoch and context.get_context().get_local_rank() == 0:
+            if start.epoch and ranks.current().local_rank == 0:
                 with storage_faults.while_opening():
                     self.storage.probe(start.epoch)
             if start.latest_directory:
@@ -208,9 +208,9 @@ class Session:
         )
 
 
-def _run_context(settings: RunSettings) -> callbacks.RunContext:
+def _run_context(settings: RunSettings) -> RunContext:
     brief = briefing.current()
-    return callbacks.RunContext(
+    return RunContext(
         name=settings.name,
         run_id=brief.job.uid if brief else settings.name,
         attempt=brief.attempt if brief else 1,

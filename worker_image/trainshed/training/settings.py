@@ -24,17 +24,10 @@ class RunSettings:
         default_factory=ValidationTaskConfig
     )
     failure_limits: dict[str, int] = dataclasses.field(default_factory=dict)  # as in `Progress`
-    datasets: dict[str, Any] = dataclasses.field(default_factory=dict)  # Datasets or factories
-    datasets_to_split: list[str] | None = None  # all of them when None
 
     @classmethod
     def from_job(cls, job: Job) -> "RunSettings":
-        """The spec's settings. This imports the modules that its callbacks and datasets name."""
-        datasets: dict[str, Any] = {}
-        if job.datasets:
-            from trainshed.ray_adapter import data
-
-            datasets = dict(data.for_job(job))
+        """The spec's settings. This imports the modules that its callbacks name."""
         return cls(
             name=job.run_name or job.default_run_name,
             storage_path=job.storage_path,
@@ -42,6 +35,4 @@ class RunSettings:
             score_attribute=job.checkpoint_score_attribute,
             score_order=job.checkpoint_score_order or "max",
             callbacks=[hooks.load(reference) for reference in job.callbacks],
-            datasets=datasets,
-            datasets_to_split=job.datasets_to_split,
         )

@@ -8,16 +8,8 @@ from collections.abc import Container, Iterator
 
 from trainshed import checkpoints, errors
 from trainshed.checkpoints import layout, local
+from trainshed.checkpoints.errors import REASONS
 from trainshed.worker import briefing, local_run
-
-REASONS: dict[type[Exception], str] = {
-    checkpoints.SupersededError: "RunSuperseded",
-    checkpoints.StorageUnsharedError: "StorageUnshared",
-    checkpoints.StorageUnwritableError: "StorageUnwritable",
-    checkpoints.StorageFullError: "StorageFull",
-    checkpoints.DamagedRunError: "RunDamaged",
-    checkpoints.ScoreError: "ScoreInvalid",
-}
 
 
 def not_configured(action: str) -> errors.PermanentError:

@@ -10,9 +10,9 @@ from concurrent import futures
 
 from trainshed import checkpoints, errors
 from trainshed.checkpoints import outages
-from trainshed.training import storage_faults
+from trainshed.checkpoints.errors import REASONS
 
-SUPERSEDED = storage_faults.REASONS[checkpoints.SupersededError]
+SUPERSEDED = REASONS[checkpoints.SupersededError]
 SILENCE_S = 30.0
 
 
@@ -56,7 +56,7 @@ class Calls:
         except errors.PermanentError:
             raise
         except Exception as error:
-            reason = storage_faults.REASONS.get(type(error), _other_reason(error))
+            reason = REASONS.get(type(error), _other_reason(error))
             raise errors.PermanentError(reason, _summary(error)) from error
         finally:
             abandoned.set()

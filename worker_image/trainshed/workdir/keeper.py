@@ -51,7 +51,7 @@ class Keeper:
         self._began_ns = time.time_ns()
         place = pod.placement
         scope = tree.Scope.of_program(place.path, pod.job.keep_paths, place.foreign, os.environ)
-        self._keeping = _KEEPINGS[place.way](pod.job, place.path, scope, self._calls.go_on)
+        self._keeping = _KEEPINGS[place.way](pod.job, place.path, scope, self._calls.go_on, log.say)
 
     def state(self, attempt: int) -> WorkDir:
         return self._state if attempt == self._attempt else WorkDir(unsaved=self._state.unsaved)

@@ -80,7 +80,7 @@ class Mirror(Keeping):
         if self._scanned != self._saved or self._uploader.has_uncommitted:
             self._commit(self._uploader.send(self._saved, self._scanned))
         self._uploader.settle()
-        self._uploader.keep_contested()
+        self._uploader.keep_contested(self.log)
 
     def unsaved(self) -> Tree:
         return tree.changed(self._saved, self._scanned) if self._uploader else {}

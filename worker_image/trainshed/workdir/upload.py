@@ -13,7 +13,6 @@ import uuid
 from collections.abc import Callable, Collection
 from typing import Any
 
-from trainshed.agent import log
 from trainshed.workdir import tree
 from trainshed.workdir.capture import SMALL_BYTES, Snapshot
 from trainshed.workdir.records import Change, Changes
@@ -119,7 +118,7 @@ class Uploader:
             )
         self._record.staged, self._is_settled = {}, True
 
-    def keep_contested(self) -> None:
+    def keep_contested(self, log: Callable[[str], None]) -> None:
         """Put aside this pod's version of each file that another pod wrote otherwise."""
         own = tree.only_files({path: c.entry for path, c in self._record.changes.items()})
         others = self._store.read_changes(own_epoch=True) if own else {}
@@ -139,7 +138,7 @@ class Uploader:
         if contested:
             names = ", ".join(map(tree.printable, sorted(contested)[: tree.MAX_PATHS_NAMED]))
             url = self._store.run.url(aside)
-            log.say(f"another pod also wrote {names}; this pod's version is in {url}")
+            log(f"another pod also wrote {names}; this pod's version is in {url}")
 
     def _must_stage(self, path: str, before: Tree) -> bool:
         """Whether writing it to its place would destroy, or run into, something that is stored."""

@@ -26,13 +26,19 @@ class Keeping:
     copies = False  # the pod must outlive its workers, to save what they wrote
 
     def __init__(
-        self, job: Job, root: pathlib.Path, scope: tree.Scope, go_on: Callable[[], None]
+        self,
+        job: Job,
+        root: pathlib.Path,
+        scope: tree.Scope,
+        go_on: Callable[[], None],
+        log: Callable[[str], None],
     ) -> None:
         """`go_on` raises once nobody waits for the call under way."""
         self.job = job
         self.root = root
         self.scope = scope
         self.go_on = go_on
+        self.log = log
         self.found = Found()
         self.earlier: tree.Tree = {}  # the files behind `found`, if all of them are known
         self.scan_s = 0.0  # the processor time of the latest `scan`

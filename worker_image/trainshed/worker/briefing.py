@@ -9,6 +9,7 @@ from trainshed.protocol.job import Job
 from trainshed.protocol.messages import Assignment, Replica, parse_assignment
 
 FILE_VARIABLE = "TRAINSHED_BRIEFING"
+RUN_NAME_OUTSIDE_JOB = "local"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -15,8 +15,8 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from trainshed import context, errors
-from trainshed.worker import background, briefing
+from trainshed import errors
+from trainshed.worker import background, briefing, ranks
 from trainshed.worker.packets import READ_BYTES, Assembler, Kind, Packet, Pattern
 
 # A worker inherits its channel, a script's Python gets one at the door, and any other dials.
@@ -223,7 +223,7 @@ def collective(operation: str, pattern: Pattern, payload: bytes = b"") -> list[b
     calls_begun += 1
     # A lone worker needs the hub only for what the hub alone knows: whether there is a drain.
     needs_hub = pattern in _ABOUT_DRAINS and is_rank()
-    if context.get_context().get_replica_group_size() == 1 and not needs_hub:
+    if ranks.current().size == 1 and not needs_hub:
         return [] if pattern in (Pattern.BARRIER, Pattern.FINISH) else [payload]
     call = Packet(Kind.CALL, {"operation": operation, "pattern": pattern}, [payload])
     with _calling:

@@ -1,9 +1,12 @@
 """A worker's side of a drain."""
 
+import atexit
 import contextlib
 import functools
 import json
+import os
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 from trainshed.protocol.messages import Notice
@@ -55,3 +58,13 @@ def end() -> NoReturn:
         with contextlib.suppress(AttributeError, OSError, ValueError):
             output.flush()
     channel.leave()
+
+
+def hold_the_shell_if_told(has_failed: Callable[[], object]) -> None:
+    """A program that a drain cut short must not let `train && publish` go on."""
+    pid = os.getpid()
+
+    @atexit.register
+    def hold() -> None:
+        if _told and os.getpid() == pid and not has_failed():
+            end()

@@ -4,6 +4,7 @@ import functools
 import importlib.machinery
 import importlib.util
 import sys
+from collections.abc import Callable
 
 from trainshed import errors
 from trainshed.worker import failures
@@ -23,6 +24,14 @@ def load(reference: str, what: str) -> object:
         raise not_found(
             f"found no {what} {name!r} in the module {module_name!r} ({spec.origin})"
         ) from None
+
+
+def load_function(reference: str) -> Callable[..., object]:
+    found = load(reference, "function")
+    if not callable(found):
+        summary = f"cannot call {reference}: its type is {type(found).__name__}"
+        raise errors.PermanentError("EntrypointInvalid", summary)
+    return found
 
 
 def find_module(name: str) -> importlib.machinery.ModuleSpec:

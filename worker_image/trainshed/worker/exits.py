@@ -27,18 +27,6 @@ def watch() -> None:
         raise request
 
     sys.exit = note_and_exit
-    hold_the_shell_if_told(error)
-
-
-def hold_the_shell_if_told(has_failed: Callable[[], object]) -> None:
-    """A program that a drain cut short must not let `train && publish` go on."""
-    pid = os.getpid()
-
-    @atexit.register
-    def hold() -> None:
-        draining = sys.modules.get("trainshed.worker.draining")
-        if draining and draining.was_told() and os.getpid() == pid and not has_failed():
-            draining.end()
 
 
 def error() -> BaseException | None:

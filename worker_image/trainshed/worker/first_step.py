@@ -4,15 +4,16 @@ Its files say nothing: a program that resumes at its last step still writes its 
 does a single step, which Transformers takes before it looks at `max_steps`.
 """
 
-import functools
 import os
 import pathlib
-from typing import Any
+from collections.abc import Callable
 
-from trainshed.worker import briefing, import_hooks
+from trainshed.worker import briefing
 
 _ASKED, _MADE = "watch-steps", "optimizer-made"
 _STEPS = ("first-step", "second-step")
+
+_unmarked = list(_STEPS)
 
 
 def watch(briefing_file: pathlib.Path, is_wanted: bool) -> None:
@@ -30,24 +31,15 @@ def count(briefing_file: pathlib.Path) -> int | None:
     return sum(briefing_file.with_name(name).exists() for name in _STEPS)
 
 
-def install() -> None:
-    import_hooks.after_import({"torch.optim.optimizer": _patch})
+def note_optimizer() -> Callable[..., None] | None:
+    """A worker's call. If steps are counted, it returns what to call after each."""
+    beside = pathlib.Path(os.environ.get(briefing.FILE_VARIABLE, "."))
+    if not (beside.name and beside.with_name(_ASKED).exists()):
+        return None
+    beside.with_name(_MADE).touch()
 
+    def note_step(*_: object) -> None:
+        if _unmarked:
+            beside.with_name(_unmarked.pop(0)).touch()
 
-def _patch(module: Any) -> None:
-    initialize, unmarked = module.Optimizer.__init__, list(_STEPS)
-
-    def mark_step(beside: pathlib.Path) -> None:
-        if unmarked:
-            beside.with_name(unmarked.pop(0)).touch()
-
-    @functools.wraps(initialize)
-    def watched(optimizer: Any, *args: Any, **kwargs: Any) -> None:
-        initialize(optimizer, *args, **kwargs)
-        beside = pathlib.Path(os.environ.get(briefing.FILE_VARIABLE, "."))
-        if beside.name and beside.with_name(_ASKED).exists():
-            beside.with_name(_MADE).touch()
-            optimizer.register_step_post_hook(lambda *_: mark_step(beside))
-
-    if hasattr(module.Optimizer, "register_step_post_hook"):  # since torch 2.0
-        module.Optimizer.__init__ = watched
+    return note_step

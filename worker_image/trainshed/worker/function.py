@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from trainshed import backends, context, errors
 from trainshed.protocol.job import Job
+from trainshed.ray_adapter import data
 from trainshed.worker import entry, script
 
 
@@ -18,22 +19,17 @@ def run(job: Job) -> None:
     sys.argv = [job.train_loop]
     sys.path.insert(0, os.getcwd())
     # Only here: the runner imports this module for scripts too.
-    from trainshed.training import settings, worker_session
+    from trainshed import train_loop
+    from trainshed.training import settings
 
     reference = job.train_loop
 
     def train() -> object:
         # Only now: a module may expect its backend to be there when it is imported.
-        return _bind(load(reference), job)()
+        return _bind(entry.load_function(reference), job)()
 
-    worker_session.run(train, backends.config_for(job), settings.RunSettings.from_job(job))
-
-
-def load(reference: str) -> Callable[..., object]:
-    found = entry.load(reference, "function")
-    if not callable(found):
-        raise _invalid(f"cannot call {reference}: its type is {type(found).__name__}")
-    return found
+    shards = data.shards(data.for_job(job), job.datasets_to_split) if job.datasets else None
+    train_loop.run(train, backends.config_for(job), settings.RunSettings.from_job(job), shards)
 
 
 def _bind(function: Callable[..., object], job: Job) -> Callable[[], object]:

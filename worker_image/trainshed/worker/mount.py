@@ -1,11 +1,30 @@
 """Whether the job's mounted storage is away. A program that fails meanwhile is not at fault."""
 
+import errno
 import os
 import queue
 
 from trainshed.worker import background, briefing
 
 _ANSWER_WAIT_S = 1.0
+_OUTAGE_ERRNOS = {
+    errno.EIO,
+    errno.ESTALE,
+    errno.ETIMEDOUT,
+    errno.ENOTCONN,
+    errno.EHOSTDOWN,
+    errno.EHOSTUNREACH,
+    errno.ENETDOWN,
+    errno.ENETUNREACH,
+    errno.ENETRESET,
+    errno.EAGAIN,
+    errno.ESHUTDOWN,
+}
+
+
+def is_outage(error: OSError) -> bool:
+    """Whether a system call has failed in a way that may pass."""
+    return isinstance(error, ConnectionError | TimeoutError) or error.errno in _OUTAGE_ERRNOS
 
 
 def is_away() -> bool:
@@ -28,8 +47,4 @@ def is_away() -> bool:
         error = answer.get(timeout=_ANSWER_WAIT_S)
     except (queue.Empty, RuntimeError):  # no thread starts while the interpreter ends
         return False
-    if error is None:
-        return False
-    from trainshed.checkpoints import outages
-
-    return outages.is_outage(error)
+    return error is not None and is_outage(error)

@@ -2,19 +2,20 @@
 
 import functools
 
-from trainshed import ray_adapter
-from trainshed.launchers import groups, trainers
-from trainshed.replicas import patches as torchft_patches
-from trainshed.worker import ddp_teardown, first_step, local_run, temporary
+from trainshed.integrations import lightning, ray, tempfile
+from trainshed.integrations.accelerate import patches as accelerate
+from trainshed.integrations.torch import ddp_teardown, loopback_store, optimizer, process_group
+from trainshed.integrations.torchft import patches as torchft
 
 
 @functools.cache
 def install() -> None:
-    ray_adapter.install()
-    torchft_patches.install()
-    local_run.install()
+    ray.install()
+    torchft.install()
+    loopback_store.install()
     ddp_teardown.install()
-    first_step.install()
-    temporary.install()
-    groups.install()
-    trainers.install()
+    optimizer.install()
+    tempfile.install()
+    process_group.install()
+    accelerate.install()
+    lightning.install()

@@ -1,9 +1,40 @@
-"""How messages name ranks."""
+"""This process's ranks, and how messages name ranks."""
 
+import dataclasses
+import functools
 import itertools
+import os
 from collections.abc import Iterable
 
+from trainshed.worker import briefing
+
 _MAX_SPANS = 12
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Ranks:
+    """With replica groups, `rank` and `size` are within the group. The defaults: outside a job."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+
+
+@functools.cache
+def current() -> Ranks:
+    """It is also right in the processes that a worker starts."""
+    brief = briefing.current()
+    if brief is None:
+        return Ranks()
+    # Under `launch: PerPod` it is the user's launcher that numbers the pod's workers.
+    local_rank, size = int(os.environ.get("LOCAL_RANK", 0)), brief.assignment.world_size
+    return Ranks(
+        rank=(brief.assignment.first_rank + local_rank) % size,
+        size=size,
+        local_rank=local_rank,
+        local_size=brief.local_world_size,
+    )
 
 
 def describe_ranks(ranks: Iterable[int]) -> str:

@@ -4,18 +4,24 @@ import functools
 import pickle
 import queue
 import signal
+from collections.abc import Callable
 from typing import Any
 
-from trainshed import context, errors
-from trainshed.worker import background, channel, control, failures
+from trainshed import errors
+from trainshed.worker import background, channel, control, failures, ranks
 from trainshed.worker.packets import Kind, Packet
+
+
+def serve(answer: Callable[[Any], object]) -> None:
+    """Call before `connect`. Each question is answered in a thread of its own."""
+    channel.handlers[Kind.QUESTION] = lambda asked: background.start(lambda: _reply(answer, asked))
 
 
 @functools.cache
 def connect() -> bool:
     """Whether there is an agent. If so, rank 0 answers questions from now on."""
     control.start()
-    channel.send(Kind.HELLO, {"rank": context.get_context().get_replica_rank()})
+    channel.send(Kind.HELLO, {"rank": ranks.current().rank})
     return channel.current() is not None
 
 
@@ -26,7 +32,7 @@ def ask(question: object, timeout_s: float | None = None, *, opening: bool = Fal
     """
     agent = channel.current()
     assert agent
-    fields = {"to": 0, "from": context.get_context().get_replica_rank(), "opening": opening}
+    fields = {"to": 0, "from": ranks.current().rank, "opening": opening}
     try:
         answer = agent.request(Kind.QUESTION, fields, [pickle.dumps(question)], timeout_s)
     except queue.Empty:
@@ -48,19 +54,14 @@ def portable(error: BaseException) -> BaseException:
     return error
 
 
-def _answer(question: Packet) -> None:
-    from trainshed.training import worker_session  # only for programs that use the training API
-
+def _reply(answer: Callable[[Any], object], question: Packet) -> None:
     # This thread has the reader's mask, which the processes of a validation must not inherit.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
-        value = worker_session.current().answer(pickle.loads(question.parts[0]))
+        value = answer(pickle.loads(question.parts[0]))
         reply = pickle.dumps((value, None))
     except BaseException as error:
         reply = pickle.dumps((None, portable(error)))
     fields = {"to": question.fields["from"], "number": question.fields["number"]}
     if agent := channel.current():
         agent.send(Packet(Kind.ANSWER, fields, [reply]))
-
-
-channel.handlers[Kind.QUESTION] = lambda packet: background.start(lambda: _answer(packet))

@@ -7,17 +7,19 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
-from trainshed import context, errors
+from trainshed import errors
 from trainshed.ray_adapter import data
 from trainshed.worker import (
     briefing,
     control,
+    draining,
     entry,
     exits,
     failures,
     function,
     patches,
     python_command,
+    ranks,
     rpc,
     script,
     stacks,
@@ -35,7 +37,7 @@ def main(command: Sequence[str]) -> NoReturn:
     brief = briefing.current()
     assert brief, "only an agent starts a worker"
     # These are settled now, before the program can change the environment or start children.
-    rank = context.get_context().get_replica_rank()
+    rank = ranks.current().rank
     parsed = python_command.parse(command) if command else None
     in_script = bool(parsed) and under_shell.claim_door()
     agent = control.start(os.fsencode(parsed.target if parsed and parsed.kind != "-c" else "-c"))
@@ -43,13 +45,14 @@ def main(command: Sequence[str]) -> NoReturn:
 
     def hold_the_run() -> None:
         if parsed and rank == 0 and brief.job.storage_path:
+            rpc.serve(_answer)
             rpc.connect()  # another rank may be the first to ask for its checkpoint
 
     if in_script:
         # Any of a script's Pythons may be `pip`, or `prepare.py`, until it shows otherwise.
         control.on_probe.append(lambda pulse: hold_the_run() if pulse.trains else None)
         under_shell.tell_of_end(agent.say_goodbye)
-        exits.hold_the_shell_if_told(lambda: agent.has_reported)
+        draining.hold_the_shell_if_told(lambda: agent.has_reported)
     try:
         patches.install()
         if not in_script:
@@ -74,6 +77,12 @@ def main(command: Sequence[str]) -> NoReturn:
     if not command:
         exits.abandon_threads_soon()
     sys.exit(0)
+
+
+def _answer(question: object) -> object:
+    from trainshed.training import worker_session  # only for programs that use the training API
+
+    return worker_session.answer(question)
 
 
 def _run_script(command: python_command.PythonCommand) -> None:

@@ -1,4 +1,4 @@
-"""A Python's side of taking its stacks: see `agent.stacks`.
+"""A Python's side of taking its stacks: see `agent.diagnostics.stacks`.
 
 The question comes on the channel, to a thread that takes the GIL like any other. So a healthy
 program gets no signal, and no frame is read while it changes. A process that cannot answer gets a

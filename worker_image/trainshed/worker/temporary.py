@@ -5,22 +5,15 @@ link in a directory of the agent's. Caches have fixed names and are not made thi
 """
 
 import contextlib
-import functools
 import os
 import pathlib
 import shutil
-from collections.abc import Callable
-from typing import Any
 
-from trainshed.worker import briefing, import_hooks
+from trainshed.worker import briefing
 
 _FIRST_PRUNING = 256
 
 _notes_until_pruning = _FIRST_PRUNING
-
-
-def install() -> None:
-    import_hooks.after_import({"tempfile": _patch_tempfile, "ray.train._checkpoint": _patch_ray})
 
 
 def note(path: str) -> str:
@@ -60,27 +53,3 @@ def _prune(links: pathlib.Path) -> int:
         else:
             link.unlink(missing_ok=True)
     return left
-
-
-def _patch_tempfile(tempfile: Any) -> None:
-    def noting(make: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(make)
-        def make_and_note(*args: Any, **kwargs: Any) -> Any:
-            made = make(*args, **kwargs)
-            path = os.path.abspath(os.fsdecode(made[1] if isinstance(made, tuple) else made))
-            # Elsewhere, as in `mkdtemp(dir="runs")`, the program may only want a new name.
-            with contextlib.suppress(FileNotFoundError):  # there is no usable temp directory
-                if os.path.dirname(path) == os.path.abspath(tempfile.gettempdir()):
-                    note(path)
-            return made
-
-        return make_and_note
-
-    tempfile.mkdtemp = noting(tempfile.mkdtemp)
-    tempfile._mkstemp_inner = noting(tempfile._mkstemp_inner)  # behind every named file
-
-
-def _patch_ray(module: Any) -> None:
-    """Ray names the directory that it downloads a checkpoint to by itself."""
-    if name := getattr(module.Checkpoint, "_get_temporary_checkpoint_dir", None):
-        module.Checkpoint._get_temporary_checkpoint_dir = lambda self: note(name(self))

@@ -28,10 +28,11 @@ def enter() -> None:
     if command and channel.descriptor(channel.DOOR_VARIABLE) is not None:
         os.execv(sys.executable, [sys.executable, *command.flags, _BOOT, *sys.orig_argv])
     # A program's child, or a program on standard input, which the runner cannot read.
-    from trainshed.worker import control, exits, patches, stacks
+    from trainshed.worker import control, draining, exits, patches, stacks
 
     patches.install()
     exits.watch()
+    draining.hold_the_shell_if_told(exits.error)
     stacks.handle_signal()
     control.start()
 

@@ -9,7 +9,7 @@ from typing import Any
 from trainshed import context, errors
 from trainshed.protocol.job import Job
 from trainshed.ray_adapter.data import cluster
-from trainshed.worker import briefing, channel, function, packets
+from trainshed.worker import briefing, channel, entry, packets
 
 # From the Datasets and each rank's Ray node, to each rank's iterators by name.
 Splitter = Callable[[dict[str, Any], list[str]], list[dict[str, Any]]]
@@ -41,21 +41,21 @@ def shards(
         _shards = {}
 
 
-def get_dataset_shard(name: str | None) -> Any:
-    """This worker's `ray.data.DataIterator` over the dataset `name`."""
+def get_dataset_shard(dataset_name: str | None = None) -> Any:
+    """This rank's `ray.data.DataIterator` over one of the job's `datasets`."""
     global _shards
     if not _shards:
         brief = briefing.current()
         if not brief or not brief.job.datasets:
             raise KeyError(
-                f"there is no dataset {name!r}, nor any other: name its factory in spec.datasets, "
-                "or pass `datasets` to the trainer and set spec.startRay to true"
+                f"there is no dataset {dataset_name!r}, nor any other: name its factory in "
+                "spec.datasets, or pass `datasets` to the trainer and set spec.startRay to true"
             )
         # A command with no trainer in it: nobody has split the spec's datasets yet.
         _shards = _distribute(for_job(brief.job), brief.job.datasets_to_split)
-    if name is None or name not in _shards:
-        raise KeyError(f"there is no dataset {name!r}: the datasets are {_names(_shards)}")
-    return _shards[name]
+    if dataset_name is None or dataset_name not in _shards:
+        raise KeyError(f"there is no dataset {dataset_name!r}: the datasets are {_names(_shards)}")
+    return _shards[dataset_name]
 
 
 def _distribute(
@@ -113,7 +113,7 @@ def _make(name: str, source: Any) -> Any:
 
 
 def _call(factory: str) -> object:
-    return function.load(factory)()
+    return entry.load_function(factory)()
 
 
 def _names(names: Collection[str]) -> str:
