@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from trainshed.agent.masking import Mask
-from trainshed.agent.state_sender import TIMES_INTERVAL_S, StateSender
+from trainshed.agent.server.masking import Mask
+from trainshed.agent.server.state_sender import TIMES_INTERVAL_S, StateSender
 from trainshed.protocol import messages, stream
 from trainshed.protocol.messages import AgentState, Failure, Order, Progress, WorkerTimes
 from trainshed_operator.workers.manifests.pod_manifest import AGENT_PORT

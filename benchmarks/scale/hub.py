@@ -18,13 +18,13 @@ import psutil
 
 from benchmarks.scale import api, targets
 from benchmarks.scale.figures import Figures
-from trainshed.agent import peers
-from trainshed.agent.hub import Hub
+from trainshed.agent.collective import peers
+from trainshed.agent.collective.server import Hub
+from trainshed.ipc.packets import Kind, Packet, Pattern
 from trainshed.protocol import stream
 from trainshed.protocol.job import Job
 from trainshed.protocol.messages import Assignment
-from trainshed.worker.briefing import Briefing
-from trainshed.worker.packets import Kind, Packet, Pattern
+from trainshed.runtime.attempt_config import Briefing
 
 ROUNDS = 100
 KEY, LEADER = b"the job's key", "leader"

@@ -25,7 +25,7 @@ import time
 import pydantic
 
 from trainshed.agent import pod as agent_pod
-from trainshed.agent import processes
+from trainshed.agent.process import processes
 from trainshed.protocol import bundle, framing, messages, stream
 from trainshed.protocol import job as layout
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.e2e.cluster import wait_until
 from tests.support.local_runs import SPAWNER, manifest, run
-from trainshed.agent import processes
+from trainshed.agent.process import processes
 
 __all__ = ["run"]
 

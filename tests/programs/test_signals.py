@@ -7,9 +7,9 @@ import pytest
 from tests.agent import harness
 from tests.agent.conftest import pods, run
 from tests.agent.programs import program
-from tests.agent.test_drains import drained, order_drain
-from tests.agent.test_stopping import agent_with
-from tests.agent.test_under_shell import SAVES_WHEN_ASKED
+from tests.agent.worker.test_under_shell import SAVES_WHEN_ASKED
+from tests.agent.workers.test_drains import drained, order_drain
+from tests.agent.workers.test_stopping import agent_with
 
 __all__ = ["pods", "run"]
 

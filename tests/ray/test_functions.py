@@ -125,5 +125,5 @@ async def test_a_job_that_does_not_import_ray_does_not_load_it(pods):
     group = await pods.function(WITHOUT_RAY)
     await group.succeed()
     loaded = set(await group.get("modules"))
-    assert "trainshed.ray_adapter.patches" in loaded
-    assert not loaded & {"ray", "trainshed.ray_adapter.core"}
+    assert "trainshed.integrations.ray.patches" in loaded
+    assert not loaded & {"ray", "trainshed.integrations.ray.core"}

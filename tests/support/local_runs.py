@@ -14,7 +14,7 @@ import pytest
 
 from tests.agent.harness import HELPERS
 from tests.e2e.cluster import merged, wait_until
-from trainshed.agent import processes
+from trainshed.agent.process import processes
 
 BIN = pathlib.Path(sys.executable).parent
 

@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from trainshed.collectives import all_gather, barrier, broadcast_from_rank_zero
     from trainshed.context import TrainContext, get_context
     from trainshed.errors import CollectiveError
+    from trainshed.integrations.ray.data import get_dataset_shard
     from trainshed.preemption import PreemptionInfo, get_preemption_info
-    from trainshed.ray_adapter.data import get_dataset_shard
     from trainshed.training.api import (
         configure_validation,
         get_all_reported_checkpoints,

@@ -6,7 +6,8 @@ With replica groups, they stay within the caller's group.
 import pickle
 from typing import TypeVar
 
-from trainshed.worker import channel, packets, ranks
+from trainshed.ipc import channel, packets
+from trainshed.runtime import ranks
 
 _T = TypeVar("_T")
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any
 
-from trainshed.worker import briefing, ranks
+from trainshed.runtime import attempt_config, ranks
 
 if TYPE_CHECKING:
     from trainshed.training.options import StorageContext
@@ -16,7 +16,7 @@ _run_name: str | None = None
 class TrainContext:
     """The defaults describe a program that runs outside any job."""
 
-    _experiment_name: str = briefing.RUN_NAME_OUTSIDE_JOB
+    _experiment_name: str = attempt_config.RUN_NAME_OUTSIDE_JOB
     _world_size: int = 1
     _world_rank: int = 0
     _local_world_size: int = 1
@@ -81,7 +81,7 @@ def name_run(name: str) -> None:
 @functools.cache
 def get_context() -> TrainContext:
     """This worker's context. It is also right in the processes that a worker starts."""
-    brief = briefing.current()
+    brief = attempt_config.current()
     if brief is None:
         return TrainContext()
     job, place = brief.job, brief.assignment

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from trainshed.worker import draining
+from trainshed.ipc import draining
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,14 +9,16 @@ from torch.utils import data
 
 from trainshed import context
 from trainshed.backends import devices
-from trainshed.worker import briefing
+from trainshed.runtime import attempt_config
 
 logger = logging.getLogger(__name__)
 
 
 def get_devices() -> list[torch.device]:
     """This worker's share of the pod's GPUs, or else the CPU. Outside a job, any GPU's first."""
-    indices = devices.own_indices() if briefing.current() else range(torch.cuda.is_available())
+    indices = (
+        devices.own_indices() if attempt_config.current() else range(torch.cuda.is_available())
+    )
     return [torch.device("cuda", index) for index in indices] or [torch.device("cpu")]
 
 

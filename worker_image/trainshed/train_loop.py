@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from trainshed import context
 from trainshed.backends import BackendConfig
+from trainshed.ipc import channel, draining
+from trainshed.ipc.packets import Pattern
 from trainshed.training import worker_session
 from trainshed.training.session import Outcome
 from trainshed.training.settings import RunSettings
-from trainshed.worker import channel, draining
-from trainshed.worker.packets import Pattern
 
 
 def run(

@@ -6,8 +6,7 @@ import shlex
 from collections.abc import Mapping
 
 from trainshed import errors
-from trainshed.launchers import command_line
-from trainshed.worker import python_command
+from trainshed.launchers import command_line, python_command
 from trainshed_client import variables
 from trainshed_client.convert import job
 from trainshed_client.convert.pods import Pod

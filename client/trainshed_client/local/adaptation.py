@@ -8,7 +8,7 @@ from typing import Any
 
 from trainshed.backends import devices
 from trainshed.protocol import job as layout
-from trainshed.worker import local_run
+from trainshed.runtime import local_run
 from trainshed_client.errors import TrainshedError
 from trainshed_client.local import overrides
 from trainshed_client.local.host import Host

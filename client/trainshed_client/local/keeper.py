@@ -15,7 +15,7 @@ import socket
 import sys
 from typing import Any
 
-from trainshed.agent import processes, shared_memory
+from trainshed.agent.process import processes, shared_memory
 from trainshed.protocol import job as layout
 
 

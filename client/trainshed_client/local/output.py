@@ -10,7 +10,7 @@ import select
 import threading
 from collections.abc import Callable
 
-from trainshed.agent.output import LineMarker
+from trainshed.agent.process.output import LineMarker
 
 STDOUT, STDERR = 1, 2
 

@@ -15,12 +15,12 @@ import tempfile
 from collections.abc import Callable
 
 from trainshed.agent import pod as agent_pod
-from trainshed.agent import processes
+from trainshed.agent.process import processes
 from trainshed.backends import devices
 from trainshed.protocol import job as layout
 from trainshed.protocol.messages import Assignment
-from trainshed.worker import local_run
-from trainshed.worker.ranks import describe_ranks
+from trainshed.runtime import local_run
+from trainshed.runtime.ranks import describe_ranks
 from trainshed_client.local import keeper
 from trainshed_client.local.adaptation import SETTINGS, Adaptation
 from trainshed_client.local.host import Host

@@ -8,7 +8,8 @@ import pathlib
 import pytest
 
 from tests.unit.checkpoints.helpers import contents, read_snapshot, save
-from trainshed.checkpoints import Retention, Run, Storage, layout, takeover
+from trainshed.checkpoints import Retention, Run, Storage, layout
+from trainshed.checkpoints.commit import takeover
 
 
 class Killed(BaseException):

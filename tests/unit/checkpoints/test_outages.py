@@ -10,7 +10,7 @@ import pytest
 from tests.support import s3
 from tests.unit.checkpoints.helpers import names
 from trainshed import checkpoints
-from trainshed.checkpoints import arrow, outages, patience
+from trainshed.checkpoints import arrow, outages, retries
 from trainshed.training import storage_watch
 
 
@@ -71,7 +71,7 @@ def test_what_waiting_cannot_mend_is_raised_at_once(pauses, error):
 
 
 def test_a_call_that_neither_fails_nor_moves_is_named_after_a_while():
-    ours, theirs = patience.Call(1, moved_at=100), patience.Call(2, moved_at=None)
+    ours, theirs = retries.Call(1, moved_at=100), retries.Call(2, moved_at=None)
     assert storage_watch.describe([ours], 101) == {"busy": True, "problem": None}
     assert storage_watch.describe([ours], 120) == {"busy": True, "problem": "it does not answer"}
     assert storage_watch.describe([theirs], 120) == {"busy": False, "problem": None}
@@ -88,11 +88,11 @@ def test_a_run_on_s3_outlasts_a_connection_that_breaks_anywhere(s3_server, tmp_p
     (tmp_path / "source" / "model").write_bytes(weights)
 
     def come_back_for_a_while(_):
-        told.append(storage_watch.describe(patience.calls(), 0)["problem"])
+        told.append(storage_watch.describe(retries.calls(), 0)["problem"])
         is_stuck = told[-3:-1] == [told[-1]] * 2
         link.cut(chance.choice([4 << 20, 40 << 20]) if is_stuck else chance.randrange(12_000))
 
-    monkeypatch.setattr(patience, "_is_on", True)
+    monkeypatch.setattr(retries, "_is_on", True)
     monkeypatch.setattr(arrow, "RETRY_DELAYS_S", ())
     monkeypatch.setattr(outages, "pause", come_back_for_a_while)
     with contextlib.closing(s3.Link(s3_server)) as link:

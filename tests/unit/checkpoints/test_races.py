@@ -21,10 +21,10 @@ from trainshed.checkpoints import (
     Storage,
     StorageUnreachableError,
     SupersededError,
-    journal,
     layout,
 )
 from trainshed.checkpoints.checkpoint import checkpoint_at
+from trainshed.checkpoints.commit import journal
 from trainshed.checkpoints.local import LocalFilesystem
 
 

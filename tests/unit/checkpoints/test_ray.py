@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from tests.unit.checkpoints.helpers import contents, directories, names, save
-from trainshed.checkpoints import DamagedRunError, Retention, Run, Status, layout, snapshot
+from trainshed.checkpoints import DamagedRunError, Retention, Run, Status, layout
+from trainshed.checkpoints.commit import snapshot
 
 pytestmark = pytest.mark.usefixtures("offline")
 

@@ -31,9 +31,9 @@ from trainshed.checkpoints import (
     StorageError,
     SupersededError,
     layout,
-    snapshot,
 )
 from trainshed.checkpoints.checkpoint import checkpoint_at
+from trainshed.checkpoints.commit import snapshot
 
 KEEP_ALL = Retention()
 

@@ -10,8 +10,8 @@ import socket
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from trainshed.ipc import packets
 from trainshed.protocol import framing, messages, stream
-from trainshed.worker import packets
 from trainshed_operator.workers.agents import agent_state
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=100)

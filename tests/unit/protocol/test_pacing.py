@@ -6,10 +6,10 @@ import json
 
 import pytest
 
-from trainshed.agent import state_sender
-from trainshed.agent.lobby import Lobby
-from trainshed.agent.masking import Mask
-from trainshed.agent.state_sender import StateSender
+from trainshed.agent.server import state_sender
+from trainshed.agent.server.handshakes import Lobby
+from trainshed.agent.server.masking import Mask
+from trainshed.agent.server.state_sender import StateSender
 from trainshed.protocol import framing, pacing
 from trainshed.protocol.messages import (
     AgentState,

@@ -3,7 +3,8 @@ import pathlib
 import pytest
 
 from trainshed.protocol.job import Job
-from trainshed.workdir import placement, records, timing, tree
+from trainshed.workdir import placement, records, tree
+from trainshed.workdir.mirror import timing
 from trainshed.workdir.placement import Way
 from trainshed.workdir.tree import Entry
 

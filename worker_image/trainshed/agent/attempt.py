@@ -8,38 +8,29 @@ import time
 from collections.abc import Callable
 
 from trainshed import errors
-from trainshed.agent import (
-    commands,
-    environment,
-    hangs,
-    launches,
-    log,
-    network,
-    peers,
-    processes,
-    shared_memory,
-    shims,
-    spawning,
-)
-from trainshed.agent.channel import Channel
-from trainshed.agent.channels import Channels
-from trainshed.agent.diagnostics import stacks
-from trainshed.agent.draining import Draining
-from trainshed.agent.hub import Hub
+from trainshed.agent import log, network
+from trainshed.agent.collective import peers
+from trainshed.agent.collective.server import Hub
+from trainshed.agent.diagnostics import hangs, stacks
+from trainshed.agent.ipc.channel import Channel
+from trainshed.agent.ipc.channels import Channels
+from trainshed.agent.ipc.progress import PodProgress
+from trainshed.agent.ipc.rpc import Router
+from trainshed.agent.launch import commands, environment, launcher_watch, shims, spawning
 from trainshed.agent.pod import Pod
-from trainshed.agent.progress import PodProgress
-from trainshed.agent.rpc import Router
-from trainshed.agent.workers import Worker
-from trainshed.launchers import meetings
+from trainshed.agent.process import processes, shared_memory
+from trainshed.agent.replicas.gateway import Gateway
+from trainshed.agent.workdir_manager import Keeper
+from trainshed.agent.workers.draining import Draining
+from trainshed.agent.workers.worker import Worker
+from trainshed.ipc.packets import Kind, Packet, Pattern
+from trainshed.launchers import sync_points
 from trainshed.protocol.headings import Heading
 from trainshed.protocol.messages import AgentState, Assignment, DrainKind, Failure, Notice, Progress
-from trainshed.replicas.gateway import Gateway
-from trainshed.workdir.keeper import Keeper
+from trainshed.runtime import failures, temporary
+from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.ranks import describe_ranks
 from trainshed.workdir.placement import Way
-from trainshed.worker import failures, temporary
-from trainshed.worker.briefing import Briefing
-from trainshed.worker.packets import Kind, Packet, Pattern
-from trainshed.worker.ranks import describe_ranks
 
 
 class Attempt:
@@ -237,7 +228,7 @@ class Attempt:
         )
         assert self._brief
         guarding = asyncio.create_task(
-            launches.watch(self._pod, self._brief, self._tree, self._fail_rank)
+            launcher_watch.watch(self._pod, self._brief, self._tree, self._fail_rank)
         )
         try:
             await asyncio.gather(*(self._see_out(*each) for each in enumerate(self._workers)))
@@ -250,7 +241,7 @@ class Attempt:
     async def _see_out(self, local_rank: int, worker: Worker) -> None:
         await worker.wait()
         if self._pod.job.command and worker.succeeded():
-            count = meetings.completed(self._pod.scratch, self.number, local_rank)
+            count = sync_points.completed(self._pod.scratch, self.number, local_rank)
             self._to_hub(Packet(Kind.ABSENT, {"rank": worker.rank, "count": count}))
 
     async def _start_workers(
@@ -348,9 +339,9 @@ class Attempt:
     def _show_absence(self) -> None:
         with contextlib.suppress(OSError):  # a full disk must not fail a job at its end
             if self._draining.begun:
-                meetings.forget_absence(self._pod.scratch, self.number)
+                sync_points.forget_absence(self._pod.scratch, self.number)
             elif self._absence:
-                meetings.note_absence(self._pod.scratch, self.number, **self._absence)
+                sync_points.note_absence(self._pod.scratch, self.number, **self._absence)
 
     def _end_collective(self, packet: Packet) -> None:
         if packet.fields.get("pattern") == Pattern.FINISH:

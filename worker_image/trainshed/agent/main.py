@@ -5,9 +5,12 @@ import os
 import resource
 import signal
 
-from trainshed.agent import log, processes, server, spawning, supervisor
-from trainshed.agent.masking import Mask
+from trainshed.agent import log, supervisor
+from trainshed.agent.launch import spawning
 from trainshed.agent.pod import Pod
+from trainshed.agent.process import processes
+from trainshed.agent.server import listener
+from trainshed.agent.server.masking import Mask
 
 _WANTED_DESCRIPTORS = 65536  # the leader holds a socket for every pod
 
@@ -36,7 +39,7 @@ async def _serve(pod: Pod, mask: Mask) -> tuple[int, str]:
     agent = supervisor.Supervisor(pod, tree)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, agent.terminate)
-    port = server.Server(pod, agent, mask)
+    port = listener.Server(pod, agent, mask)
     try:
         await port.start()
     except OSError as error:

@@ -7,9 +7,9 @@ import pathlib
 import zipfile
 
 from trainshed.protocol import job as layout
+from trainshed.runtime import attempt_config
 from trainshed.workdir import delivery
 from trainshed.workdir.placement import Placement, Way, mount_points, place
-from trainshed.worker import briefing
 
 # Moves /trainshed, so that an agent can run outside a pod.
 ROOT_VARIABLE = "TRAINSHED_ROOT"
@@ -81,7 +81,7 @@ class Pod:
             modules = [name for name in archive.namelist() if name.startswith("trainshed/")]
             archive.extractall(self.library, modules)
 
-    def prepare(self, brief: briefing.Briefing) -> None:
+    def prepare(self, brief: attempt_config.Briefing) -> None:
         """Write what the agent tells an attempt's workers."""
         self.briefing_file.write_bytes(brief.encode())
 

@@ -8,8 +8,8 @@ import signal
 import sys
 
 from trainshed.agent.pod import Pod
-from trainshed.worker import channel
-from trainshed.worker.packets import Kind, Packet
+from trainshed.ipc import channel
+from trainshed.ipc.packets import Kind, Packet
 
 _AGENT_WAIT_S = 120
 

@@ -7,13 +7,15 @@ import signal
 from collections.abc import Callable, Iterator
 
 from trainshed import errors
-from trainshed.agent import hub, log, processes
+from trainshed.agent import log
 from trainshed.agent.attempt import Attempt
+from trainshed.agent.collective import server
 from trainshed.agent.pod import Pod
+from trainshed.agent.process import processes
+from trainshed.agent.replicas.gateway import Gateway
+from trainshed.agent.workdir_manager import Keeper
 from trainshed.protocol.job import EXIT_WEDGED
 from trainshed.protocol.messages import AgentState, Order
-from trainshed.replicas.gateway import Gateway
-from trainshed.workdir.keeper import Keeper
 
 
 class Supervisor:
@@ -92,7 +94,7 @@ class Supervisor:
         finally:
             self._watchers.remove(watcher)
 
-    async def hub_for(self, attempt: int) -> hub.Hub | None:
+    async def hub_for(self, attempt: int) -> server.Hub | None:
         """The hub of `attempt`, if this pod leads it. A peer may get its order before we do."""
         while self._attempt is None or self._attempt.number < attempt:
             await self._changed.wait()

@@ -15,7 +15,7 @@ from trainshed.backends.torch import TorchConfig
 from trainshed.backends.torchft import TorchftConfig
 from trainshed.backends.xgboost import XGBoostConfig
 from trainshed.protocol.job import Job
-from trainshed.worker import entry
+from trainshed.runtime import entry
 
 __all__ = [
     "Backend",

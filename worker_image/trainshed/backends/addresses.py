@@ -5,8 +5,8 @@ import os
 import socket
 from typing import NamedTuple
 
+from trainshed.ipc import channel, packets
 from trainshed.protocol import job
-from trainshed.worker import channel, packets
 
 
 class Address(NamedTuple):

@@ -4,7 +4,7 @@ import functools
 import os
 
 from trainshed import context, errors
-from trainshed.worker import briefing
+from trainshed.runtime import attempt_config
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
 
@@ -12,7 +12,7 @@ _CUDA_ERROR_NOT_INITIALIZED = 3
 
 
 def per_worker() -> int:
-    brief = briefing.current()
+    brief = attempt_config.current()
     return brief.job.gpus_per_worker if brief else 0
 
 
@@ -25,7 +25,7 @@ def own_indices() -> range:
 
 
 def expose(*, shared: bool) -> None:
-    brief = briefing.current()
+    brief = attempt_config.current()
     if not brief or not brief.job.gpus_per_worker or brief.job.workers_per_pod == 1:
         return
     wanted = _of_pod() if shared else _own_share(_of_pod(), brief)
@@ -49,7 +49,7 @@ def _of_pod() -> str | None:
     return os.environ.get(VARIABLE)
 
 
-def _own_share(of_pod: str | None, brief: briefing.Briefing) -> str:
+def _own_share(of_pod: str | None, brief: attempt_config.Briefing) -> str:
     if of_pod in ("", "-1"):  # the user hides every GPU
         return of_pod
     count = brief.job.gpus_per_worker

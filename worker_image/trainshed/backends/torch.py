@@ -6,7 +6,8 @@ import os
 
 from trainshed.backends import base
 from trainshed.context import TrainContext
-from trainshed.worker import channel, local_run, packets
+from trainshed.ipc import channel, packets
+from trainshed.runtime import local_run
 
 DEFAULT_TIMEOUT_S = 1800
 

@@ -14,6 +14,7 @@ place of `upload`, and the holder passes the result to `commit` as `directory`.
 """
 
 from trainshed.checkpoints.checkpoint import Checkpoint
+from trainshed.checkpoints.commit.run import Run
 from trainshed.checkpoints.epochs import Claimant
 from trainshed.checkpoints.errors import (
     DamagedRunError,
@@ -27,7 +28,6 @@ from trainshed.checkpoints.errors import (
 )
 from trainshed.checkpoints.metrics import json_safe
 from trainshed.checkpoints.retention import Entry, Retention, Status
-from trainshed.checkpoints.run import Run
 from trainshed.checkpoints.storage import Storage, Upload
 
 __all__ = [

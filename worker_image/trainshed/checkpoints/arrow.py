@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from trainshed.checkpoints import errors, local, outages
 from trainshed.checkpoints.filesystem import Filesystem, Kind, Reader, chunks
-from trainshed.checkpoints.patience import patient
+from trainshed.checkpoints.retries import patient
 
 T = TypeVar("T")
 

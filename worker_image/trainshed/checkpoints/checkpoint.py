@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from trainshed.checkpoints import arrow, local
 from trainshed.checkpoints.filesystem import Filesystem, copy_tree, read_if_present
-from trainshed.worker import temporary
+from trainshed.runtime import temporary
 
 METADATA_FILE = ".metadata.json"
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, Literal, Protocol
 
-from trainshed.checkpoints import patience
+from trainshed.checkpoints import retries
 
 Kind = Literal["file", "directory"]
 
@@ -85,7 +85,7 @@ def chunks(reader: Reader) -> Iterator[bytes]:
     reader.seek(0)
     while chunk := reader.read(CHUNK_BYTES):
         yield chunk
-        patience.note_movement()
+        retries.note_movement()
 
 
 def read_if_present(filesystem: Filesystem, path: str) -> bytes | None:

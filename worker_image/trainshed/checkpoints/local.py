@@ -17,7 +17,7 @@ from typing import Any
 
 from trainshed.checkpoints import errors, outages
 from trainshed.checkpoints.filesystem import Filesystem, Kind, Reader, chunks
-from trainshed.checkpoints.patience import patient
+from trainshed.checkpoints.retries import patient
 
 _FULL = {errno.ENOSPC, errno.EDQUOT}
 _REFUSED = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from trainshed.checkpoints import errors
-from trainshed.worker import mount
+from trainshed.runtime import mount
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ import types
 from collections.abc import Callable, Collection, Mapping
 from typing import NoReturn
 
-from trainshed.forking import libraries, survey
+from trainshed.forking import import_scan, libraries
 
 
 class Guard:
@@ -68,6 +68,6 @@ class Guard:
         # What comes after the libraries cannot take their place.
         last = max((i for i, entry in enumerate(sys.path) if entry in self._path), default=0)
         added = [entry for entry in sys.path[:last] if entry not in self._path]
-        if file := survey.shadowing(self._top_level_names, map(str, added)):
+        if file := import_scan.shadowing(self._top_level_names, map(str, added)):
             return f"{file} is put on sys.path"
         return None

@@ -12,9 +12,10 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from trainshed.forking import libraries, messages, newborn, rendezvous
+from trainshed.forking import forked_worker, libraries, messages
 from trainshed.integrations import ray
-from trainshed.worker import failures
+from trainshed.integrations.torch import store_wait
+from trainshed.runtime import failures
 
 _PR_SET_PDEATHSIG = 1
 
@@ -39,7 +40,7 @@ def serve(encoded_setup: str, path: list[str]) -> list[str]:
         with socket.socket(fileno=descriptors[0]) as line:
             if _fork_orphan():
                 agent.close()
-                return newborn.become_worker(line, started_with, report)
+                return forked_worker.become_worker(line, started_with, report)
             with contextlib.suppress(OSError):  # the agent no longer wants it
                 line.sendall(b"\n")
     os._exit(0)
@@ -66,7 +67,7 @@ def _warm(setup: messages.Setup, path: list[str]) -> messages.Report:
         return messages.Report(problem=f"importing {setup.modules[0]} starts a thread")
     if setup.needs_cuda and "torch" in sys.modules and not _cuda_survives_a_fork():
         return messages.Report(problem="CUDA does not initialise in a forked process")
-    rendezvous.wait_before_dialling()
+    store_wait.wait_before_dialling()
     # A worker's collections would otherwise visit, and so copy, every page of the libraries.
     gc.freeze()
     return messages.Report(

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from trainshed.worker import import_hooks, temporary
+from trainshed.runtime import import_hooks, temporary
 
 
 def install() -> None:

@@ -2,8 +2,8 @@
 
 import functools
 
-from trainshed.worker import channel
-from trainshed.worker.packets import Kind
+from trainshed.ipc import channel
+from trainshed.ipc.packets import Kind
 
 TERMS_PER_LIGHTHOUSE = 1 << 20
 

@@ -10,13 +10,13 @@ import socket
 import sys
 import time
 
-from trainshed.launchers import meetings, place
+from trainshed.launchers import sync_points, world
 
 _GREETING = b"trainshed barrier\n"  # rank 0 speaks first, so that its store is sent nothing
 _POLL_S = 0.05
 
 
-def wait(here: place.Place) -> None:
+def wait(here: world.Place) -> None:
     """If another worker fails or is cut short by a drain, the agent ends this one too."""
     address = here.brief.assignment.leader_host, here.master_port
     if here.rank == 0:
@@ -43,8 +43,8 @@ def _gather(address: tuple[str, int], count: int) -> None:
 
 
 if __name__ == "__main__":
-    current = place.current()
+    current = world.current()
     # A line that asks for one process and forms no group may be this worker's alone.
     if current and current.joinings() > int(sys.argv[1]):
-        with meetings.attending(current, "to run a launcher's line to its end"):
+        with sync_points.attending(current, "to run a launcher's line to its end"):
             wait(current)

@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Sequence
 
 from trainshed import errors
-from trainshed.worker import python_command
+from trainshed.launchers import python_command
 
 
 @dataclasses.dataclass(frozen=True)

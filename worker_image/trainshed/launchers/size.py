@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from trainshed.launchers import command_line, shell
 from trainshed.launchers.command_line import Flag, Launch
-from trainshed.worker.briefing import Briefing
+from trainshed.runtime.attempt_config import Briefing
 
 ReadFile = Callable[[str], str | None]
 

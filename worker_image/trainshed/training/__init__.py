@@ -2,5 +2,5 @@
 
 Every rank uploads its own files (`uploads`). Rank 0 is also the `holder`, which commits reports in
 their order, and runs `validation` and the hooks that Ray runs in its controller. The calling
-threads meet in collectives; background threads never do, and use `worker.rpc` instead.
+threads meet in collectives; background threads never do, and use `ipc.rpc` instead.
 """

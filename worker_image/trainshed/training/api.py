@@ -9,7 +9,9 @@ from typing import Any
 
 from trainshed import errors
 from trainshed.checkpoints import Checkpoint, layout
-from trainshed.training import session, storage_faults, uploads, worker_session
+from trainshed.ipc import channel, draining
+from trainshed.runtime import background
+from trainshed.training import session, storage_faults, worker_session
 from trainshed.training.options import (
     CheckpointConsistencyMode,
     CheckpointUploadMode,
@@ -19,7 +21,7 @@ from trainshed.training.options import (
     ValidationFunction,
     ValidationTaskConfig,
 )
-from trainshed.worker import background, channel, draining
+from trainshed.training.upload import shards
 
 
 def report(
@@ -56,10 +58,10 @@ def report(
         )
     shard = None
     if checkpoint is not None:
-        uploads.as_checkpoint(checkpoint, "checkpoint")
+        shards.as_checkpoint(checkpoint, "checkpoint")
         mode = CheckpointUploadMode(_value(checkpoint_upload_mode))
         delete = delete_local_checkpoint_after_upload
-        shard = uploads.Shard(
+        shard = shards.Shard(
             checkpoint=checkpoint,
             mode=mode,
             delete_local=mode is CheckpointUploadMode.ASYNC if delete is None else delete,

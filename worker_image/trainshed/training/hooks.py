@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from trainshed import errors
+from trainshed.runtime import entry, failures
 from trainshed.training.options import RunContext, TrainingReport
-from trainshed.worker import entry, failures
 
 _IN_PODS = (
     "after_init_train_context",

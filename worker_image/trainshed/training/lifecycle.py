@@ -9,10 +9,11 @@ import traceback
 from collections.abc import Callable, Iterator
 
 from trainshed import errors
+from trainshed.ipc import channel, rpc
+from trainshed.ipc.packets import Kind
+from trainshed.runtime import failures
 from trainshed.training.hooks import Hooks
 from trainshed.training.progress import ProgressTracker
-from trainshed.worker import channel, failures, rpc
-from trainshed.worker.packets import Kind
 
 logger = logging.getLogger(__name__)
 

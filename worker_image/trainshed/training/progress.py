@@ -5,9 +5,9 @@ import threading
 import time
 from typing import Any
 
+from trainshed.ipc import channel, control
+from trainshed.ipc.packets import Kind
 from trainshed.protocol.messages import Progress, WorkerTimes
-from trainshed.worker import channel, control
-from trainshed.worker.packets import Kind
 
 
 class ProgressTracker:

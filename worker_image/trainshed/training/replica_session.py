@@ -6,16 +6,16 @@ The others only read it: their reports and checkpoints are the holder's over aga
 import math
 
 from trainshed import checkpoints
-from trainshed.checkpoints import takeover
-from trainshed.checkpoints.ledger import Ledger
+from trainshed.checkpoints.commit import takeover
+from trainshed.checkpoints.commit.state import Ledger
 from trainshed.ipc import replica_group
 from trainshed.protocol.messages import Replica
-from trainshed.replicas.role import Role
+from trainshed.runtime import attempt_config, background
 from trainshed.training import storage_faults
-from trainshed.training.holder import Holder
+from trainshed.training.commit.committer import Holder
+from trainshed.training.commit.election import Role
 from trainshed.training.session import Outcome, Session, Start
 from trainshed.training.settings import RunSettings
-from trainshed.worker import background, briefing
 
 
 class ReplicaSession(Session):
@@ -75,7 +75,7 @@ class ReplicaSession(Session):
             self._start = self._resumed = Start("", found.report_count, latest)
 
     def _open_run(self) -> checkpoints.Run:
-        brief = briefing.current()
+        brief = attempt_config.current()
         assert brief
         assert self.storage
         # Not our attempt's number: a group that has trained for long takes over from newer ones.

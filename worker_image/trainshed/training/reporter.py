@@ -16,15 +16,16 @@ from typing import Any, Protocol
 
 from trainshed import errors
 from trainshed.checkpoints import Checkpoint, Storage, Upload, json_safe
+from trainshed.ipc import channel, draining
+from trainshed.ipc.packets import Pattern
+from trainshed.runtime import failures
 from trainshed.training import storage_faults, summaries
-from trainshed.training.holder import Holder, Report
+from trainshed.training.commit.committer import Holder, Report
 from trainshed.training.hooks import Hooks
 from trainshed.training.options import CheckpointUploadMode, ValidationTaskConfig
 from trainshed.training.progress import ProgressTracker
-from trainshed.training.uploader import Uploader
-from trainshed.training.uploads import Shard
-from trainshed.worker import channel, draining, failures
-from trainshed.worker.packets import Pattern
+from trainshed.training.upload.shards import Shard
+from trainshed.training.upload.uploader import Uploader
 
 
 @dataclasses.dataclass(frozen=True)

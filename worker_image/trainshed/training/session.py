@@ -7,16 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 from trainshed import checkpoints, errors
+from trainshed.ipc import channel, control, draining, rpc
+from trainshed.runtime import attempt_config, ranks
 from trainshed.training import storage_faults, storage_watch, summaries
-from trainshed.training.holder import Holder
+from trainshed.training.commit.committer import Holder
 from trainshed.training.hooks import Hooks
 from trainshed.training.lifecycle import Lifecycle
 from trainshed.training.options import ReportedCheckpoint, RunContext
 from trainshed.training.progress import ProgressTracker
 from trainshed.training.reporter import Reporter
 from trainshed.training.settings import RunSettings
-from trainshed.training.uploader import Uploader
-from trainshed.worker import briefing, channel, control, draining, ranks, rpc
+from trainshed.training.upload.uploader import Uploader
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -182,7 +183,7 @@ class Session:
 
     def _open_run(self) -> checkpoints.Run:
         assert self.storage
-        brief = briefing.current()
+        brief = attempt_config.current()
         claimant = checkpoints.Claimant(brief.job.uid, brief.attempt) if brief else None
         return checkpoints.Run(self.storage, self._retention(), claimant)
 
@@ -209,7 +210,7 @@ class Session:
 
 
 def _run_context(settings: RunSettings) -> RunContext:
-    brief = briefing.current()
+    brief = attempt_config.current()
     return RunContext(
         name=settings.name,
         run_id=brief.job.uid if brief else settings.name,

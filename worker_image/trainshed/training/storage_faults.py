@@ -9,7 +9,7 @@ from collections.abc import Container, Iterator
 from trainshed import checkpoints, errors
 from trainshed.checkpoints import layout, local
 from trainshed.checkpoints.errors import REASONS
-from trainshed.worker import briefing, local_run
+from trainshed.runtime import attempt_config, local_run
 
 
 def not_configured(action: str) -> errors.PermanentError:
@@ -49,7 +49,7 @@ def while_training() -> Iterator[None]:
 
 
 def _permanent(error: Exception) -> Exception:
-    if isinstance(error, checkpoints.SupersededError) and briefing.replica():
+    if isinstance(error, checkpoints.SupersededError) and attempt_config.replica():
         return error  # another group may have been given the run while the lighthouse moved
     reason = REASONS.get(type(error), "StorageInvalid")
     return errors.PermanentError(reason, f"cannot keep checkpoints: {error}")

@@ -3,10 +3,11 @@
 import functools
 import time
 
-from trainshed.checkpoints import patience
+from trainshed.checkpoints import retries
+from trainshed.ipc import channel
+from trainshed.ipc.packets import Kind
 from trainshed.protocol import redaction
-from trainshed.worker import background, channel
-from trainshed.worker.packets import Kind
+from trainshed.runtime import background
 
 # A hard NFS mount never fails, and a store's client tries for long before it does.
 STALLED_AFTER_S = 15.0
@@ -16,11 +17,11 @@ _INTERVAL_S = 0.5
 
 @functools.cache
 def start() -> None:
-    patience.begin()
+    retries.begin()
     background.start_deaf(_watch)
 
 
-def describe(calls: list[patience.Call], now: float) -> dict[str, object]:
+def describe(calls: list[retries.Call], now: float) -> dict[str, object]:
     error = next((call.error for call in calls if call.error), None)
     moments = [call.moved_at for call in calls if call.moved_at is not None]
     if not error and now - min(moments, default=now) >= STALLED_AFTER_S:
@@ -33,7 +34,7 @@ def _watch() -> None:
     told = describe([], 0)
     while True:
         time.sleep(_INTERVAL_S)
-        state = describe(patience.calls(), time.monotonic())
+        state = describe(retries.calls(), time.monotonic())
         if state != told:
             channel.send(Kind.STORAGE, state)
             told = state

@@ -15,11 +15,12 @@ import time
 from typing import Any
 
 from trainshed import errors
+from trainshed.ipc import channel, control, rpc
+from trainshed.ipc.packets import Kind
+from trainshed.runtime import attempt_config, exits, failures, ranks
 from trainshed.training.replica_session import ReplicaSession
 from trainshed.training.session import Session
 from trainshed.training.settings import RunSettings
-from trainshed.worker import briefing, channel, control, exits, failures, ranks, rpc
-from trainshed.worker.packets import Kind
 
 _current: Session | None = None
 _starting = threading.RLock()
@@ -58,7 +59,7 @@ def answer(question: Any) -> object:
 
 def _open(settings: RunSettings) -> Session:
     rpc.serve(answer)
-    if replica := briefing.replica():
+    if replica := attempt_config.replica():
         return ReplicaSession(settings, replica)
     return Session(settings)
 
@@ -71,11 +72,11 @@ def _end_job(error: errors.PermanentError) -> None:
 
 
 def _settings_of_script() -> RunSettings:
-    brief = briefing.current()
+    brief = attempt_config.current()
     if brief is None:
         directory = tempfile.mkdtemp(prefix="trainshed-")
         atexit.register(_leave_local_storage, directory)
-        return RunSettings(name=briefing.RUN_NAME_OUTSIDE_JOB, storage_path=directory)
+        return RunSettings(name=attempt_config.RUN_NAME_OUTSIDE_JOB, storage_path=directory)
     # Any other process of rank 0 would take the run away from the worker.
     channel.require("the training API")
     return RunSettings.from_job(brief.job)

@@ -9,7 +9,7 @@ import urllib.parse
 from collections.abc import Callable
 
 from trainshed.protocol.job import WORK_DIR, Job
-from trainshed.worker import local_run
+from trainshed.runtime import local_run
 
 RUN_VARIABLE = "TRAINSHED_RUN_DIR"
 

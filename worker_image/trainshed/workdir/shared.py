@@ -6,10 +6,10 @@ import pathlib
 import shutil
 
 from trainshed.checkpoints import Claimant, SupersededError
+from trainshed.runtime.attempt_config import Briefing
 from trainshed.workdir import delivery, tree
 from trainshed.workdir.store import Store
-from trainshed.workdir.way import Found, Keeping
-from trainshed.worker.briefing import Briefing
+from trainshed.workdir.strategy import Found, Keeping
 
 _MOST_DESCRIBED = 1000  # the workers wait meanwhile, and a large directory on NFS is slow to read
 

@@ -1,1 +1,1 @@
-"""What runs in a worker process around the user's code, and what it shares with its agent."""
+"""The worker's process: how it starts, runs the user's program and answers its agent."""

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Callable
 
 from trainshed import backends, context, errors
+from trainshed.integrations.ray import data
 from trainshed.protocol.job import Job
-from trainshed.ray_adapter import data
-from trainshed.worker import entry, script
+from trainshed.runtime import entry
+from trainshed.worker import script
 
 
 def run(job: Job) -> None:

@@ -8,23 +8,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from trainshed import errors
-from trainshed.ray_adapter import data
-from trainshed.worker import (
-    briefing,
-    control,
-    draining,
-    entry,
-    exits,
-    failures,
-    function,
-    patches,
-    python_command,
-    ranks,
-    rpc,
-    script,
-    stacks,
-    under_shell,
-)
+from trainshed.integrations import patches
+from trainshed.integrations.ray import data
+from trainshed.ipc import control, draining, rpc, stacks
+from trainshed.launchers import python_command
+from trainshed.runtime import attempt_config, entry, exits, failures, ranks
+from trainshed.worker import function, script, under_shell
 
 
 def main(command: Sequence[str]) -> NoReturn:
@@ -34,7 +23,7 @@ def main(command: Sequence[str]) -> NoReturn:
     """
     faulthandler.enable()
     stacks.handle_signal()
-    brief = briefing.current()
+    brief = attempt_config.current()
     assert brief, "only an agent starts a worker"
     # These are settled now, before the program can change the environment or start children.
     rank = ranks.current().rank

@@ -11,8 +11,8 @@ import traceback
 import types
 from typing import Any
 
-from trainshed.worker import entry, failures
-from trainshed.worker.python_command import PythonCommand
+from trainshed.launchers.python_command import PythonCommand
+from trainshed.runtime import entry, failures
 
 
 def run(command: PythonCommand) -> None:

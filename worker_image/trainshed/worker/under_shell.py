@@ -13,8 +13,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from trainshed.worker import channel, python_command
-from trainshed.worker.packets import Kind, Packet
+from trainshed.ipc import channel
+from trainshed.ipc.packets import Kind, Packet
+from trainshed.launchers import python_command
 
 _BOOT = os.path.join(os.path.dirname(__file__), "boot.py")
 _open_until_exit: list[channel.Channel] = []
@@ -28,7 +29,9 @@ def enter() -> None:
     if command and channel.descriptor(channel.DOOR_VARIABLE) is not None:
         os.execv(sys.executable, [sys.executable, *command.flags, _BOOT, *sys.orig_argv])
     # A program's child, or a program on standard input, which the runner cannot read.
-    from trainshed.worker import control, draining, exits, patches, stacks
+    from trainshed.integrations import patches
+    from trainshed.ipc import control, draining, stacks
+    from trainshed.runtime import exits
 
     patches.install()
     exits.watch()

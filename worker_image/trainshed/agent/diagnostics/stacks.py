@@ -1,6 +1,6 @@
 """Takes the stacks of a pod's Pythons, for a hang diagnosis and for `trainshed stacks`.
 
-Each is asked on its channel, and gets a signal only if it cannot answer: see `worker.stacks`.
+Each is asked on its channel, and gets a signal only if it cannot answer: see `ipc.stacks`.
 """
 
 import asyncio
@@ -15,13 +15,15 @@ import traceback
 from collections.abc import Callable
 from typing import BinaryIO
 
-from trainshed.agent import processes, stack_signal
-from trainshed.agent.channel import Channel
-from trainshed.agent.channels import Channels
+from trainshed.agent.diagnostics import stack_signal
+from trainshed.agent.ipc.channel import Channel
+from trainshed.agent.ipc.channels import Channels
 from trainshed.agent.pod import Pod
-from trainshed.worker import background, stacks
-from trainshed.worker.briefing import Briefing
-from trainshed.worker.packets import Kind, Packet
+from trainshed.agent.process import processes
+from trainshed.ipc import stacks
+from trainshed.ipc.packets import Kind, Packet
+from trainshed.runtime import background
+from trainshed.runtime.attempt_config import Briefing
 
 _GIL_WAIT_S = 1.5
 _BUSY_WAIT_S = 10.0  # among many busy threads, ours gets the GIL seldom

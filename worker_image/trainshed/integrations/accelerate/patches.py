@@ -9,8 +9,8 @@ import os
 import sys
 from typing import Any
 
-from trainshed.launchers import place
-from trainshed.worker import import_hooks
+from trainshed.launchers import world
+from trainshed.runtime import import_hooks
 
 
 def install() -> None:
@@ -26,7 +26,7 @@ def _patch_state(module: Any) -> None:
 
     @functools.wraps(choose)
     def prepare_backend(state: Any, cpu: bool = False, *args: Any, **kwargs: Any) -> Any:
-        chosen, here = choose(state, cpu, *args, **kwargs), place.guarded()
+        chosen, here = choose(state, cpu, *args, **kwargs), world.guarded()
         if not here:
             return chosen
         if not {"RANK", "LOCAL_RANK"} & os.environ.keys():
@@ -47,12 +47,12 @@ def _patch_accelerator(module: Any) -> None:
 
     @functools.wraps(prepare)
     def prepare_optimizer(accelerator: Any, *args: Any, **kwargs: Any) -> Any:
-        here = place.current()
+        here = world.current()
         if here and here.is_per_pod:
             remedy = "Remove launch: PerPod, or start the program with accelerate launch"
         else:
             remedy = "Leave RANK, LOCAL_RANK and WORLD_SIZE as the job sets them"
-        place.check_world("Trainer or Accelerator", accelerator.num_processes, remedy)
+        world.check_world("Trainer or Accelerator", accelerator.num_processes, remedy)
         return prepare(accelerator, *args, **kwargs)
 
     module.Accelerator.prepare_optimizer = prepare_optimizer

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from trainshed.worker import import_hooks, local_run
+from trainshed.runtime import import_hooks, local_run
 
 
 def install() -> None:

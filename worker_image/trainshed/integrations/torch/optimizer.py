@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from trainshed.worker import first_step, import_hooks
+from trainshed.runtime import first_step, import_hooks
 
 
 def install() -> None:

@@ -24,9 +24,8 @@ def _run_the_images_own() -> None:
 
 # Ray's own processes have no briefing.
 if sys.version_info >= _OLDEST_PYTHON and "TRAINSHED_BRIEFING" in os.environ:
-    from trainshed.launchers import intercept
-    from trainshed.worker import under_shell
+    from trainshed.worker import launcher_intercept, under_shell
 
-    if not intercept.take_over():
+    if not launcher_intercept.take_over():
         under_shell.enter()
 _run_the_images_own()

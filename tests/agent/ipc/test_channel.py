@@ -1,0 +1,71 @@
+"""One channel carries all that a program and its agent say, and nothing on it blocks the rest."""
+
+import asyncio
+import itertools
+import socket
+
+import pytest
+
+from tests.agent import harness
+from trainshed.agent.ipc.channel import Channel
+from trainshed.ipc import channel
+from trainshed.ipc.packets import Assembler, Kind, Packet
+
+LARGE = bytes(range(256)) * 20_000
+
+
+@pytest.fixture
+async def ends():
+    near, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    agent, program = Channel(near, 0, lambda *_: None), channel.Channel(far)
+    yield agent, program
+    agent.close()
+    program.close()
+
+
+def test_packets_whose_fragments_are_mixed_arrive_whole():
+    sent = [Packet(Kind.CALL, {}, [LARGE]), Packet(Kind.ANSWER, {}, [LARGE[::-1], b""])]
+    fragments = [packet.fragments(number) for number, packet in enumerate(sent)]
+    mixed, assembler = itertools.chain(*itertools.zip_longest(*fragments)), Assembler()
+    assert [packet for one in filter(None, mixed) for packet in assembler.feed(one)] == sent
+
+
+async def test_a_probe_passes_a_large_result_and_all_else_keeps_its_order(ends):
+    agent, program = ends
+    agent.send(Packet(Kind.RESULT, {}, [LARGE]))
+    agent.send(Packet(Kind.LEADER_GONE))
+    agent.probe()
+    got = await asyncio.to_thread(list, itertools.islice(program.incoming(), 3))
+    assert [packet.kind for packet in got] == [Kind.PROBE, Kind.RESULT, Kind.LEADER_GONE]
+    assert got[1].parts == [LARGE]
+
+
+async def test_last_words_are_read_though_the_program_left_a_question_unread(ends):
+    agent, program = ends
+    agent.probe()
+    program.send(Packet(Kind.GOODBYE, {"code": 3}))
+    program.close()
+    await harness.until(agent.closed.is_set)
+    assert agent.goodbye == 3
+
+
+async def test_a_signal_handler_and_a_fork_may_send_amid_large_collectives(start):
+    source = """
+        import signal
+        from trainshed.ipc import channel
+        from trainshed.ipc.packets import Kind
+
+        def main():
+            signal.signal(signal.SIGALRM, lambda *_: channel.send(Kind.IN_STEP))
+            signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
+            for step in range(5):
+                if not (child := os.fork()):
+                    channel.send(Kind.FAILURE, {"rank": 0, "reason": "Child", "summary": ""})
+                    os._exit(0)
+                large = bytes([step]) * 5_000_000
+                assert trainshed.broadcast_from_rank_zero(large) == large
+                assert os.waitpid(child, 0)[1] == 0
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    """
+    states = await (await start(source)).run()
+    assert all(state.succeeded and state.in_step for state in states), states

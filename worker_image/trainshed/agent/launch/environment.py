@@ -1,0 +1,67 @@
+"""The variables that workers get. Ranks always win; defaults give way to the user's values."""
+
+import os
+from collections.abc import Mapping
+
+from trainshed.agent import network
+from trainshed.agent.launch import shims
+from trainshed.agent.pod import Pod
+from trainshed.launchers import world
+from trainshed.runtime import attempt_config
+from trainshed.workdir import placement
+
+
+def for_any_attempt(pod: Pod, inherited: Mapping[str, str]) -> dict[str, str]:
+    defaults = {
+        # MKL, OpenBLAS and numexpr follow OpenMP's variable. Their own would override the user's.
+        "OMP_NUM_THREADS": str(pod.job.threads_per_worker),
+        "RAYON_NUM_THREADS": str(pod.job.threads_per_worker),
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONFAULTHANDLER": "1",
+    }
+    # Gloo would use the host name, which under hostNetwork often resolves to loopback.
+    if interface := network.interface_of(pod.ip):
+        defaults["GLOO_SOCKET_IFNAME"] = interface
+    if pod.job.command and "TORCH_NCCL_BLOCKING_WAIT" not in inherited:
+        defaults["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1"
+    # Any Python below a command may be a launcher, or one of the program's own ranks.
+    startup = shims.startup_directory(pod) if pod.job.command else None
+    files = pod.work_dir if pod.job.files else None
+    path = [startup, pod.library, files, inherited.get("PYTHONPATH")]
+    fixed = world.text(
+        PYTHONPATH=os.pathsep.join(str(entry) for entry in path if entry),
+        PWD=pod.work_dir,
+    )
+    if run_directory := placement.run_directory(pod.job):
+        fixed[placement.RUN_VARIABLE] = run_directory
+    return {**defaults, **inherited, **fixed}
+
+
+def for_pod(
+    pod: Pod, brief: attempt_config.Briefing, master_port: int, inherited: Mapping[str, str]
+) -> dict[str, str]:
+    fixed = world.Place(brief, master_port).pod_variables()
+    fixed[attempt_config.FILE_VARIABLE] = str(pod.briefing_file)
+    fixed[world.PORT_VARIABLE] = str(master_port)
+    if "CUDA_VISIBLE_DEVICES" in inherited:
+        fixed[world.DEVICES_VARIABLE] = inherited["CUDA_VISIBLE_DEVICES"]
+    return for_any_attempt(pod, inherited) | fixed
+
+
+def for_worker(brief: attempt_config.Briefing, local_rank: int) -> dict[str, str]:
+    return world.worker_variables(brief, local_rank)
+
+
+def for_launcher(brief: attempt_config.Briefing, master_port: int) -> dict[str, str]:
+    """No RANK or LOCAL_RANK: with those, a launcher takes itself for a worker."""
+    group = brief.assignment
+    return world.text(
+        NNODES=group.pod_count,
+        NPROC_PER_NODE=brief.local_world_size,
+        # torchrun reads the default of each flag from PET_<FLAG>.
+        PET_NNODES=group.pod_count,
+        PET_NPROC_PER_NODE=brief.local_world_size,
+        PET_NODE_RANK=group.pod_rank,
+        PET_MASTER_ADDR=group.leader_host,
+        PET_MASTER_PORT=master_port,
+    )

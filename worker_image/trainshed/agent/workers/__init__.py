@@ -1,0 +1,1 @@
+"""The agent's side of a running worker: its programs, its drain and its end."""

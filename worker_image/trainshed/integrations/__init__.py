@@ -1,0 +1,1 @@
+"""Every patch of another library. `patches` installs them all, and imports no library."""

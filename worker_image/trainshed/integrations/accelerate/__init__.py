@@ -1,0 +1,1 @@
+"""Fits Accelerate and its launcher to a job."""

@@ -1,0 +1,123 @@
+"""Ray's core API in a job: `ray.init` starts nothing, and only the spec can ask for Ray."""
+
+import os
+import platform
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from trainshed import errors
+from trainshed.backends import devices
+from trainshed.integrations.ray import data, refusals
+from trainshed.runtime import attempt_config
+
+# Arguments of `ray.init` that ask for nothing that a job lacks.
+_SATISFIED = ("address", "ignore_reinit_error", "runtime_env")
+_LOCAL_CODE = "the code is in the pod already, by the image or spec.files"
+
+
+class Connection:
+    """What `ray.init` returns."""
+
+    dashboard_url = None
+
+    def __init__(self) -> None:
+        self.python_version = platform.python_version()
+        self.ray_version = refusals.ray_version()
+        self.address_info = {"address": os.environ.get("RAY_ADDRESS") if _has_cluster() else None}
+
+    def __enter__(self) -> "Connection":
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.disconnect()
+
+    def disconnect(self) -> None:
+        shutdown()
+
+
+class RuntimeContext:
+    """What `ray.get_runtime_context` gives without a cluster. Lightning asks it for a job id."""
+
+    def get_job_id(self) -> str:
+        brief = attempt_config.current()
+        return brief.job.uid if brief else "local"
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise _no_cluster(f"ray.get_runtime_context().{name}")
+
+
+def init(address: str | None = None, **options: Any) -> Connection:
+    apply_runtime_env(options.get("runtime_env"), "ray.init(runtime_env)")
+    if _has_cluster():
+        data.ensure_cluster()
+        refusals.note("ray.init() joins the job's own Ray cluster")
+    else:
+        refusals.note("ray.init() starts and contacts nothing, since spec.startRay is not set")
+    if unused := [name for name in options if name not in _SATISFIED]:
+        refusals.note(f"these arguments of ray.init() have no effect: {', '.join(unused)}")
+    return Connection()
+
+
+def shutdown(*_args: object, **_kwargs: object) -> None:
+    """The cluster is the attempt's, and other ranks may be using it."""
+
+
+def require_cluster(what: str = "Ray's tasks, actors, objects or datasets") -> None:
+    """Takes the place of the hook by which Ray starts itself on first use."""
+    import ray
+
+    if not ray.is_initialized():
+        if not _has_cluster():
+            raise _no_cluster(what)
+        data.ensure_cluster()
+
+
+def with_cluster(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def call(*args: object, **kwargs: object) -> Any:
+        require_cluster(name)
+        return function(*args, **kwargs)
+
+    return call
+
+
+def get_runtime_context() -> object:
+    import ray
+
+    if not (ray.is_initialized() or _has_cluster()):
+        return RuntimeContext()
+    require_cluster()
+    return ray.runtime_context.get_runtime_context()
+
+
+def get_gpu_ids() -> list[int]:
+    return list(devices.own_indices())
+
+
+def apply_runtime_env(runtime_env: Mapping[str, Any] | None, where: str) -> None:
+    """Set its variables in this process. Nothing can be installed or shipped."""
+    for key, value in (runtime_env or {}).items():
+        if not value or key in ("env_vars", "excludes", "config"):
+            continue
+        if key == "working_dir" and os.path.realpath(value) == os.path.realpath(os.getcwd()):
+            continue
+        advice = _LOCAL_CODE if key in ("working_dir", "py_modules") else "put it in the image"
+        raise refusals.unsupported(f"{key!r} in {where}", advice)
+    variables = (runtime_env or {}).get("env_vars") or {}
+    os.environ.update({name: os.path.expandvars(value) for name, value in variables.items()})
+    if variables and _has_cluster():
+        refusals.note(
+            f"env_vars of {where} are set in the workers. Ray's tasks get only those of spec.env"
+        )
+
+
+def _has_cluster() -> bool:
+    brief = attempt_config.current()
+    return bool(brief and brief.job.start_ray)
+
+
+def _no_cluster(what: str) -> errors.PermanentError:
+    return errors.PermanentError(
+        "RayNotStarted", f"needs a Ray cluster for {what}: set spec.startRay to true"
+    )

@@ -1,0 +1,1 @@
+"""Fits torchft to pods, and runs its lighthouse."""

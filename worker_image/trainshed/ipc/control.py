@@ -1,0 +1,152 @@
+"""Answers what the agent asks of a program, and tells it how the program has failed.
+
+An exception can break a job long before it reaches the top of the stack: a `finally` block destroys
+the process group, the other ranks fail, and the attempt is stopped. So a thread, which still runs
+when the main one sits in a collective, looks for an exception on its way up.
+"""
+
+import ast
+import atexit
+import contextlib
+import dataclasses
+import linecache
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from trainshed.ipc import activity, channel, probe, stacks
+from trainshed.ipc.packets import Kind, Packet
+from trainshed.protocol.messages import Failure
+from trainshed.runtime import background, failures
+
+UNWIND_WAIT_S = 1.0
+
+# Set by a training session, so that programs without one import none of it. The first gets how
+# other ranks have failed, and a way to ask for time. The second gets what a script ended with.
+before_kill: Callable[[dict[int, str], Callable[[], None]], None] | None = None
+at_end: Callable[[BaseException | None], None] | None = None
+# Called in the channel's thread, before each answer to a probe.
+on_probe: list[Callable[[probe.Pulse], object]] = []
+is_draining = False
+
+
+class Control:
+    def __init__(self) -> None:
+        self.rank = 0
+        self.has_reported = False
+        self.pid = os.getpid()
+        self._main_thread = threading.main_thread().ident or 0
+        self._observer = activity.Observer(self._main_thread)
+        self._released = threading.Event()
+        channel.handlers |= {
+            Kind.PROBE: self._on_probe,
+            Kind.STACKS: lambda _: stacks.answer(self._main_thread),
+            Kind.STANCE: lambda _: channel.send(Kind.STANCE, {"stance": self._observer.look()}),
+            Kind.HOLD: self._on_hold,
+            Kind.RELEASE: lambda _: self._released.set(),
+            Kind.STOP: self._on_stop,
+            Kind.DRAIN: _note_drain,
+            Kind.CONTINUE: _note_drain,
+        }
+        atexit.register(self._send_last_pulse)
+
+    def report(self, failure: Failure) -> None:
+        """Tell the agent of this worker's first failure."""
+        # The exceptions of a child that the program forked come up through the runner too.
+        if os.getpid() == self.pid and not self.has_reported:
+            self.has_reported = True
+            self._send_last_pulse()
+            channel.send(Kind.FAILURE, dataclasses.asdict(failure))
+
+    def say_goodbye(self, code: int) -> None:
+        self._send_last_pulse()
+        channel.send(Kind.GOODBYE, {"code": code})
+
+    def _send_last_pulse(self) -> None:
+        """So that the agent knows whether a handler for SIGTERM may be why this worker exits."""
+        if os.getpid() == self.pid:
+            channel.send(Kind.PROBE, dataclasses.asdict(probe.take(self._main_thread)))
+
+    def _on_probe(self, _: Packet) -> None:
+        taken = probe.take(self._main_thread)
+        try:
+            for observe in on_probe:
+                observe(taken)
+        finally:
+            channel.send(Kind.PROBE, dataclasses.asdict(taken))
+
+    def _on_hold(self, request: Packet) -> None:
+        released = self._released = threading.Event()
+
+        def hold_reports() -> None:
+            if channel.reporting.acquire(timeout=request.fields["timeout_s"]):
+                channel.send(Kind.HOLD)
+                released.wait()
+                channel.reporting.release()
+
+        with contextlib.suppress(RuntimeError):  # a Python that is ending may start no thread
+            background.start(hold_reports)
+
+    def _on_stop(self, stop: Packet) -> None:
+        self._released.set()
+        try:
+            background.start(lambda: self._say_last_words(stop))
+        except RuntimeError:  # as above
+            self._say_last_words(stop)
+
+    def _say_last_words(self, stop: Packet) -> None:
+        error = self._exception_in_flight()
+        failure = error and failures.from_exception(error, self.rank, time.time())
+        if error and failure and not failure.collateral and not _is_being_handled(error):
+            self._ask_for_time()
+            # Time to reach the top, or a handler further up.
+            time.sleep(UNWIND_WAIT_S)
+            if self._exception_in_flight() is error and not _is_being_handled(error):
+                self.report(failure)
+        if before_kill:
+            before_kill(dict(stop.fields["faults"]), self._ask_for_time)
+        channel.send(Kind.READY)
+
+    def _ask_for_time(self) -> None:
+        channel.send(Kind.UNWINDING)
+
+    def _exception_in_flight(self) -> BaseException | None:
+        found: object = sys._current_exceptions().get(self._main_thread)  # type: ignore[attr-defined,unused-ignore]
+        error = found[1] if isinstance(found, tuple) else found  # a tuple before Python 3.12
+        return error if isinstance(error, BaseException) else None
+
+
+_control: Control | None = None
+
+
+def start(name: bytes = channel.NO_RUNNER) -> Control:
+    """Open this process's channel, once there is an answer to all that may come on it."""
+    global _control
+    if not (_control and _control.pid == os.getpid()):
+        _control = Control()
+        channel.current(name)
+    return _control
+
+
+def _note_drain(packet: Packet) -> None:
+    global is_draining
+    is_draining = packet.kind is Kind.DRAIN
+
+
+def _is_being_handled(error: BaseException) -> bool:
+    """Whether `error` has reached an `except` block that will swallow it. In doubt, it has."""
+    if error.__traceback__ is None:
+        return True
+    frame = error.__traceback__.tb_frame
+    try:
+        tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
+    except (SyntaxError, ValueError):
+        return True
+    return not tree.body or any(
+        isinstance(node, ast.ExceptHandler)
+        and node.lineno <= (frame.f_lineno or 0) <= (node.end_lineno or 0)
+        and not isinstance(node.body[-1], ast.Raise)
+        for node in ast.walk(tree)
+    )

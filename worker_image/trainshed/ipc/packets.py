@@ -1,0 +1,175 @@
+"""What workers, their agents and the hub exchange, without any I/O.
+
+A packet is a kind, a few JSON fields and any number of opaque parts. All of a job's pods run the
+same archive, so the two ends never differ in version.
+"""
+
+import dataclasses
+import enum
+import functools
+import json
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+CHUNK_BYTES = 256 << 10
+READ_BYTES = 64 << 10  # malloc maps and unmaps a buffer of twice this, which slows every read
+
+_LENGTH = struct.Struct("!I")
+_MAX_HEAD_BYTES = 16 << 20  # any four bytes of text read as more
+
+
+class Kind(str, enum.Enum):
+    # Between a pod and the hub. A program's channel carries those from DRAIN on.
+    JOIN = "join"  # attempt, ranks
+    START = "start"  # master_port: every pod has joined
+    RESTORED = "restored"  # ranks: these have their working directory. From the hub: all have.
+    REFUSE = "refuse"  # message
+    LEAVE = "leave"  # ranks, succeeded, fault: these workers have exited
+    ABSENT = "absent"  # rank, count: it has succeeded after so many `launchers.sync_points`
+    NOTICE = "notice"  # the fields of a `Notice`
+    DRAIN = "drain"  # kind: a drain has begun
+    CONTINUE = "continue"  # generation: to the hub, take the drain back; from it, that is done
+    CALL = "call"  # rank, operation, pattern; one part
+    RESULT = "result"  # pattern; its parts
+    ERROR = "error"  # ranks, message, collateral
+    COOPERATE = "cooperate"  # the program reports checkpoints, so a drain can wait for one
+    QUESTION = "question"  # to, from, number, opening; one part
+    ANSWER = "answer"  # to, number; one part. To ARBITER: number, and answer if there is one.
+    LEADER_GONE = "leader_gone"  # rank 0 has exited, and will answer nothing more
+    # On a program's channel alone: what the agent asks, and the answers.
+    PROBE = "probe"  # the answer: the fields of a `Pulse`
+    STACKS = "stacks"  # the answers: nothing as soon as it has the GIL, and then threads
+    STANCE = "stance"  # have you anything to finish? The answer: stance
+    HOLD = "hold"  # timeout_s: keep out of `report()` until RELEASE or STOP. Also the answer.
+    RELEASE = "release"
+    STOP = "stop"  # faults, as (rank, summary): you are about to be killed
+    UNWINDING = "unwinding"  # wait: an exception is on its way up, or a hook is running
+    READY = "ready"  # there is nothing more to tell
+    # What a program tells or asks its agent.
+    HELLO = "hello"  # rank: this program takes that rank's questions and answers
+    PROGRESS = "progress"  # times, progress
+    STORAGE = "storage"  # busy, problem: the worker is in a call to storage, which may be away
+    IN_STEP = "in_step"  # the worker's replica group has taken a step
+    ARBITER = "arbiter"  # number, seat, question. With no fields: give up the seat.
+    DRAINED = "drained"  # the drain's checkpoint is committed
+    FAILURE = "failure"  # the fields of a `Failure`: this program has failed
+    FATAL = "fatal"  # the same: the attempt has failed, whatever the program or its script does
+    GOODBYE = "goodbye"  # code: under a shell, which alone sees the exit code
+    POD_STACKS = "pod_stacks"  # from `trainshed stacks`. The answer: stacks
+
+
+class Pattern(str, enum.Enum):
+    """Who gets which of the ranks' contributions to a collective."""
+
+    BARRIER = "barrier"  # nobody gets any
+    BROADCAST = "broadcast"  # all get rank 0's
+    GATHER = "gather"  # rank 0 gets all, in rank order
+    ALL_GATHER = "all_gather"  # all get all
+    MAX = "max"  # all get the greatest, and then, unless it is empty, what NOTICE would give
+    NOTICE = "notice"  # all get the hub's notice of a drain, which may be empty
+    FINISH = "finish"  # a last barrier, which a rank also passes by exiting with success
+
+
+@dataclasses.dataclass(frozen=True)
+class Packet:
+    kind: Kind
+    fields: dict[str, Any] = dataclasses.field(default_factory=dict)
+    parts: Sequence[bytes] = ()
+
+    def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+        """The encoding, in pieces of at most `size`. A small packet is a single piece."""
+        encode = _encode_known_head if self.kind in _RECURRING else _encode_head
+        pieces = (encode(self.kind, tuple(self.fields.items()), *map(len, self.parts)), *self.parts)
+        if sum(map(len, pieces)) <= size:
+            yield b"".join(pieces)
+            return
+        pending = bytearray()
+        for piece in pieces:
+            view = memoryview(piece)
+            while len(view) > (room := size - len(pending)):
+                pending += view[:room]
+                yield bytes(pending)
+                pending.clear()
+                view = view[room:]
+            pending += view
+        yield bytes(pending)
+
+    def fragments(self, number: int) -> Iterator[bytes]:
+        """For a channel. Each bears the packet's `number`, so others may come in between."""
+        label = _LENGTH.pack(number % 2**32)
+        return (label + chunk for chunk in self.chunks(READ_BYTES - len(label)))
+
+
+def _encode_head(kind: Kind, fields: tuple[tuple[str, Any], ...], *sizes: int) -> bytes:
+    head = json.dumps([kind, dict(fields), sizes]).encode()
+    return _LENGTH.pack(len(head)) + head
+
+
+# These come at every step, mostly as they did at the last, and their fields are never changed.
+_RECURRING = (Kind.CALL, Kind.RESULT)
+_encode_known_head = functools.lru_cache(64)(_encode_head)
+
+
+class Decoder:
+    """Turns a byte stream, cut anywhere, back into packets."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._head: tuple[str, dict[str, Any], list[int]] | None = None
+        self._parts: list[bytes] = []
+        self._last: tuple[bytes, Packet] | None = None  # if it came alone, and whole
+
+    def feed(self, data: bytes) -> list[Packet]:
+        if self._last and self._last[0] == data:
+            return [self._last[1]]
+        began_anew, self._last = self._is_between_packets(), None
+        self._buffer += data
+        packets = []
+        while self._buffer and (packet := self._next()):
+            packets.append(packet)
+        alone = began_anew and len(packets) == 1 and self._is_between_packets()
+        if alone and packets[0].kind in _RECURRING:
+            self._last = data, packets[0]
+        return packets
+
+    def _is_between_packets(self) -> bool:
+        return not self._buffer and self._head is None
+
+    def _next(self) -> Packet | None:
+        if self._head is None:
+            if len(self._buffer) < _LENGTH.size:
+                return None
+            end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
+            if end > _MAX_HEAD_BYTES:
+                raise ValueError("this is not a stream of packets")
+            if len(self._buffer) < end:
+                return None
+            self._head = json.loads(self._take(end)[_LENGTH.size :].decode())
+        kind, fields, sizes = self._head
+        while len(self._parts) < len(sizes):
+            if len(self._buffer) < (size := sizes[len(self._parts)]):
+                return None
+            self._parts.append(self._take(size))
+        packet = Packet(Kind(kind), fields, self._parts)
+        self._head, self._parts = None, []
+        return packet
+
+    def _take(self, size: int) -> bytes:
+        taken = bytes(memoryview(self._buffer)[:size])
+        del self._buffer[:size]
+        return taken
+
+
+class Assembler:
+    """Turns a channel's fragments back into packets."""
+
+    def __init__(self) -> None:
+        self._unfinished: dict[bytes, Decoder] = {}
+
+    def feed(self, fragment: bytes) -> list[Packet]:
+        label = fragment[: _LENGTH.size]
+        decoder = self._unfinished.pop(label, None) or Decoder()
+        if not (packets := decoder.feed(fragment[_LENGTH.size :])):
+            self._unfinished[label] = decoder
+        return packets

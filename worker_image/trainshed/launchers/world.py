@@ -1,0 +1,157 @@
+"""Where a process stands in its job, whatever a script has done to the usual variables."""
+
+import dataclasses
+import json
+import os
+import pathlib
+import time
+from typing import NoReturn
+
+from trainshed import errors
+from trainshed.runtime import attempt_config
+
+PORT_VARIABLE = "TRAINSHED_MASTER_PORT"
+LOCAL_RANK_VARIABLE = "TRAINSHED_LOCAL_RANK"
+DEVICES_VARIABLE = "TRAINSHED_POD_DEVICES"  # the pod's CUDA_VISIBLE_DEVICES, if it has one
+SWITCH_VARIABLE = "TRAINSHED_ONE_WORLD"
+# Set below a process that has joined the world. A launcher there is the program's own affair.
+JOINED_VARIABLE = "TRAINSHED_JOINED"
+
+ALONE_REMEDY = f"If each worker is meant to work alone, set {SWITCH_VARIABLE} to 0 in env"
+_AGENT_WAIT_S = 10.0
+_POLL_S = 0.05
+
+
+@dataclasses.dataclass(frozen=True)
+class Place:
+    brief: attempt_config.Briefing
+    master_port: int
+    local_rank: int = 0
+
+    @property
+    def rank(self) -> int:
+        return self.brief.assignment.first_rank + self.local_rank
+
+    @property
+    def workers(self) -> int:
+        return self.brief.assignment.world_size
+
+    @property
+    def pods(self) -> int:
+        return self.brief.assignment.pod_count
+
+    @property
+    def local_workers(self) -> int:
+        return self.brief.local_world_size
+
+    @property
+    def gpus(self) -> int:
+        """The pod's."""
+        return self.brief.job.gpus_per_worker * self.local_workers
+
+    @property
+    def is_per_pod(self) -> bool:
+        """Whether the command runs once for all of this pod's workers."""
+        return self.brief.job.launch == "PerPod" and LOCAL_RANK_VARIABLE not in os.environ
+
+    @property
+    def is_workstation(self) -> bool:
+        """One command has the whole job to itself, so any world that it makes is the only one."""
+        return self.workers == 1 or (self.is_per_pod and self.pods == 1 and self.gpus > 0)
+
+    def pod_variables(self) -> dict[str, str]:
+        return text(
+            MASTER_ADDR=self.brief.assignment.leader_host,
+            MASTER_PORT=self.master_port,
+            WORLD_SIZE=self.workers,
+            LOCAL_WORLD_SIZE=self.local_workers,
+            NODE_RANK=self.brief.assignment.pod_rank,
+        )
+
+    def note_joining(self) -> None:
+        os.environ[JOINED_VARIABLE] = "1"
+        with open(self._joinings_file, "ab") as file:
+            file.write(b".")
+
+    def joinings(self) -> int:
+        """How often this worker's processes have joined the job's world in this attempt."""
+        return self._joinings_file.stat().st_size if self._joinings_file.exists() else 0
+
+    def refuse(self, summary: str, reason: str = "WorldMismatch") -> NoReturn:
+        """The agent hears first, since a program, a parent or a script may swallow an error."""
+        file = refusal_file(scratch(), self.brief.attempt)
+        partial = file.with_suffix(f".{os.getpid()}")
+        partial.write_text(json.dumps({"rank": self.rank, "reason": reason, "summary": summary}))
+        partial.rename(file)
+        deadline = time.monotonic() + _AGENT_WAIT_S
+        while file.exists() and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+        raise errors.PermanentError(reason, summary)
+
+    @property
+    def _joinings_file(self) -> pathlib.Path:
+        return scratch() / f"joinings-{self.brief.attempt}-{self.local_rank}"
+
+
+def current() -> Place | None:
+    brief = attempt_config.current()
+    if not brief or PORT_VARIABLE not in os.environ:
+        return None
+    local_rank = int(os.environ.get(LOCAL_RANK_VARIABLE, 0))
+    return Place(brief, int(os.environ[PORT_VARIABLE]), local_rank)
+
+
+def guarded() -> Place | None:
+    """The place of a process whose torch must form one world with the job's other workers."""
+    place = current()
+    if not place or place.brief.assignment.replica or os.environ.get(SWITCH_VARIABLE) == "0":
+        return None
+    job = place.brief.job
+    return place if job.command or job.framework in (None, "torch") else None
+
+
+def check_world(what: str, size: int, remedy: str) -> None:
+    """Refuse a trainer of a library, `what`, that would train as a copy in every worker."""
+    here = guarded()
+    if here and not here.is_workstation and size % here.workers:
+        here.refuse(
+            f"would train a copy of its own: its {what} has a world of {size}, in a job of"
+            f" {here.workers} workers. {remedy}. {ALONE_REMEDY}"
+        )
+
+
+def worker_variables(brief: attempt_config.Briefing, local_rank: int) -> dict[str, str]:
+    place = brief.assignment
+    rank = place.first_rank + local_rank
+    ranks = text(RANK=rank, LOCAL_RANK=local_rank) | {LOCAL_RANK_VARIABLE: str(local_rank)}
+    if not brief.job.command:
+        return ranks  # libraries that see torchrun's variables act otherwise than under Ray Train
+    return ranks | text(
+        GROUP_RANK=place.pod_rank,
+        GROUP_WORLD_SIZE=place.pod_count,
+        ROLE_NAME="default",
+        ROLE_RANK=rank,
+        ROLE_WORLD_SIZE=place.world_size,
+        TORCHELASTIC_RUN_ID=brief.job.uid,
+        TORCHELASTIC_RESTART_COUNT=brief.attempt - 1,
+        TORCHELASTIC_MAX_RESTARTS=brief.attempt - 1,
+        TORCHELASTIC_USE_AGENT_STORE=False,
+    )
+
+
+def drop_rank(place: Place) -> None:
+    """Remove what would tell a program, or its children, that a launcher has started it."""
+    for name in worker_variables(place.brief, 0).keys() - {LOCAL_RANK_VARIABLE}:
+        os.environ.pop(name, None)
+
+
+def refusal_file(scratch: pathlib.Path, attempt: int) -> pathlib.Path:
+    return scratch / f"refusal-{attempt}"
+
+
+def text(**variables: object) -> dict[str, str]:
+    return {name: str(value) for name, value in variables.items()}
+
+
+def scratch() -> pathlib.Path:
+    return pathlib.Path(os.environ[attempt_config.FILE_VARIABLE]).parent

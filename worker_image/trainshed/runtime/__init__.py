@@ -1,0 +1,1 @@
+"""What every process of an attempt may use: its config, its ranks, and how it fails and ends."""

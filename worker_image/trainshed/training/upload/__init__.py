@@ -1,0 +1,1 @@
+"""How each rank's files of a checkpoint get to storage."""
