@@ -1,7 +1,8 @@
 """A `report()` round of many pods: the agents' own code at both ends of each link, but no workers.
 
-In a cluster the pods work side by side, and here they share one process. So the hub, which has its
-own, is held still until all have called, and a round lasts from then until its last answer is sent.
+In a cluster the pods work side by side, and here they share one process. So the collective server,
+which has its own, is held still until all have called, and a round lasts from then until its last
+answer is sent.
 """
 
 import argparse
@@ -19,12 +20,12 @@ import psutil
 from benchmarks.scale import api, targets
 from benchmarks.scale.figures import Figures
 from trainshed.agent.collective import peers
-from trainshed.agent.collective.server import Hub
+from trainshed.agent.collective.server import CollectiveServer
 from trainshed.ipc.packets import Kind, Packet, Pattern
 from trainshed.protocol import stream
 from trainshed.protocol.job import Job
 from trainshed.protocol.messages import Assignment
-from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.attempt_config import AttemptConfig
 
 ROUNDS = 100
 KEY, LEADER = b"the job's key", "leader"
@@ -44,7 +45,7 @@ async def measure(options: argparse.Namespace, figures: Figures) -> None:
     leader.start()
     pod, port = types.SimpleNamespace(key=KEY), listener.getsockname()[1]
     members = [
-        peers.Membership(pod, _briefing(rank, pods, port), answers.put_nowait, note_loss)
+        peers.Membership(pod, _config(rank, pods, port), answers.put_nowait, note_loss)
         for rank in range(pods)
     ]
     await asyncio.gather(*(member.join(None) for member in members))
@@ -69,7 +70,7 @@ async def measure(options: argparse.Namespace, figures: Figures) -> None:
     leader.kill()
 
 
-def _briefing(rank: int, pods: int, port: int) -> Briefing:
+def _config(rank: int, pods: int, port: int) -> AttemptConfig:
     assignment = Assignment(
         world_size=pods,
         pod_count=pods,
@@ -79,25 +80,27 @@ def _briefing(rank: int, pods: int, port: int) -> Briefing:
         leader_host="127.0.0.1",
         leader_port=port,
     )
-    return Briefing(job=Job(name="large", namespace="", uid=""), attempt=1, assignment=assignment)
+    return AttemptConfig(
+        job=Job(name="large", namespace="", uid=""), attempt=1, assignment=assignment
+    )
 
 
 def _lead(listener: socket.socket, pods: int, news: Connection) -> None:
-    class TimedHub(Hub):
+    class TimedServer(CollectiveServer):
         def receive(self, packet: Packet) -> None:
             super().receive(packet)
             if next(calls) % pods == 0:
                 news.send(time.monotonic())
 
-    async def hub_for(_: int) -> Hub:
+    async def server_for(_: int) -> CollectiveServer:
         return hub
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(*stream.ERRORS):
-            await peers.serve(await stream.accept(reader, writer, key=KEY, pod=LEADER), hub_for)
+            await peers.serve(await stream.accept(reader, writer, key=KEY, pod=LEADER), server_for)
 
     async def run() -> None:
         await (await asyncio.start_server(serve, sock=listener, backlog=pods)).serve_forever()
 
-    hub, calls = TimedHub(pods, choose_port=lambda: 0), itertools.count(1)
+    hub, calls = TimedServer(pods, choose_port=lambda: 0), itertools.count(1)
     asyncio.run(run())

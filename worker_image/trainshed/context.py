@@ -81,10 +81,10 @@ def name_run(name: str) -> None:
 @functools.cache
 def get_context() -> TrainContext:
     """This worker's context. It is also right in the processes that a worker starts."""
-    brief = attempt_config.current()
-    if brief is None:
+    config = attempt_config.current()
+    if config is None:
         return TrainContext()
-    job, place = brief.job, brief.assignment
+    job, place = config.job, config.assignment
     local_rank = ranks.current().local_rank
     args = place.context_args
     group, groups = (place.replica.index, place.replica.count) if place.replica else (0, 1)
@@ -92,7 +92,7 @@ def get_context() -> TrainContext:
         _experiment_name=job.run_name or job.default_run_name,
         _world_size=place.world_size * groups,
         _world_rank=place.rank_offset + place.first_rank + local_rank,
-        _local_world_size=brief.local_world_size,
+        _local_world_size=config.local_world_size,
         _local_rank=local_rank,
         _node_rank=group * place.pod_count + place.pod_rank,
         _context_args=args[local_rank] if local_rank < len(args) else {},

@@ -1,4 +1,4 @@
-"""The rendezvous, and collectives through the hub."""
+"""The rendezvous, and collectives through the collective server."""
 
 import types
 
@@ -70,10 +70,10 @@ async def test_a_leader_that_cannot_be_reached_is_named(monkeypatch):
     host, port = closed.getsockname()
     leader = {"leader_pod": "pod-0", "leader_host": host, "leader_port": port}
     place = messages.Assignment(world_size=2, pod_count=2, pod_rank=1, first_rank=1, **leader)
-    brief = attempt_config.Briefing(
+    config = attempt_config.AttemptConfig(
         job=job.Job(name="", namespace="", uid=""), attempt=1, assignment=place
     )
-    membership = peers.Membership(types.SimpleNamespace(key=b"key"), brief, print, print)
+    membership = peers.Membership(types.SimpleNamespace(key=b"key"), config, print, print)
     with closed, pytest.raises(peers.JoinError, match=r"reach rank 0's pod pod-0.*NetworkPolicy"):
         await membership.join(None)
 
@@ -151,14 +151,14 @@ async def test_a_long_wait_names_the_missing_ranks(monkeypatch):
     lines = []
     monkeypatch.setattr(server, "REMINDER_INTERVAL_S", 0.01)
     monkeypatch.setattr(log, "say", lines.append)
-    meeting = server.Hub(6, lambda: 1234)
-    meeting.join(Member(), range(3))
+    collectives = server.CollectiveServer(6, lambda: 1234)
+    collectives.join(Member(), range(3))
     await harness.until(lambda: len(lines) > 1)
     assert lines[0] == "the start has waited 0 s for ranks 3-5"
-    assert not meeting.join(Member(), range(2, 6))
-    meeting.join(Member(), range(3, 6))
+    assert not collectives.join(Member(), range(2, 6))
+    collectives.join(Member(), range(3, 6))
     lines.clear()
-    meeting.receive(Packet(Kind.CALL, {"rank": 4, "operation": "report", "pattern": "gather"}))
+    collectives.receive(Packet(Kind.CALL, {"rank": 4, "operation": "report", "pattern": "gather"}))
     await harness.until(lambda: lines)
-    meeting.close()
+    collectives.close()
     assert lines[0] == "report() has waited 0 s for ranks 0-3, 5"

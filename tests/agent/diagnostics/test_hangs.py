@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from tests.agent import harness
-from trainshed.agent.diagnostics.hangs import Monitor, Signs
+from trainshed.agent.diagnostics.hangs import Counters, Monitor
 
 
 async def fall_quiet(group):
@@ -181,11 +181,11 @@ async def test_output_is_progress_and_a_frozen_rank_shows_its_stack(pods, comman
 @pytest.mark.parametrize(
     ("sample", "progressed", "quiet"),
     [
-        (lambda second: Signs(stderr_bytes=80), False, True),
-        (lambda second: Signs(stderr_bytes=80 * second), True, False),
-        (lambda second: Signs(collectives=min(second, 5), stdout_bytes=second), True, True),
-        (lambda second: Signs(collectives=1, stdout_bytes=second), True, False),
-        (lambda second: Signs(reporting_s=1, stdout_bytes=second, finished=True), True, False),
+        (lambda second: Counters(stderr_bytes=80), False, True),
+        (lambda second: Counters(stderr_bytes=80 * second), True, False),
+        (lambda second: Counters(collectives=min(second, 5), stdout_bytes=second), True, True),
+        (lambda second: Counters(collectives=1, stdout_bytes=second), True, False),
+        (lambda second: Counters(reporting_s=1, stdout_bytes=second, finished=True), True, False),
     ],
     ids=[
         "an import's warning",

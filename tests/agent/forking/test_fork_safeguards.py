@@ -70,7 +70,7 @@ def templates(group):
     return [int(pid) for pid in record.read_text().split()] if record.exists() else []
 
 
-async def blanks(group, count):
+async def idle_forks(group, count):
     """The forks that wait to become workers, once there are that many."""
 
     def waiting():
@@ -89,7 +89,8 @@ async def run(group, attempt=1):
 
 def with_setting(name, value):
     code = (
-        "import runpy, sys; sys.path.insert(0, sys.argv[1]); from trainshed.agent.launch import forker;"
+        "import runpy, sys; sys.path.insert(0, sys.argv[1]);"
+        "from trainshed.agent.launch import forker;"
         f"forker.{name} = {value}; runpy.run_path(sys.argv[1], {{}}, '__main__')"
     )
     return [sys.executable, "-c", code]
@@ -209,9 +210,9 @@ async def test_a_template_that_dies_harms_no_worker_and_is_replaced(start):
 @pytest.mark.parametrize("to_the_fork", [signal.SIGKILL, signal.SIGSTOP])
 async def test_a_frozen_template_gives_way_to_a_fresh_worker(start, to_the_fork):
     group = await start(python=with_setting("FORK_TIMEOUT_S", 2))
-    [blank] = await blanks(group, 1)
+    [idle_fork] = await idle_forks(group, 1)
     os.kill(templates(group)[0], signal.SIGSTOP)
-    os.kill(blank, to_the_fork)
+    os.kill(idle_fork, to_the_fork)
     assert not (await run(group))["forked"]
     assert "the template did not fork" in group[0].log()
 
@@ -219,13 +220,13 @@ async def test_a_frozen_template_gives_way_to_a_fresh_worker(start, to_the_fork)
 async def test_every_attempts_workers_are_forked_before_it_is_ordered(start):
     after = "helpers.put(f'{os.getpid()}', os.getsid(0)); helpers.get(f'go-{os.getpid()}')"
     group = await start(after=after, workers_per_pod=3)
-    waiting = await blanks(group, 3)
+    waiting = await idle_forks(group, 3)
     for attempt in (1, 2):
         workers = waiting
         group.order_run(attempt)
         assert {await group.get(str(pid)) for pid in workers} == workers
         assert len({processes.status(pid).name for pid in (*workers, *templates(group))}) == 1
-        waiting = await blanks(group, 3)  # which the end of this attempt must leave alone
+        waiting = await idle_forks(group, 3)  # which the end of this attempt must leave alone
         for pid in workers:
             group.put(f"go-{pid}")
         assert (await group.ended(attempt))[0].succeeded
@@ -233,9 +234,9 @@ async def test_every_attempts_workers_are_forked_before_it_is_ordered(start):
 
 async def test_a_fork_that_is_killed_while_it_waits_is_made_again(start):
     group = await start()
-    [blank] = await blanks(group, 1)
-    os.kill(blank, signal.SIGKILL)
-    await harness.until(lambda: not harness.is_alive(blank))
+    [idle_fork] = await idle_forks(group, 1)
+    os.kill(idle_fork, signal.SIGKILL)
+    await harness.until(lambda: not harness.is_alive(idle_fork))
     assert (await run(group))["forked"]
     assert len(templates(group)) == 1
 
@@ -250,10 +251,10 @@ async def test_a_template_outlives_a_fork_that_is_refused(start):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 async def test_a_waiting_fork_ends_with_its_agent(start, number):
     group = await start()
-    [blank] = await blanks(group, 1)
+    [idle_fork] = await idle_forks(group, 1)
     group[0].process.send_signal(number)
     await group[0].exit_code()
-    await harness.until(lambda: has_ended(blank))
+    await harness.until(lambda: has_ended(idle_fork))
 
 
 async def test_an_attempt_can_be_stopped_while_the_template_warms(start):

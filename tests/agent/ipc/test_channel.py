@@ -40,13 +40,13 @@ async def test_a_probe_passes_a_large_result_and_all_else_keeps_its_order(ends):
     assert got[1].parts == [LARGE]
 
 
-async def test_last_words_are_read_though_the_program_left_a_question_unread(ends):
+async def test_its_last_packets_are_read_though_the_program_left_a_question_unread(ends):
     agent, program = ends
     agent.probe()
-    program.send(Packet(Kind.GOODBYE, {"code": 3}))
+    program.send(Packet(Kind.EXITING, {"code": 3}))
     program.close()
     await harness.until(agent.closed.is_set)
-    assert agent.goodbye == 3
+    assert agent.announced_code == 3
 
 
 async def test_a_signal_handler_and_a_fork_may_send_amid_large_collectives(start):

@@ -21,7 +21,7 @@ for number in range(1, 5):
 
 def start(pods, index, host=0, term=1):
     """Run pod `index` as a group of its own, or tell it where the lighthouse has moved."""
-    agent, station = pods[index], pods[host]
+    agent, coordinator = pods[index], pods[host]
     place = pods.assignment(
         0,
         world_size=1,
@@ -30,11 +30,13 @@ def start(pods, index, host=0, term=1):
         leader_port=agent.port,
         replica=Replica(index=index, count=len(pods.agents)),
     )
-    lighthouse = Lighthouse(pod=station.name, host=station.host, port=station.port, term=term)
+    lighthouse = Lighthouse(
+        pod=coordinator.name, host=coordinator.host, port=coordinator.port, term=term
+    )
     agent.operator.order("run", 1, assignment=place, lighthouse=lighthouse)
 
 
-async def test_a_starting_groups_checkpoint_is_kept_and_a_survivor_commits_when_the_holder_dies(
+async def test_a_starting_groups_checkpoint_is_kept_and_a_survivor_commits_when_the_committer_dies(
     pods, tmp_path
 ):
     storage = {"storage_path": str(tmp_path), "run_name": "run", "num_to_keep": 1}

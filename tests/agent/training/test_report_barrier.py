@@ -186,7 +186,7 @@ async def test_the_next_report_does_not_end_one_that_rank_0_left_halfway(start):
             raise TimeoutError
 
         def main():
-            holder.Holder.wait = interrupted
+            committer.Committer.wait = interrupted
             with contextlib.suppress(TimeoutError):
                 trainshed.report({}, None if RANK else shard(1))
             assert RANK == 0, "the report returned"

@@ -1,4 +1,4 @@
-"""Crashes at every operation, and holders interleaved operation by operation."""
+"""Crashes at every operation, and committers interleaved operation by operation."""
 
 import contextlib
 import itertools
@@ -33,7 +33,7 @@ class Crash(BaseException):
 
 
 class World:
-    """One run directory, and what its holders have been told."""
+    """One run directory, and what its committers have been told."""
 
     def __init__(self, kind, path, retention):
         files = LocalFilesystem(durable=False) if kind == "mounted" else MemoryStore()
@@ -43,13 +43,13 @@ class World:
         self.begun = []
         files.write(f"{path}/notes/mine", b"the user's")
 
-    def train(self, holder, step, names, finish=True):
+    def train(self, committer, step, names, finish=True):
         storage = Storage(Stepped(self.storage.files, step), self.storage.path)
         promised = self.acknowledged[-1:]
         run = Run(storage, self.retention)
         self.check_resumed(run, promised)
         for index, name in enumerate(names):
-            tag = f"{holder}{index}"
+            tag = f"{committer}{index}"
             with contextlib.suppress(StorageUnreachableError):
                 upload = run.begin(name)
                 self.begun.append(tag)
@@ -134,7 +134,7 @@ def test_a_fault_at_any_operation_loses_nothing(tmp_path, kind, retention, fault
 
 
 @pytest.mark.parametrize("operation", ["write", "written"])
-def test_a_holder_goes_on_after_a_record_that_may_or_may_not_have_landed(operation):
+def test_a_committer_goes_on_after_a_record_that_may_or_may_not_have_landed(operation):
     failures = []
 
     def step(now, path):
@@ -163,52 +163,52 @@ def test_the_snapshot_stays_openable_when_the_successor_crashes_too():
         if "b0" in world.begun:
             crash_on_snapshot(operation, path)
 
-    for holder, step in [("b", crash_once_uploaded), ("c", crash_on_snapshot)]:
+    for committer, step in [("b", crash_once_uploaded), ("c", crash_on_snapshot)]:
         with pytest.raises(Crash):
-            world.train(holder, step, ["second"])
+            world.train(committer, step, ["second"])
         world.check_snapshot()
     world.check_recovery()
 
 
-def interleave(world, generator, holders):
+def interleave(world, generator, committers):
     """Runs one thread at a time, switching at random between filesystem operations."""
-    turns = {holder: threading.Semaphore(0) for holder in holders}
+    turns = {committer: threading.Semaphore(0) for committer in committers}
     paused = threading.Semaphore(0)
-    budgets = dict.fromkeys(holders, 0)
+    budgets = dict.fromkeys(committers, 0)
     outcomes = {}
 
-    def live(holder, names, lifetime):
+    def live(committer, names, lifetime):
         clock = itertools.count()
 
         def step(operation, path):
             if next(clock) >= lifetime:
                 raise Crash
-            budgets[holder] -= 1
-            if budgets[holder] <= 0:
+            budgets[committer] -= 1
+            if budgets[committer] <= 0:
                 paused.release()
-                turns[holder].acquire()
+                turns[committer].acquire()
 
-        turns[holder].acquire()
+        turns[committer].acquire()
         try:
-            outcomes[holder] = world.train(holder, step, names)
+            outcomes[committer] = world.train(committer, step, names)
         except BaseException as error:
-            outcomes[holder] = error
+            outcomes[committer] = error
         paused.release()
 
-    for holder in holders:
+    for committer in committers:
         names = generator.choices(["latest", "latest", "other"], k=4)
         lifetime = generator.choice([generator.randrange(120), 10_000, 10_000, 10_000])
-        threading.Thread(target=live, args=(holder, names, lifetime), daemon=True).start()
-    while waiting := [holder for holder in holders if holder not in outcomes]:
-        holder = generator.choice(waiting)
-        budgets[holder] = generator.randint(1, generator.choice([2, 10, 60, 120]))
-        turns[holder].release()
+        threading.Thread(target=live, args=(committer, names, lifetime), daemon=True).start()
+    while waiting := [committer for committer in committers if committer not in outcomes]:
+        committer = generator.choice(waiting)
+        budgets[committer] = generator.randint(1, generator.choice([2, 10, 60, 120]))
+        turns[committer].release()
         paused.acquire()
     return outcomes
 
 
 @pytest.mark.parametrize(("kind", "seeds"), [("mounted", 100), ("objects", 600)])
-def test_interleaved_holders_do_no_damage(tmp_path, monkeypatch, kind, seeds):
+def test_interleaved_committers_do_no_damage(tmp_path, monkeypatch, kind, seeds):
     contested = 0
     for seed in range(seeds):
         generator = random.Random(seed)

@@ -95,7 +95,7 @@ def test_a_reused_name_holds_the_newest_when_the_run_finishes(storage, keep):
     assert len(directories(storage)) == len(kept)
 
 
-def test_a_superseded_holder_can_neither_commit_nor_upload_nor_delete(storage):
+def test_a_superseded_committer_can_neither_commit_nor_upload_nor_delete(storage):
     old = Run(storage, Retention(1))
     save(old, name="first")
     upload = old.begin("second")

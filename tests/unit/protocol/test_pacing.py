@@ -1,4 +1,4 @@
-"""Both sides of a link's allowance, and the lobby."""
+"""Both sides of a link's allowance."""
 
 import asyncio
 import dataclasses
@@ -7,7 +7,6 @@ import json
 import pytest
 
 from trainshed.agent.server import state_sender
-from trainshed.agent.server.handshakes import Lobby
 from trainshed.agent.server.masking import Mask
 from trainshed.agent.server.state_sender import StateSender
 from trainshed.protocol import framing, pacing
@@ -130,10 +129,3 @@ def test_endless_restarts_are_slowed_to_the_stated_rate():
     for attempt in range(1, rate_limit.ATTEMPTS_BURST + 101):
         now += limit.admit(5, attempt, now)
     assert now == pytest.approx(100 / rate_limit.ATTEMPTS_PER_SECOND)
-
-
-def test_a_full_lobby_turns_out_the_oldest_of_the_busiest_address():
-    lobby, dropped = Lobby(3), []
-    for name in ("peer-1", "stranger-1", "stranger-2", "stranger-3", "operator-1"):
-        lobby.enter(name.partition("-")[0], lambda name=name: dropped.append(name))
-    assert dropped == ["stranger-1", "stranger-2"]

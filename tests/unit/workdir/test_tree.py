@@ -5,7 +5,7 @@ import pytest
 from trainshed.protocol.job import Job
 from trainshed.workdir import placement, records, tree
 from trainshed.workdir.mirror import timing
-from trainshed.workdir.placement import Way
+from trainshed.workdir.placement import Mode
 from trainshed.workdir.tree import Entry
 
 ALL = {"out/model.pt", "out/logs/a.json", "data/big.bin", "top.json", ".hidden"}
@@ -44,27 +44,27 @@ FILES = {"files": {"train.py": ""}}
 
 
 @pytest.mark.parametrize(
-    ("own", "fields", "way"),
+    ("own", "fields", "mode"),
     [
-        ("/scratch/work", FILES | {"storage_path": "/claim/runs"}, Way.SHARED),
-        ("/scratch/work", FILES | {"storage_path": "/claim", "keep_paths": ["out"]}, Way.MIRROR),
-        ("/scratch/work", FILES | {"storage_path": "s3://runs"}, Way.MIRROR),
-        ("/scratch/work", FILES, Way.UNKEPT),
-        ("/scratch/work", FILES | {"storage_path": "/not-mounted"}, Way.UNKEPT),
-        ("/scratch/work", FILES | {"storage_path": "/scratch/runs"}, Way.UNKEPT),
-        ("/app", {"storage_path": "/claim"}, Way.MIRROR),
-        ("/", {}, Way.UNKEPT),
-        ("/claim/code", {"storage_path": "s3://runs"}, Way.LEFT),
-        ("/app", {"storage_path": "s3://runs", "keep_paths": []}, Way.LEFT),
+        ("/scratch/work", FILES | {"storage_path": "/claim/runs"}, Mode.SHARED),
+        ("/scratch/work", FILES | {"storage_path": "/claim", "keep_paths": ["out"]}, Mode.MIRROR),
+        ("/scratch/work", FILES | {"storage_path": "s3://runs"}, Mode.MIRROR),
+        ("/scratch/work", FILES, Mode.EPHEMERAL),
+        ("/scratch/work", FILES | {"storage_path": "/not-mounted"}, Mode.EPHEMERAL),
+        ("/scratch/work", FILES | {"storage_path": "/scratch/runs"}, Mode.EPHEMERAL),
+        ("/app", {"storage_path": "/claim"}, Mode.MIRROR),
+        ("/", {}, Mode.EPHEMERAL),
+        ("/claim/code", {"storage_path": "s3://runs"}, Mode.UNMANAGED),
+        ("/app", {"storage_path": "s3://runs", "keep_paths": []}, Mode.UNMANAGED),
     ],
 )
-def test_how_it_is_kept(own, fields, way):
+def test_how_it_is_kept(own, fields, mode):
     job = Job(
         name="j", namespace="n", uid="u", run_name="r", pod_local_mounts=["/scratch"], **fields
     )
     found = placement.place(job, pathlib.Path(own), lambda: ["/", "/scratch", "/claim"])
-    path = "/claim/runs/r/workdir" if way is Way.SHARED else own
-    assert (found.way, str(found.path)) == (way, path)
+    path = "/claim/runs/r/workdir" if mode is Mode.SHARED else own
+    assert (found.mode, str(found.path)) == (mode, path)
 
 
 def test_what_an_init_container_put_beside_the_files_stays_in_sight(tmp_path):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from trainshed import errors
 from trainshed.agent import log, network
 from trainshed.agent.collective import peers
-from trainshed.agent.collective.server import Hub
+from trainshed.agent.collective.server import CollectiveServer
 from trainshed.agent.diagnostics import hangs, stacks
 from trainshed.agent.ipc.channel import Channel
 from trainshed.agent.ipc.channels import Channels
@@ -20,7 +20,7 @@ from trainshed.agent.launch import commands, environment, launcher_watch, shims,
 from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes, shared_memory
 from trainshed.agent.replicas.gateway import Gateway
-from trainshed.agent.workdir_manager import Keeper
+from trainshed.agent.workdir_manager import WorkDirManager
 from trainshed.agent.workers.draining import Draining
 from trainshed.agent.workers.worker import Worker
 from trainshed.ipc.packets import Kind, Packet, Pattern
@@ -28,9 +28,9 @@ from trainshed.launchers import sync_points
 from trainshed.protocol.headings import Heading
 from trainshed.protocol.messages import AgentState, Assignment, DrainKind, Failure, Notice, Progress
 from trainshed.runtime import failures, temporary
-from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.runtime.ranks import describe_ranks
-from trainshed.workdir.placement import Way
+from trainshed.workdir.placement import Mode
 
 
 class Attempt:
@@ -44,7 +44,7 @@ class Attempt:
         pod: Pod,
         tree: processes.Tree,
         gateway: Gateway,
-        keeper: Keeper,
+        workdir: WorkDirManager,
         number: int,
         assignment: Assignment | None,
         previous: "Attempt | None",
@@ -54,7 +54,7 @@ class Attempt:
         self._pod = pod
         self._tree = tree
         self._gateway = gateway
-        self._keeper = keeper
+        self._workdir = workdir
         self._offset = assignment.rank_offset if assignment else 0  # outside, ranks are the world's
         self._previous = previous
         self._on_change = on_change
@@ -67,17 +67,17 @@ class Attempt:
         self._stopping = asyncio.Event()
         self._all_restored = asyncio.Event()
         self._membership: peers.Membership | None = None
-        self._brief: Briefing | None = None
+        self._config: AttemptConfig | None = None
         self._channels = Channels(self._receive)
         self._router = Router()
         self._pod_progress = PodProgress()
-        self._stacks = stacks.Taker(pod, tree, self._channels)
+        self._stacks = stacks.StackTaker(pod, tree, self._channels)
         self._absence: dict[str, int] | None = None  # the fields of the latest ABSENT
-        self.hub: Hub | None = None
+        self.collective_server: CollectiveServer | None = None
         if assignment:
-            self._brief = Briefing(job=pod.job, attempt=number, assignment=assignment)
+            self._config = AttemptConfig(job=pod.job, attempt=number, assignment=assignment)
             if assignment.pod_rank == 0:
-                self.hub = Hub(
+                self.collective_server = CollectiveServer(
                     assignment.world_size,
                     lambda: network.free_port(pod.ip),
                     on_change,
@@ -92,7 +92,7 @@ class Attempt:
         ended = self.task.done() and not self.task.cancelled() and not self.task.exception()
         succeeded, failure = ended and self._succeeded(), self._failure()
         by_own_fault = failure and not failure.collateral
-        work_dir = self._keeper.state(self.number)
+        work_dir = self._workdir.state(self.number)
         return AgentState(
             attempt=self.number,
             phase="ended" if ended else "running",
@@ -118,25 +118,25 @@ class Attempt:
         self._stopping.set()
 
     def drain(self, notice: Notice) -> None:
-        """The hub passes the word to every pod. The operator and the kubelet keep the deadline."""
+        """The collective server tells every pod. The operator and the kubelet keep the deadline."""
         if self._stopping.is_set():
             return
         self._draining.begun = True
         if self._all_started:
-            self._to_hub(Packet(Kind.NOTICE, dataclasses.asdict(notice)))
+            self._to_server(Packet(Kind.NOTICE, dataclasses.asdict(notice)))
         else:
             self.stop()
 
     def withdraw_drain(self, generation: int) -> None:
-        self._to_hub(Packet(Kind.CONTINUE, {"generation": generation}))
+        self._to_server(Packet(Kind.CONTINUE, {"generation": generation}))
 
     def terminate(self) -> None:
         """This pod is going away. The drain does not wait for the operator, which may be down."""
         if not self._workers_gone:
             self._draining.note_termination()
-        if brief := self._brief:
-            deadline = time.time() + brief.assignment.drain_timeout_s
-            ranks = [rank + self._offset for rank in brief.ranks]
+        if config := self._config:
+            deadline = time.time() + config.assignment.drain_timeout_s
+            ranks = [rank + self._offset for rank in config.ranks]
             self.drain(Notice(deadline=deadline, ranks_by_node={self._pod.node: ranks}))
 
     def fail_for_good(self, error: errors.PermanentError) -> None:
@@ -144,7 +144,7 @@ class Attempt:
             self._fail(error.reason, error.summary, permanent=True)
 
     def _progress(self) -> Progress | None:
-        warning = self.hub.warning if self.hub else None
+        warning = self.collective_server.warning if self.collective_server else None
         if self._monitor.quiet and (waiting := self._router.waiting_ranks()):
             warning = f"{describe_ranks(waiting)} must wait until rank 0 calls the training API too"
         if warning:
@@ -169,10 +169,10 @@ class Attempt:
             await self._previous.task
             self._previous._leave_group()
             self._previous = None
-        if self._brief is None or self._stopping.is_set():
+        if self._config is None or self._stopping.is_set():
             return
         leftovers = shared_memory.Leftovers(self._pod.private_shm)
-        working = asyncio.create_task(self._work(self._brief))
+        working = asyncio.create_task(self._work(self._config))
         working.add_done_callback(lambda _: self.stop())
         await self._stopping.wait()
         await _cancel(working)
@@ -181,7 +181,7 @@ class Attempt:
         if self._hung and any(worker.is_running for worker in self._workers):
             self._own_failure = await hangs.diagnose(self._workers, self._stacks)
         leftovers.note_use(self._tree.descendants)
-        faults = self.hub.faults if self.hub else {}
+        faults = self.collective_server.faults if self.collective_server else {}
         await asyncio.gather(*(worker.stop(faults) for worker in self._workers))
         await self._tree.kill_all()
         await asyncio.gather(*(worker.close() for worker in self._workers))
@@ -189,29 +189,29 @@ class Attempt:
         self._workers_gone = True
         self._channels.close()
         await leftovers.remove()
-        await asyncio.to_thread(temporary.clear, self._pod.briefing_file, keep=self._succeeded())
+        await asyncio.to_thread(temporary.clear, self._pod.config_file, keep=self._succeeded())
         try:
             reported = bool(self._pod_progress.run and self._pod_progress.run.checkpoint)
-            await self._keeper.save(finished=self._succeeded(), has_checkpoint=reported)
+            await self._workdir.save(finished=self._succeeded(), has_checkpoint=reported)
         except errors.PermanentError as error:
             self._fail(error.reason, error.summary, permanent=True)
         log.say(f"attempt {self.number} {self._outcome()}")
 
-    async def _work(self, brief: Briefing) -> None:
+    async def _work(self, config: AttemptConfig) -> None:
         try:
-            self._pod.prepare(brief)
-            self._channels.listen(self._pod.briefing_file)
-            await self._keeper.claim(brief)
-            self._membership = peers.Membership(self._pod, brief, self._deliver, self._lose_leader)
-            master_port = await self._membership.join(self.hub)
-            await self._keeper.restore(brief)
-            if self._pod.placement.way is Way.MIRROR:
+            self._pod.prepare(config)
+            self._channels.listen(self._pod.config_file)
+            await self._workdir.claim(config)
+            self._membership = peers.Membership(self._pod, config, self._deliver, self._lose_leader)
+            master_port = await self._membership.join(self.collective_server)
+            await self._workdir.restore(config)
+            if self._pod.placement.mode is Mode.MIRROR:
                 # Or a slow download would run into the timeout of the others' process group.
-                self._to_hub(Packet(Kind.RESTORED, {"ranks": list(brief.ranks)}))
+                self._to_server(Packet(Kind.RESTORED, {"ranks": list(config.ranks)}))
                 await self._all_restored.wait()
             program = commands.resolve(self._pod.job, self._pod.work_dir, os.environ)
-            commands.check_size(program, brief)
-            await self._start_workers(brief, program, master_port)
+            commands.check_size(program, config)
+            await self._start_workers(config, program, master_port)
         except errors.PermanentError as error:
             later = failures.later_attempt(error)
             self._fail(error.reason, error.summary, permanent=True, later_attempt=later)
@@ -226,44 +226,45 @@ class Attempt:
         watching = asyncio.create_task(
             self._monitor.watch(self._workers, self._router, self._pod_progress)
         )
-        assert self._brief
+        assert self._config
         guarding = asyncio.create_task(
-            launcher_watch.watch(self._pod, self._brief, self._tree, self._fail_rank)
+            launcher_watch.watch(self._pod, self._config, self._tree, self._fail_rank)
         )
         try:
             await asyncio.gather(*(self._see_out(*each) for each in enumerate(self._workers)))
         finally:
             watching.cancel()
             guarding.cancel()
-        if self.hub and self._draining.begun:
-            await self.hub.emptied.wait()  # if this pod left now, it would take the hub along
+        if self.collective_server and self._draining.begun:
+            # If this pod left now, it would take the server along.
+            await self.collective_server.emptied.wait()
 
     async def _see_out(self, local_rank: int, worker: Worker) -> None:
         await worker.wait()
         if self._pod.job.command and worker.succeeded():
             count = sync_points.completed(self._pod.scratch, self.number, local_rank)
-            self._to_hub(Packet(Kind.ABSENT, {"rank": worker.rank, "count": count}))
+            self._to_server(Packet(Kind.ABSENT, {"rank": worker.rank, "count": count}))
 
     async def _start_workers(
-        self, brief: Briefing, program: commands.Program, master_port: int
+        self, config: AttemptConfig, program: commands.Program, master_port: int
     ) -> None:
         assert self._membership
-        size, replica = brief.assignment.world_size, brief.assignment.replica
+        size, replica = config.assignment.world_size, config.assignment.replica
         group = (replica.index, replica.count) if replica else None
-        log.announce(Heading(self.number, brief.ranks, size, group))
+        log.announce(Heading(self.number, config.ranks, size, group))
         for note in program.notes:
             log.say(note)
-        shared = environment.for_pod(self._pod, brief, master_port, os.environ)
+        shared = environment.for_pod(self._pod, config, master_port, os.environ)
         if replica:
             shared |= await self._gateway.open(replica)
         if isinstance(program.command, tuple):
             shared |= shims.install(self._pod, shared)
-        groups = [brief.ranks] if program.per_pod else [range(r, r + 1) for r in brief.ranks]
+        groups = [config.ranks] if program.per_pod else [range(r, r + 1) for r in config.ranks]
         for local_rank, ranks in enumerate(groups):
             if program.per_pod:
-                own = environment.for_launcher(brief, master_port)
+                own = environment.for_launcher(config, master_port)
             else:
-                own = environment.for_worker(brief, local_rank)
+                own = environment.for_worker(config, local_rank)
             request = spawning.Request(program, local_rank, shared | own, self._pod)
             process = await spawning.start(request, self._tree)
             self._workers.append(
@@ -272,13 +273,13 @@ class Attempt:
                     ranks,
                     self._channels,
                     marked=len(groups) > 1,
-                    to_hub=self._membership.send,
+                    to_server=self._membership.send,
                     on_failure=self._on_failure,
                 )
             )
         self._all_started = True
 
-    def _to_hub(self, packet: Packet) -> None:
+    def _to_server(self, packet: Packet) -> None:
         if self._membership:
             self._membership.send(packet)
 
@@ -286,7 +287,7 @@ class Attempt:
         """What a program says that concerns more than its worker. None if it has gone."""
         if packet is None:
             self._router.remove(program)
-            self._gateway.leave_arbiter(program)
+            self._gateway.leave_election(program)
             self._pod_progress.note_storage(program, busy=False, problem=None)
             return
         match packet.kind:
@@ -304,17 +305,17 @@ class Attempt:
                 self._on_change()
             case Kind.FATAL:
                 self._fail_rank(Failure(**packet.fields))
-            case Kind.ARBITER if packet.fields:
-                self._gateway.ask_arbiter(program, **packet.fields)
-            case Kind.ARBITER:
-                self._gateway.leave_arbiter(program)
-            case Kind.POD_STACKS if self._brief:
-                self._stacks.answer(program, self._brief)
+            case Kind.ELECTION if packet.fields:
+                self._gateway.ask_election(program, **packet.fields)
+            case Kind.ELECTION:
+                self._gateway.leave_election(program)
+            case Kind.POD_STACKS if self._config:
+                self._stacks.answer(program, self._config)
             case Kind.QUESTION | Kind.ANSWER | Kind.COOPERATE:
-                self._to_hub(packet)
+                self._to_server(packet)
 
     def _deliver(self, packet: Packet) -> None:
-        """Pass what comes from the hub to the workers that it is for."""
+        """Pass what comes from the collective server to the workers that it is for."""
         match packet.kind:
             case Kind.RESULT | Kind.ERROR:
                 self._end_collective(packet)
@@ -382,9 +383,9 @@ class Attempt:
         permanent: bool = False,
         later_attempt: int = 0,
     ) -> None:
-        assert self._brief
+        assert self._config
         self._own_failure = Failure(
-            rank=self._brief.assignment.first_rank,
+            rank=self._config.assignment.first_rank,
             reason=reason,
             summary=summary,
             time=time.time(),
@@ -407,8 +408,8 @@ class Attempt:
         """Not before the next attempt: other pods may still be running this one."""
         if self._membership:
             self._membership.close()
-        if self.hub:
-            self.hub.close()
+        if self.collective_server:
+            self.collective_server.close()
 
     def _outcome(self) -> str:
         if failure := self._failure():

@@ -9,7 +9,7 @@ import zipfile
 from trainshed.protocol import job as layout
 from trainshed.runtime import attempt_config
 from trainshed.workdir import delivery
-from trainshed.workdir.placement import Placement, Way, mount_points, place
+from trainshed.workdir.placement import Mode, Placement, mount_points, place
 
 # Moves /trainshed, so that an agent can run outside a pod.
 ROOT_VARIABLE = "TRAINSHED_ROOT"
@@ -73,20 +73,20 @@ class Pod:
         return self.placement.path
 
     @property
-    def briefing_file(self) -> pathlib.Path:
-        return self.scratch / "briefing.json"
+    def config_file(self) -> pathlib.Path:
+        return self.scratch / "attempt-config.json"
 
     def unpack_library(self) -> None:
         with zipfile.ZipFile(self.archive) as archive:
             modules = [name for name in archive.namelist() if name.startswith("trainshed/")]
             archive.extractall(self.library, modules)
 
-    def prepare(self, brief: attempt_config.Briefing) -> None:
+    def prepare(self, config: attempt_config.AttemptConfig) -> None:
         """Write what the agent tells an attempt's workers."""
-        self.briefing_file.write_bytes(brief.encode())
+        self.config_file.write_bytes(config.encode())
 
     def write_files(self) -> None:
         """They have one path in every pod, wherever they are."""
-        if self.placement.way is Way.SHARED:
+        if self.placement.mode is Mode.SHARED:
             self._files_dir.symlink_to(self.work_dir)
         delivery.write_missing(self.work_dir, self.job.files)

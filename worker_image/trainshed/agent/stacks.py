@@ -20,7 +20,7 @@ def main() -> None:
     signal.signal(signal.SIGALRM, lambda *_: sys.exit("its agent does not answer"))
     signal.alarm(_AGENT_WAIT_S)
     try:
-        agent = channel.dial(Pod.from_environment().briefing_file)
+        agent = channel.dial(Pod.from_environment().config_file)
     except (FileNotFoundError, ConnectionRefusedError):  # no attempt is running
         print("[]")
         return

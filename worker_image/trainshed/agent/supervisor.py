@@ -13,7 +13,7 @@ from trainshed.agent.collective import server
 from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes
 from trainshed.agent.replicas.gateway import Gateway
-from trainshed.agent.workdir_manager import Keeper
+from trainshed.agent.workdir_manager import WorkDirManager
 from trainshed.protocol.job import EXIT_WEDGED
 from trainshed.protocol.messages import AgentState, Order
 
@@ -29,7 +29,7 @@ class Supervisor:
         self._exit: tuple[int, str] | None = None
         self._changed = asyncio.Event()
         self.gateway = Gateway(pod, tree, self._fail_attempt)
-        self._keeper = Keeper(pod, self._refresh, self._fail_attempt)
+        self._workdir = WorkDirManager(pod, self._refresh, self._fail_attempt)
 
     async def run(self) -> tuple[int, str]:
         """Return the exit code and the termination message, once no worker is left."""
@@ -43,7 +43,7 @@ class Supervisor:
                 return self._exit
             await self._changed.wait()
 
-    def obey(self, order: Order) -> None:
+    def handle_order(self, order: Order) -> None:
         if order.lighthouse:
             self.gateway.follow(order.lighthouse)
         if order.attempt < self._state.attempt:
@@ -56,7 +56,7 @@ class Supervisor:
                 self._pod,
                 self._tree,
                 self.gateway,
-                self._keeper,
+                self._workdir,
                 order.attempt,
                 assignment,
                 self._attempt,
@@ -94,11 +94,11 @@ class Supervisor:
         finally:
             self._watchers.remove(watcher)
 
-    async def hub_for(self, attempt: int) -> server.Hub | None:
-        """The hub of `attempt`, if this pod leads it. A peer may get its order before we do."""
+    async def collective_server_for(self, attempt: int) -> server.CollectiveServer | None:
+        """None unless this pod leads `attempt`. A peer may get its order before we do."""
         while self._attempt is None or self._attempt.number < attempt:
             await self._changed.wait()
-        return self._attempt.hub if self._attempt.number == attempt else None
+        return self._attempt.collective_server if self._attempt.number == attempt else None
 
     def _fail_attempt(self, error: errors.PermanentError) -> None:
         if self._attempt:

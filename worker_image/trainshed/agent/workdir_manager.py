@@ -13,26 +13,31 @@ from trainshed.agent import log
 from trainshed.agent.pod import Pod
 from trainshed.protocol.messages import Files, WorkDir, WorkDirStage
 from trainshed.runtime import first_step
-from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.workdir import tree, unkept_models
-from trainshed.workdir.ephemeral import Unkept
-from trainshed.workdir.io_thread import SUPERSEDED, Calls
+from trainshed.workdir.ephemeral import Ephemeral
+from trainshed.workdir.io_thread import SUPERSEDED, IoThread
 from trainshed.workdir.mirror import timing
 from trainshed.workdir.mirror.sync import Mirror
-from trainshed.workdir.placement import Way
+from trainshed.workdir.placement import Mode
 from trainshed.workdir.reads import Reads
 from trainshed.workdir.shared import Shared
-from trainshed.workdir.strategy import Keeping
+from trainshed.workdir.strategy import Strategy
 
 NOTICEABLE_S = 1.0  # the status tells of a call that takes longer
 RETRY_INTERVAL_S = 5.0
 # Storage that is full or refuses may be mended, and meanwhile the pod holds the only copy.
-REFUSAL_PATIENCE_S = 600.0
+REFUSAL_TIMEOUT_S = 600.0
 
-_KEEPINGS = {Way.SHARED: Shared, Way.MIRROR: Mirror, Way.UNKEPT: Unkept, Way.LEFT: Keeping}
+_STRATEGIES = {
+    Mode.SHARED: Shared,
+    Mode.MIRROR: Mirror,
+    Mode.EPHEMERAL: Ephemeral,
+    Mode.UNMANAGED: Strategy,
+}
 
 
-class Keeper:
+class WorkDirManager:
     def __init__(
         self,
         pod: Pod,
@@ -46,31 +51,33 @@ class Keeper:
         self._state = WorkDir()
         self._watching: asyncio.Task[None] | None = None
         self._workers_gone = asyncio.Event()
-        self._calls = Calls(self._note_problem)
+        self._io = IoThread(self._note_problem)
         self._reads: Reads | None = None  # in rank 0's pod, which speaks for the job
-        self._strays: tree.Tree = {}
+        self._unkept_models: tree.Tree = {}
         self._began_ns = time.time_ns()
         place = pod.placement
         scope = tree.Scope.of_program(place.path, pod.job.keep_paths, place.foreign, os.environ)
-        self._keeping = _KEEPINGS[place.way](pod.job, place.path, scope, self._calls.go_on, log.say)
+        self._strategy = _STRATEGIES[place.mode](
+            pod.job, place.path, scope, self._io.check_cancelled, log.say
+        )
 
     def state(self, attempt: int) -> WorkDir:
         return self._state if attempt == self._attempt else WorkDir(unsaved=self._state.unsaved)
 
-    async def claim(self, brief: Briefing) -> None:
+    async def claim(self, config: AttemptConfig) -> None:
         """Before the pod joins its attempt."""
-        self._attempt, self._state = brief.attempt, WorkDir(unsaved=self._state.unsaved)
-        if brief.assignment.pod_rank == 0:
-            await self._wait("restoring", lambda: self._keeping.claim(brief))
+        self._attempt, self._state = config.attempt, WorkDir(unsaved=self._state.unsaved)
+        if config.assignment.pod_rank == 0:
+            await self._wait("restoring", lambda: self._strategy.claim(config))
 
-    async def restore(self, brief: Briefing) -> None:
+    async def restore(self, config: AttemptConfig) -> None:
         """Once every pod has joined, and so has saved what the last attempt wrote."""
-        await self._wait("restoring", lambda: self._restore(brief))
-        first_step.watch(self._pod.briefing_file, bool(self._keeping.found.inherited_from))
-        self._hear("changing" if self._keeping.copies else "idle")
+        await self._wait("restoring", lambda: self._restore(config))
+        first_step.watch(self._pod.config_file, bool(self._strategy.found.inherited_from))
+        self._refresh("changing" if self._strategy.copies else "idle")
         self._workers_gone = asyncio.Event()
         self._watching = asyncio.create_task(self._watch())
-        if brief.assignment.pod_rank == 0:
+        if config.assignment.pod_rank == 0:
             self._say_found()
 
     async def save(self, *, finished: bool, has_checkpoint: bool) -> None:
@@ -85,37 +92,37 @@ class Keeper:
             await self._save(finished)
             # What a program has reported as a checkpoint, it may well have left lying about.
             if finished and self._reads and not has_checkpoint:
-                self._strays = await asyncio.to_thread(self._find_strays)
+                self._unkept_models = await asyncio.to_thread(self._find_unkept_models)
         finally:
             timer.cancel()
-            self._hear("idle", is_final=True)
+            self._refresh("idle", is_final=True)
             if self._reads:
                 self._reads.close()
 
-    def _restore(self, brief: Briefing) -> None:
-        self._keeping.restore(brief)
+    def _restore(self, config: AttemptConfig) -> None:
+        self._strategy.restore(config)
         if self._reads:  # of an attempt that was stopped as it began
             self._reads.close()
-        leads, self._strays = brief.assignment.pod_rank == 0, {}
-        self._reads = Reads(self._keeping.root, self._keeping.earlier) if leads else None
+        leads, self._unkept_models = config.assignment.pod_rank == 0, {}
+        self._reads = Reads(self._strategy.root, self._strategy.earlier) if leads else None
 
-    def _find_strays(self) -> tree.Tree:
-        if self._pod.placement.way is Way.LEFT or self._pod.job.pod_local_mounts is None:
+    def _find_unkept_models(self) -> tree.Tree:
+        if self._pod.placement.mode is Mode.UNMANAGED or self._pod.job.pod_local_mounts is None:
             return {}
-        scope = self._keeping.scope
+        scope = self._strategy.scope
         caches = (scope.caches or frozenset()) - tree.SYSTEM
         found = unkept_models.find("/", scope.foreign | caches, self._began_ns)
         return {path: entry for path, entry in found.items() if not scope.covers(path)}
 
     async def _save(self, finished: bool) -> None:
-        deadline = time.monotonic() + REFUSAL_PATIENCE_S
+        deadline = time.monotonic() + REFUSAL_TIMEOUT_S
         while True:
             try:
-                await self._calls.patiently(lambda: self._keeping.save(finished=finished))
+                await self._io.through_outages(lambda: self._strategy.save(finished=finished))
                 self._update(problem=None)
                 return
             except errors.PermanentError as error:
-                if not self._keeping.copies:
+                if not self._strategy.copies:
                     return  # no file depends on it
                 self._note_problem(error.summary)
                 if error.reason == SUPERSEDED or time.monotonic() > deadline:
@@ -126,8 +133,8 @@ class Keeper:
         pause_s = timing.LOOK_INTERVAL_S
         while not await _is_set_within(self._workers_gone, pause_s):
             try:
-                await self._calls.once(self._keeping.look)
-                pause_s = timing.next_pause(pause_s, self._keeping.scan_s)
+                await self._io.once(self._strategy.look)
+                pause_s = timing.next_pause(pause_s, self._strategy.scan_s)
                 self._update(problem=None)
             except errors.PermanentError as error:
                 if error.reason == SUPERSEDED:
@@ -135,12 +142,12 @@ class Keeper:
                     return
                 pause_s = RETRY_INTERVAL_S
                 self._note_problem(error.summary)
-            self._hear(self._state.stage)
+            self._refresh(self._state.stage)
 
     async def _wait(self, stage: WorkDirStage, call: Callable[[], None]) -> None:
         timer = self._say_soon(stage)
         try:
-            await self._calls.patiently(call)
+            await self._io.through_outages(call)
         finally:
             timer.cancel()
             self._update(stage="idle", problem=None)
@@ -150,7 +157,7 @@ class Keeper:
         return loop.call_later(NOTICEABLE_S, lambda: self._update(stage=stage))
 
     def _say_found(self) -> None:
-        found, attempt = self._keeping.found, f"attempt {self._attempt}"
+        found, attempt = self._strategy.found, f"attempt {self._attempt}"
         if found.files:
             whose = f"job {found.inherited_from}" if found.inherited_from else "earlier attempts"
             log.say(f"{attempt} can resume from the working directory of {whose}: {found.files}")
@@ -162,26 +169,26 @@ class Keeper:
     def _note_problem(self, problem: str) -> None:
         if not self._state.problem:
             log.say(f"{problem}; trying again")
-        self._update(problem=problem, unsaved=tree.summarize(self._keeping.unsaved()))
+        self._update(problem=problem, unsaved=tree.summarize(self._strategy.unsaved()))
 
-    def _hear(self, stage: WorkDirStage, *, is_final: bool = False) -> None:
-        keeping, before = self._keeping, self._state.unsaved
-        on_their_way = keeping.copies and not self._state.problem
-        unsaved = tree.summarize(({} if on_their_way else keeping.unsaved()) | self._strays)
+    def _refresh(self, stage: WorkDirStage, *, is_final: bool = False) -> None:
+        strategy, before = self._strategy, self._state.unsaved
+        uploading = strategy.copies and not self._state.problem
+        unsaved = tree.summarize(({} if uploading else strategy.unsaved()) | self._unkept_models)
         read = self._reads.newest() if self._reads else None
         if read and not self._state.read:
             log.say(f"attempt {self._attempt} resumes from {read}")
-        steps = first_step.count(self._pod.briefing_file)
+        steps = first_step.count(self._pod.config_file)
         self._update(
             stage=stage,
             unsaved=before if _is_much_the_same(before, unsaved) and not is_final else unsaved,
-            path=keeping.found.path,
-            run_path=keeping.found.run_path,
-            found=keeping.found.files,
+            path=strategy.found.path,
+            run_path=strategy.found.run_path,
+            found=strategy.found.files,
             read=read,
-            inherited_from=keeping.found.inherited_from,
+            inherited_from=strategy.found.inherited_from,
             # Without an optimizer to go by, any file that it writes may be the fruit of training.
-            trained=is_final and keeping.was_written() if steps is None else steps > 1,
+            trained=is_final and strategy.was_written() if steps is None else steps > 1,
             stepped=bool(steps),
         )
 

@@ -12,8 +12,8 @@ _CUDA_ERROR_NOT_INITIALIZED = 3
 
 
 def per_worker() -> int:
-    brief = attempt_config.current()
-    return brief.job.gpus_per_worker if brief else 0
+    config = attempt_config.current()
+    return config.job.gpus_per_worker if config else 0
 
 
 def own_indices() -> range:
@@ -25,10 +25,10 @@ def own_indices() -> range:
 
 
 def expose(*, shared: bool) -> None:
-    brief = attempt_config.current()
-    if not brief or not brief.job.gpus_per_worker or brief.job.workers_per_pod == 1:
+    config = attempt_config.current()
+    if not config or not config.job.gpus_per_worker or config.job.workers_per_pod == 1:
         return
-    wanted = _of_pod() if shared else _own_share(_of_pod(), brief)
+    wanted = _of_pod() if shared else _own_share(_of_pod(), config)
     if wanted == os.environ.get(VARIABLE):
         return
     if _cuda_has_started():
@@ -49,11 +49,11 @@ def _of_pod() -> str | None:
     return os.environ.get(VARIABLE)
 
 
-def _own_share(of_pod: str | None, brief: attempt_config.Briefing) -> str:
+def _own_share(of_pod: str | None, config: attempt_config.AttemptConfig) -> str:
     if of_pod in ("", "-1"):  # the user hides every GPU
         return of_pod
-    count = brief.job.gpus_per_worker
-    needed = count * brief.local_world_size
+    count = config.job.gpus_per_worker
+    needed = count * config.local_world_size
     visible = [str(index) for index in range(needed)] if of_pod is None else _listed(of_pod)
     if len(visible) < needed:
         raise errors.PermanentError(

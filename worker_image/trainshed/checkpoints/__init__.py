@@ -1,16 +1,16 @@
 """Checkpoint storage: a run directory that loses nothing committed, and that Ray can read.
 
-Every rank has a `Storage`. One process, the holder, also opens a `Run` on it:
+Every rank has a `Storage`. One process, the committer, also opens a `Run` on it:
 
-    run = Run(storage, Retention(num_to_keep=2))      # holder: takes over, loads the state
+    run = Run(storage, Retention(num_to_keep=2))      # committer: takes over, loads the state
     storage.probe(run.epoch)                          # each pod, before training
-    upload = run.begin(name)                          # holder, then sent to the ranks
+    upload = run.begin(name)                          # committer, then sent to the ranks
     storage.upload(checkpoint, upload)                # each rank that has files
-    run.commit(upload, metrics, report_index)         # holder, when all ranks are done
+    run.commit(upload, metrics, report_index)         # committer, when all ranks are done
     run.close(finished=True)
 
 Where user code writes into the run directory itself, ranks call `storage.adopt(checkpoint)` in
-place of `upload`, and the holder passes the result to `commit` as `directory`.
+place of `upload`, and the committer passes the result to `commit` as `directory`.
 """
 
 from trainshed.checkpoints.checkpoint import Checkpoint

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from trainshed.checkpoints import errors, local, outages
 from trainshed.checkpoints.filesystem import Filesystem, Kind, Reader, chunks
-from trainshed.checkpoints.retries import patient
+from trainshed.checkpoints.retries import outlasts_outages
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ def locate(path: str | os.PathLike[str], filesystem: Any = None) -> tuple[Filesy
     return ArrowFilesystem(filesystem), path.rstrip("/")
 
 
-@patient
+@outlasts_outages
 def _from_uri(uri: str) -> tuple[Any, str]:
     try:
         import pyarrow.fs
@@ -131,7 +131,7 @@ class ArrowFilesystem:
     def flush(self, path: str) -> None:
         """Nothing to do: a closed stream is as durable as pyarrow can make it."""
 
-    @patient
+    @outlasts_outages
     def retried(self, verb: str, path: str, operation: Callable[[], T]) -> T:
         """Runs an idempotent operation, again if it fails in a way that may pass."""
         delays = list(RETRY_DELAYS_S)

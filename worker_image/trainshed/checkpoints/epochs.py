@@ -1,7 +1,7 @@
 """Who holds a run: the one whose claim sorts highest.
 
 An epoch is a counter and a token, so two claims made at once still have an order. No
-conditional write is needed, only this rule: a holder writes a record *and then* lists the
+conditional write is needed, only this rule: a committer writes a record *and then* lists the
 claims, while a successor writes its claim *and then* lists the records. Whichever way they
 interleave, at least one sees the other.
 """
@@ -53,7 +53,7 @@ class Fence:
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:
-        """Files vanish under a holder that was superseded; says that, rather than 'not found'."""
+        """Files vanish under a superseded committer; says that, rather than 'not found'."""
         try:
             yield
         except (FileNotFoundError, errors.DamagedRunError):

@@ -30,7 +30,7 @@ class StorageUnreachableError(StorageError):
 
 
 class StorageUnsharedError(StorageError):
-    """This process does not see the run directory that the holder opened."""
+    """This process does not see the run directory that the committer opened."""
 
 
 class DamagedRunError(StorageError):

@@ -1,8 +1,8 @@
 """Mounted paths.
 
 Every change is one rename to or from a scratch directory. That makes it atomic, and it lets a
-new holder of a run stop an old one for good: once its scratch directory is gone, nothing that
-the old holder or its ranks do can take effect, however long they were paused.
+new committer of a run stop an old one for good: once its scratch directory is gone, nothing that
+the old committer or its ranks do can take effect, however long they were paused.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from typing import Any
 
 from trainshed.checkpoints import errors, outages
 from trainshed.checkpoints.filesystem import Filesystem, Kind, Reader, chunks
-from trainshed.checkpoints.retries import patient
+from trainshed.checkpoints.retries import outlasts_outages
 
 _FULL = {errno.ENOSPC, errno.EDQUOT}
 _REFUSED = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST}
@@ -51,7 +51,7 @@ class LocalFilesystem:
     def resolve(self, path: str) -> str:
         return os.path.realpath(path)
 
-    @patient
+    @outlasts_outages
     def kind(self, path: str) -> Kind | None:
         with _explained("read", path):
             try:
@@ -59,7 +59,7 @@ class LocalFilesystem:
             except (FileNotFoundError, NotADirectoryError):
                 return None
 
-    @patient
+    @outlasts_outages
     def list(self, path: str) -> dict[str, Kind]:
         with _explained("read", path):
             try:
@@ -68,26 +68,26 @@ class LocalFilesystem:
             except (FileNotFoundError, NotADirectoryError):
                 return {}
 
-    @patient
+    @outlasts_outages
     def read(self, path: str) -> bytes:
         with _explained("read", path), open(path, "rb") as file:
             return file.read()
 
-    @patient
+    @outlasts_outages
     def open(self, path: str) -> Reader:
         with _explained("read", path):
             return open(path, "rb")
 
-    @patient
+    @outlasts_outages
     def write(self, path: str, data: bytes, *, durable: bool = True) -> None:
         files = self if durable else dataclasses.replace(self, durable=False)
         with files._replacing(path) as temporary:
             files._fill(temporary, [data])
 
-    @patient
+    @outlasts_outages
     def copy_in(self, source: Filesystem, source_path: str, path: str) -> None:
         with self._replacing(path) as temporary:
-            # Within one holder's run the source is a committed file, which never changes.
+            # Within one committer's run the source is a committed file, which never changes.
             if self.scratch and source == self:
                 with contextlib.suppress(OSError):
                     os.link(source_path, temporary)
@@ -95,7 +95,7 @@ class LocalFilesystem:
             with contextlib.closing(source.open(source_path)) as reader:
                 self._fill(temporary, chunks(reader))
 
-    @patient
+    @outlasts_outages
     def make_directory(self, path: str) -> None:
         with _explained("write", path):
             if self.scratch:
@@ -103,7 +103,7 @@ class LocalFilesystem:
             for changed in _make_directories(path):
                 self._sync(changed)
 
-    @patient
+    @outlasts_outages
     def remove(self, path: str) -> None:
         with _explained("write", path):
             if not _exists(path):
@@ -120,7 +120,7 @@ class LocalFilesystem:
                 trash = path
             _erase(trash)
 
-    @patient
+    @outlasts_outages
     def flush(self, path: str) -> None:
         with _explained("write", path):
             for directory, _, files in os.walk(path, onerror=_raise_unless_missing):
@@ -199,7 +199,7 @@ def _make_directories(path: str) -> list[str]:
 
 
 def _erase(path: str) -> None:
-    # What is in use (NFS keeps open files) stays in the scratch directory for the next holder.
+    # What is in use (NFS keeps open files) stays in the scratch directory for the next committer.
     if os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path, ignore_errors=True)
     else:

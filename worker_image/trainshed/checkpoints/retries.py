@@ -34,7 +34,7 @@ def calls() -> list[Call]:
     return _calls.copy()
 
 
-def patiently(operation: Callable[[], T], *, is_ours: bool = True) -> T:
+def through_outages(operation: Callable[[], T], *, is_ours: bool = True) -> T:
     """Runs an idempotent operation."""
     if not _is_on:
         return operation()
@@ -50,10 +50,10 @@ def patiently(operation: Callable[[], T], *, is_ours: bool = True) -> T:
         _calls.remove(call)
 
 
-def patient(function: Callable[P, T]) -> Callable[P, T]:
+def outlasts_outages(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        return patiently(lambda: function(*args, **kwargs))
+        return through_outages(lambda: function(*args, **kwargs))
 
     return call
 

@@ -19,10 +19,10 @@ _MAX_DESCRIPTORS = 8
 
 
 def become_worker(
-    line: socket.socket, started_with: Mapping[str, str], report: messages.Report
+    connection: socket.socket, started_with: Mapping[str, str], report: messages.Report
 ) -> list[str]:
     """Return the runner's command. `started_with` is the template's first environment."""
-    order, (stdout, stderr, *sockets) = _wait_to_be_needed(line)
+    order, (stdout, stderr, *sockets) = _wait_to_be_needed(connection)
     for source, target in ((stdout, 1), (stderr, 2)):
         os.dup2(source, target)
         os.close(source)
@@ -52,17 +52,17 @@ def become_worker(
     return order.command
 
 
-def _wait_to_be_needed(line: socket.socket) -> tuple[messages.Order, list[int]]:
-    line.settimeout(None)  # whatever a library has made the default
+def _wait_to_be_needed(connection: socket.socket) -> tuple[messages.Order, list[int]]:
+    connection.settimeout(None)  # whatever a library has made the default
     try:
         with _named(b"trainshed-idle"):
-            _, descriptors, _, _ = socket.recv_fds(line, 1, _MAX_DESCRIPTORS)
+            _, descriptors, _, _ = socket.recv_fds(connection, 1, _MAX_DESCRIPTORS)
         os.setsid()  # only now does the agent count it among an attempt's processes
-        line.sendall(b"%d\n" % os.getpid())
-        with line.makefile("rb") as reader:
+        connection.sendall(b"%d\n" % os.getpid())
+        with connection.makefile("rb") as reader:
             return messages.Order(**json.loads(reader.readline())), descriptors
     except (OSError, ValueError, KeyboardInterrupt):
-        os._exit(1)  # as when the agent has closed the line
+        os._exit(1)  # as when the agent has closed the connection
 
 
 @contextlib.contextmanager

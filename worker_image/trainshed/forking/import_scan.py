@@ -18,7 +18,7 @@ class File:
     source: source.Source
 
 
-class Survey:
+class ImportScan:
     """Give it the program's entry points in the order in which they run."""
 
     def __init__(self, directories: Sequence[str], *, path_may_change: bool) -> None:

@@ -37,12 +37,12 @@ def serve(encoded_setup: str, path: list[str]) -> list[str]:
         _, descriptors, _, _ = socket.recv_fds(agent, 1, 1)
         if not descriptors:
             break
-        with socket.socket(fileno=descriptors[0]) as line:
+        with socket.socket(fileno=descriptors[0]) as connection:
             if _fork_orphan():
                 agent.close()
-                return forked_worker.become_worker(line, started_with, report)
+                return forked_worker.become_worker(connection, started_with, report)
             with contextlib.suppress(OSError):  # the agent no longer wants it
-                line.sendall(b"\n")
+                connection.sendall(b"\n")
     os._exit(0)
 
 

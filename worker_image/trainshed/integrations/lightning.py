@@ -40,7 +40,7 @@ def _patch_connector(module: Any) -> None:
     @functools.wraps(construct)
     def with_the_jobs_shape(self: Any, *args: Any, **settings: Any) -> None:
         here = world.guarded()
-        if here and here.brief.job.command and not args and _is_parallel(here, settings):
+        if here and here.config.job.command and not args and _is_parallel(here, settings):
             settings |= _shape(here, settings)
         construct(self, *args, **settings)
         setattr(self, _SETTINGS, settings)
@@ -113,7 +113,7 @@ def _join(trainer: Any) -> None:
     global _has_joined_a_trainer
     here, connector = world.guarded(), getattr(trainer, "_accelerator_connector", None)
     settings = getattr(connector, _SETTINGS, None)
-    if not (here and here.brief.job.command and settings) or here.is_workstation:
+    if not (here and here.config.job.command and settings) or here.is_workstation:
         return
     # Beside a group of the program's own, the other ranks may never come.
     has_own_group = sys.modules["torch.distributed"].is_initialized() and not _has_joined_a_trainer

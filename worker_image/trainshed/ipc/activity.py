@@ -21,7 +21,7 @@ _SAVES = re.compile(
 )
 
 
-class Stance(str, enum.Enum):
+class Activity(str, enum.Enum):
     FREE = "free"  # a signal handler can run
     SAVING = "saving"
     NATIVE = "native"  # in one call that computes or waits for a lock, where no handler runs
@@ -35,32 +35,36 @@ class Observer:
         self._place: tuple[int, int] | None = None
         self._has_run = False
 
-    def look(self) -> Stance:
+    def look(self) -> Activity:
         frame = sys._current_frames().get(self._main_thread)
         if frame is None:
-            return Stance.FREE
+            return Activity.FREE
         place, before = (id(frame), frame.f_lasti), self._place
         self._place = place
         self._has_run |= before not in (None, place)
         _, is_torchs, module = frame.f_code.co_filename.partition(_TORCH_DISTRIBUTED)
         if is_torchs and not module.startswith("checkpoint"):
-            return Stance.COLLECTIVE
+            return Activity.COLLECTIVE
         if any(_SAVES.match(one.f_code.co_name) for one, _ in traceback.walk_stack(frame)):
-            return Stance.SAVING
+            return Activity.SAVING
         # A signal interrupts Python's own waits: for time, for a descriptor, or for its locks.
-        if place != before or frame.f_code.co_filename in _PYTHONS_WAITS or not _is_deaf():
-            return Stance.FREE
+        if (
+            place != before
+            or frame.f_code.co_filename in _PYTHONS_WAITS
+            or not _is_uninterruptible()
+        ):
+            return Activity.FREE
         if not _has_process_group():
-            return Stance.NATIVE
+            return Activity.NATIVE
         # DDP's collectives are within `backward()`. NCCL's return at once, and a later call waits.
         if _TORCH_AUTOGRAD in frame.f_code.co_filename:
-            return Stance.COLLECTIVE
+            return Activity.COLLECTIVE
         if getattr(sys.modules.get("torch.cuda"), "_initialized", False):
-            return Stance.DEVICE if self._has_run else Stance.COLLECTIVE
-        return Stance.NATIVE
+            return Activity.DEVICE if self._has_run else Activity.COLLECTIVE
+        return Activity.NATIVE
 
 
-def _is_deaf() -> bool:
+def _is_uninterruptible() -> bool:
     """Whether the main thread computes, or waits for a lock."""
     with contextlib.suppress(OSError):
         state = pathlib.Path("/proc/self/stat").read_bytes().rpartition(b") ")[2][:1]

@@ -19,11 +19,11 @@ from trainshed import errors
 from trainshed.ipc.packets import READ_BYTES, Assembler, Kind, Packet, Pattern
 from trainshed.runtime import attempt_config, background, ranks
 
-# A worker inherits its channel, a script's Python gets one at the door, and any other dials.
+# A worker inherits its channel, a script's Python registers for one, and any other dials.
 CHANNEL_VARIABLE = "TRAINSHED_CHANNEL_SOCKET"
-DOOR_VARIABLE = "TRAINSHED_DOOR_SOCKET"  # see `under_shell`
+SCRIPT_VARIABLE = "TRAINSHED_SCRIPT_SOCKET"  # see `under_shell`
 LAUNCHER_VARIABLE = "TRAINSHED_LAUNCHER"  # the command stands for several ranks, and so is none
-NO_RUNNER = b"\0"  # at the door, in place of a program's name
+NO_RUNNER = b"\0"  # on the script socket, in place of a program's name
 
 _SOCKET_FILE = "agent.sock"
 _ABOUT_DRAINS = (Pattern.NOTICE, Pattern.FINISH)
@@ -122,20 +122,20 @@ def descriptor(variable: str) -> int | None:
 
 
 @contextlib.contextmanager
-def agent_path(briefing_file: str | os.PathLike[str]) -> Iterator[str]:
-    """The agent listens beside the briefing. This name is short enough wherever that is."""
-    directory = os.open(os.path.dirname(briefing_file), os.O_RDONLY)
+def agent_path(config_file: str | os.PathLike[str]) -> Iterator[str]:
+    """The agent listens beside the attempt config. This name is short enough wherever that is."""
+    directory = os.open(os.path.dirname(config_file), os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{directory}/{_SOCKET_FILE}"
     finally:
         os.close(directory)
 
 
-def dial(briefing_file: str | os.PathLike[str]) -> Channel:
+def dial(config_file: str | os.PathLike[str]) -> Channel:
     connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     dialled = Channel(connection)
     try:
-        with agent_path(briefing_file) as path:
+        with agent_path(config_file) as path:
             connection.connect(path)
     except OSError:
         dialled.close()
@@ -143,18 +143,22 @@ def dial(briefing_file: str | os.PathLike[str]) -> Channel:
     return dialled
 
 
-def knock(name: bytes) -> Channel | None:
-    """A channel through the script's door, if this process holds that."""
-    if (number := descriptor(DOOR_VARIABLE)) is None:
+def register(name: bytes) -> Channel | None:
+    """A channel through the script socket, if this process holds that."""
+    if (number := descriptor(SCRIPT_VARIABLE)) is None:
         return None
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    knocked = Channel(ours, is_rank=LAUNCHER_VARIABLE not in os.environ)
-    with theirs, socket.socket(fileno=os.dup(number)) as door, contextlib.suppress(OSError):
-        door.setblocking(True)
-        socket.send_fds(door, [name], [theirs.fileno()])
+    registered = Channel(ours, is_rank=LAUNCHER_VARIABLE not in os.environ)
+    with (
+        theirs,
+        socket.socket(fileno=os.dup(number)) as script_socket,
+        contextlib.suppress(OSError),
+    ):
+        script_socket.setblocking(True)
+        socket.send_fds(script_socket, [name], [theirs.fileno()])
         theirs.close()
         ours.recv(1)  # the agent has read the script while it was sure to be there
-    return knocked
+    return registered
 
 
 _current: Channel | None = None
@@ -175,15 +179,15 @@ def current(name: bytes = NO_RUNNER) -> Channel | None:
     with _connecting:
         if not _current and (opened := _open(name)):
             _current, in_runner = opened, name != NO_RUNNER
-            background.start_deaf(opened.dispatch)
+            background.start_with_signals_blocked(opened.dispatch)
         return _current
 
 
 def _open(name: bytes) -> Channel | None:
     if (number := descriptor(CHANNEL_VARIABLE)) is not None:
         return Channel(socket.socket(fileno=number), is_rank=LAUNCHER_VARIABLE not in os.environ)
-    if not _is_fork and (knocked := knock(name)):
-        return knocked
+    if not _is_fork and (registered := register(name)):
+        return registered
     with contextlib.suppress(KeyError, OSError):
         return dial(os.environ[attempt_config.FILE_VARIABLE])
     return None
@@ -221,9 +225,9 @@ def collective(operation: str, pattern: Pattern, payload: bytes = b"") -> list[b
             "upload: the other ranks would see it out of order"
         )
     calls_begun += 1
-    # A lone worker needs the hub only for what the hub alone knows: whether there is a drain.
-    needs_hub = pattern in _ABOUT_DRAINS and is_rank()
-    if ranks.current().size == 1 and not needs_hub:
+    # A lone worker needs the collective server only to learn whether there is a drain.
+    needs_server = pattern in _ABOUT_DRAINS and is_rank()
+    if ranks.current().size == 1 and not needs_server:
         return [] if pattern in (Pattern.BARRIER, Pattern.FINISH) else [payload]
     call = Packet(Kind.CALL, {"operation": operation, "pattern": pattern}, [payload])
     with _calling:

@@ -28,7 +28,7 @@ UNWIND_WAIT_S = 1.0
 before_kill: Callable[[dict[int, str], Callable[[], None]], None] | None = None
 at_end: Callable[[BaseException | None], None] | None = None
 # Called in the channel's thread, before each answer to a probe.
-on_probe: list[Callable[[probe.Pulse], object]] = []
+on_probe: list[Callable[[probe.ProbeResult], object]] = []
 is_draining = False
 
 
@@ -43,28 +43,30 @@ class Control:
         channel.handlers |= {
             Kind.PROBE: self._on_probe,
             Kind.STACKS: lambda _: stacks.answer(self._main_thread),
-            Kind.STANCE: lambda _: channel.send(Kind.STANCE, {"stance": self._observer.look()}),
+            Kind.ACTIVITY: lambda _: channel.send(
+                Kind.ACTIVITY, {"activity": self._observer.look()}
+            ),
             Kind.HOLD: self._on_hold,
             Kind.RELEASE: lambda _: self._released.set(),
             Kind.STOP: self._on_stop,
             Kind.DRAIN: _note_drain,
             Kind.CONTINUE: _note_drain,
         }
-        atexit.register(self._send_last_pulse)
+        atexit.register(self._send_last_probe)
 
     def report(self, failure: Failure) -> None:
         """Tell the agent of this worker's first failure."""
         # The exceptions of a child that the program forked come up through the runner too.
         if os.getpid() == self.pid and not self.has_reported:
             self.has_reported = True
-            self._send_last_pulse()
+            self._send_last_probe()
             channel.send(Kind.FAILURE, dataclasses.asdict(failure))
 
-    def say_goodbye(self, code: int) -> None:
-        self._send_last_pulse()
-        channel.send(Kind.GOODBYE, {"code": code})
+    def announce_exit(self, code: int) -> None:
+        self._send_last_probe()
+        channel.send(Kind.EXITING, {"code": code})
 
-    def _send_last_pulse(self) -> None:
+    def _send_last_probe(self) -> None:
         """So that the agent knows whether a handler for SIGTERM may be why this worker exits."""
         if os.getpid() == self.pid:
             channel.send(Kind.PROBE, dataclasses.asdict(probe.take(self._main_thread)))
@@ -92,11 +94,11 @@ class Control:
     def _on_stop(self, stop: Packet) -> None:
         self._released.set()
         try:
-            background.start(lambda: self._say_last_words(stop))
+            background.start(lambda: self._prepare_for_kill(stop))
         except RuntimeError:  # as above
-            self._say_last_words(stop)
+            self._prepare_for_kill(stop)
 
-    def _say_last_words(self, stop: Packet) -> None:
+    def _prepare_for_kill(self, stop: Packet) -> None:
         error = self._exception_in_flight()
         failure = error and failures.from_exception(error, self.rank, time.time())
         if error and failure and not failure.collateral and not _is_being_handled(error):

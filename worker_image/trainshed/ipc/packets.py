@@ -1,4 +1,4 @@
-"""What workers, their agents and the hub exchange, without any I/O.
+"""What workers, their agents and the collective server exchange, without any I/O.
 
 A packet is a kind, a few JSON fields and any number of opaque parts. All of a job's pods run the
 same archive, so the two ends never differ in version.
@@ -20,27 +20,27 @@ _MAX_HEAD_BYTES = 16 << 20  # any four bytes of text read as more
 
 
 class Kind(str, enum.Enum):
-    # Between a pod and the hub. A program's channel carries those from DRAIN on.
+    # Between a pod and the collective server. A program's channel carries those from DRAIN on.
     JOIN = "join"  # attempt, ranks
     START = "start"  # master_port: every pod has joined
-    RESTORED = "restored"  # ranks: these have their working directory. From the hub: all have.
+    RESTORED = "restored"  # ranks: these have their working directory. From the server: all have.
     REFUSE = "refuse"  # message
     LEAVE = "leave"  # ranks, succeeded, fault: these workers have exited
     ABSENT = "absent"  # rank, count: it has succeeded after so many `launchers.sync_points`
     NOTICE = "notice"  # the fields of a `Notice`
     DRAIN = "drain"  # kind: a drain has begun
-    CONTINUE = "continue"  # generation: to the hub, take the drain back; from it, that is done
+    CONTINUE = "continue"  # generation: to the server, take the drain back; from it, that is done
     CALL = "call"  # rank, operation, pattern; one part
     RESULT = "result"  # pattern; its parts
     ERROR = "error"  # ranks, message, collateral
     COOPERATE = "cooperate"  # the program reports checkpoints, so a drain can wait for one
     QUESTION = "question"  # to, from, number, opening; one part
-    ANSWER = "answer"  # to, number; one part. To ARBITER: number, and answer if there is one.
+    ANSWER = "answer"  # to, number; one part. To ELECTION: number, and answer if there is one.
     LEADER_GONE = "leader_gone"  # rank 0 has exited, and will answer nothing more
     # On a program's channel alone: what the agent asks, and the answers.
-    PROBE = "probe"  # the answer: the fields of a `Pulse`
+    PROBE = "probe"  # the answer: the fields of a `ProbeResult`
     STACKS = "stacks"  # the answers: nothing as soon as it has the GIL, and then threads
-    STANCE = "stance"  # have you anything to finish? The answer: stance
+    ACTIVITY = "activity"  # have you anything to finish? The answer: activity
     HOLD = "hold"  # timeout_s: keep out of `report()` until RELEASE or STOP. Also the answer.
     RELEASE = "release"
     STOP = "stop"  # faults, as (rank, summary): you are about to be killed
@@ -51,11 +51,11 @@ class Kind(str, enum.Enum):
     PROGRESS = "progress"  # times, progress
     STORAGE = "storage"  # busy, problem: the worker is in a call to storage, which may be away
     IN_STEP = "in_step"  # the worker's replica group has taken a step
-    ARBITER = "arbiter"  # number, seat, question. With no fields: give up the seat.
+    ELECTION = "election"  # number, candidate, question. With no fields: withdraw.
     DRAINED = "drained"  # the drain's checkpoint is committed
     FAILURE = "failure"  # the fields of a `Failure`: this program has failed
     FATAL = "fatal"  # the same: the attempt has failed, whatever the program or its script does
-    GOODBYE = "goodbye"  # code: under a shell, which alone sees the exit code
+    EXITING = "exiting"  # code: under a shell, which alone sees the exit code
     POD_STACKS = "pod_stacks"  # from `trainshed stacks`. The answer: stacks
 
 
@@ -67,7 +67,7 @@ class Pattern(str, enum.Enum):
     GATHER = "gather"  # rank 0 gets all, in rank order
     ALL_GATHER = "all_gather"  # all get all
     MAX = "max"  # all get the greatest, and then, unless it is empty, what NOTICE would give
-    NOTICE = "notice"  # all get the hub's notice of a drain, which may be empty
+    NOTICE = "notice"  # all get the collective server's notice of a drain, which may be empty
     FINISH = "finish"  # a last barrier, which a rank also passes by exiting with success
 
 

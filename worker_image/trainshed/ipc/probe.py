@@ -12,7 +12,7 @@ _COLLECTIVE_CODE = (channel.__file__, f"{os.sep}torch{os.sep}distributed{os.sep}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Pulse:
+class ProbeResult:
     torch_collectives: int = 0  # in all process groups: a sign of progress
     shared_collectives: int = 0  # those that every rank takes part in, so comparable across ranks
     sigterm_handler: sigterm.Owner | None = None
@@ -20,11 +20,11 @@ class Pulse:
     in_collective: bool = False
 
 
-def take(main_thread: int) -> Pulse:
+def take(main_thread: int) -> ProbeResult:
     frame = sys._current_frames().get(main_thread)
     file = frame.f_code.co_filename if frame else ""
     counts = _torch_collectives()
-    return Pulse(
+    return ProbeResult(
         torch_collectives=sum(counts),
         shared_collectives=sum(counts[:1]) + channel.calls_begun,
         sigterm_handler=sigterm.handler_owner(),

@@ -11,7 +11,7 @@ has_manager = False  # torchft's, which says when the group is in step
 
 
 def lighthouse_term(term: int) -> int:
-    """Of the lighthouse whose arbiter gave out `term`."""
+    """Of the lighthouse whose election gave out `term`."""
     return term // TERMS_PER_LIGHTHOUSE
 
 

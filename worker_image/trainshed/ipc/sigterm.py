@@ -37,10 +37,10 @@ def _is_own(handler: object) -> bool:
 
 def _own_packages() -> set[str]:
     """The program itself may be installed in the image."""
-    brief, main = (
+    config, main = (
         attempt_config.current(),
         getattr(sys.modules.get("__main__"), "__package__", None),
     )
-    function = brief and brief.job.train_loop
+    function = config and config.job.train_loop
     entry = function.partition(":")[0] if function else main or ""
     return {"__main__", entry.partition(".")[0]}

@@ -18,14 +18,14 @@ _POLL_S = 0.05
 
 def wait(here: world.Place) -> None:
     """If another worker fails or is cut short by a drain, the agent ends this one too."""
-    address = here.brief.assignment.leader_host, here.master_port
+    address = here.config.assignment.leader_host, here.master_port
     if here.rank == 0:
         _gather(address, here.workers - 1)
         return
     while True:
-        with contextlib.suppress(OSError), socket.create_connection(address, None) as line:
-            is_own_echo = line.getsockname() == line.getpeername()  # TCP allows that
-            if not is_own_echo and line.recv(len(_GREETING), socket.MSG_WAITALL) == _GREETING:
+        with contextlib.suppress(OSError), socket.create_connection(address, None) as connection:
+            is_own_echo = connection.getsockname() == connection.getpeername()  # TCP allows that
+            if not is_own_echo and connection.recv(len(_GREETING), socket.MSG_WAITALL) == _GREETING:
                 return
         time.sleep(_POLL_S)
 
@@ -46,5 +46,5 @@ if __name__ == "__main__":
     current = world.current()
     # A line that asks for one process and forms no group may be this worker's alone.
     if current and current.joinings() > int(sys.argv[1]):
-        with sync_points.attending(current, "to run a launcher's line to its end"):
+        with sync_points.waiting_at(current, "to run a launcher's line to its end"):
             wait(current)

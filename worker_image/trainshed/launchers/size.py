@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from trainshed.launchers import command_line, shell
 from trainshed.launchers.command_line import Flag, Launch
-from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.attempt_config import AttemptConfig
 
 ReadFile = Callable[[str], str | None]
 
@@ -55,10 +55,10 @@ def requested_size(command: Sequence[str], read_file: ReadFile) -> Size | None:
     return max(sizes, key=lambda size: (size.processes(1), not size.per_node), default=None)
 
 
-def missing(asked: Size | None, brief: Briefing, *, is_per_pod: bool) -> str | None:
+def missing(asked: Size | None, config: AttemptConfig, *, is_per_pod: bool) -> str | None:
     """What a worker says if its job must name a size."""
-    gpus = brief.job.gpus_per_worker
-    if brief.job.has_size or brief.assignment.world_size > 1:
+    gpus = config.job.gpus_per_worker
+    if config.job.has_size or config.assignment.world_size > 1:
         return None
     if asked and asked.needs_size(gpus, is_per_pod=is_per_pod):
         return f"is in a job that has {asked.without_size(gpus)}"

@@ -21,9 +21,9 @@ _REMINDER_S = 60.0
 
 
 @contextlib.contextmanager
-def attending(here: world.Place, what: str) -> Iterator[None]:
+def waiting_at(here: world.Place, what: str) -> Iterator[None]:
     """`what` follows "waits for every worker"."""
-    attempt, scratch, over = here.brief.attempt, world.scratch(), threading.Event()
+    attempt, scratch, over = here.config.attempt, world.scratch(), threading.Event()
     before = completed(scratch, attempt, here.local_rank)
     absence = _absence_file(scratch, attempt)
 
@@ -40,7 +40,7 @@ def attending(here: world.Place, what: str) -> Iterator[None]:
                 print(f"trainshed: this rank waits for every worker {what}", file=sys.stderr)
                 remind_at = float("inf")
 
-    background.start_deaf(watch)
+    background.start_with_signals_blocked(watch)
     try:
         yield
     finally:
@@ -55,7 +55,7 @@ def completed(scratch: pathlib.Path, attempt: int, local_rank: int) -> int:
 
 
 def note_absence(scratch: pathlib.Path, attempt: int, rank: int, count: int) -> None:
-    """For the agent: `rank` has succeeded after `count` meetings, the fewest so far."""
+    """For the agent: `rank` has succeeded after `count` of these waits, the fewest so far."""
     file = _absence_file(scratch, attempt)
     partial = file.with_suffix(".partial")
     partial.write_text(json.dumps([rank, count]))
@@ -76,7 +76,7 @@ def _complaint(what: str, rank: int) -> str:
 
 
 def _count_file(scratch: pathlib.Path, attempt: int, local_rank: int) -> pathlib.Path:
-    return scratch / f"meetings-{attempt}-{local_rank}"
+    return scratch / f"sync_points-{attempt}-{local_rank}"
 
 
 def _absence_file(scratch: pathlib.Path, attempt: int) -> pathlib.Path:

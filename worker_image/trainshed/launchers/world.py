@@ -24,35 +24,35 @@ _POLL_S = 0.05
 
 @dataclasses.dataclass(frozen=True)
 class Place:
-    brief: attempt_config.Briefing
+    config: attempt_config.AttemptConfig
     master_port: int
     local_rank: int = 0
 
     @property
     def rank(self) -> int:
-        return self.brief.assignment.first_rank + self.local_rank
+        return self.config.assignment.first_rank + self.local_rank
 
     @property
     def workers(self) -> int:
-        return self.brief.assignment.world_size
+        return self.config.assignment.world_size
 
     @property
     def pods(self) -> int:
-        return self.brief.assignment.pod_count
+        return self.config.assignment.pod_count
 
     @property
     def local_workers(self) -> int:
-        return self.brief.local_world_size
+        return self.config.local_world_size
 
     @property
     def gpus(self) -> int:
         """The pod's."""
-        return self.brief.job.gpus_per_worker * self.local_workers
+        return self.config.job.gpus_per_worker * self.local_workers
 
     @property
     def is_per_pod(self) -> bool:
         """Whether the command runs once for all of this pod's workers."""
-        return self.brief.job.launch == "PerPod" and LOCAL_RANK_VARIABLE not in os.environ
+        return self.config.job.launch == "PerPod" and LOCAL_RANK_VARIABLE not in os.environ
 
     @property
     def is_workstation(self) -> bool:
@@ -61,11 +61,11 @@ class Place:
 
     def pod_variables(self) -> dict[str, str]:
         return text(
-            MASTER_ADDR=self.brief.assignment.leader_host,
+            MASTER_ADDR=self.config.assignment.leader_host,
             MASTER_PORT=self.master_port,
             WORLD_SIZE=self.workers,
             LOCAL_WORLD_SIZE=self.local_workers,
-            NODE_RANK=self.brief.assignment.pod_rank,
+            NODE_RANK=self.config.assignment.pod_rank,
         )
 
     def note_joining(self) -> None:
@@ -79,7 +79,7 @@ class Place:
 
     def refuse(self, summary: str, reason: str = "WorldMismatch") -> NoReturn:
         """The agent hears first, since a program, a parent or a script may swallow an error."""
-        file = refusal_file(scratch(), self.brief.attempt)
+        file = refusal_file(scratch(), self.config.attempt)
         partial = file.with_suffix(f".{os.getpid()}")
         partial.write_text(json.dumps({"rank": self.rank, "reason": reason, "summary": summary}))
         partial.rename(file)
@@ -90,23 +90,23 @@ class Place:
 
     @property
     def _joinings_file(self) -> pathlib.Path:
-        return scratch() / f"joinings-{self.brief.attempt}-{self.local_rank}"
+        return scratch() / f"joinings-{self.config.attempt}-{self.local_rank}"
 
 
 def current() -> Place | None:
-    brief = attempt_config.current()
-    if not brief or PORT_VARIABLE not in os.environ:
+    config = attempt_config.current()
+    if not config or PORT_VARIABLE not in os.environ:
         return None
     local_rank = int(os.environ.get(LOCAL_RANK_VARIABLE, 0))
-    return Place(brief, int(os.environ[PORT_VARIABLE]), local_rank)
+    return Place(config, int(os.environ[PORT_VARIABLE]), local_rank)
 
 
 def guarded() -> Place | None:
     """The place of a process whose torch must form one world with the job's other workers."""
     place = current()
-    if not place or place.brief.assignment.replica or os.environ.get(SWITCH_VARIABLE) == "0":
+    if not place or place.config.assignment.replica or os.environ.get(SWITCH_VARIABLE) == "0":
         return None
-    job = place.brief.job
+    job = place.config.job
     return place if job.command or job.framework in (None, "torch") else None
 
 
@@ -120,11 +120,11 @@ def check_world(what: str, size: int, remedy: str) -> None:
         )
 
 
-def worker_variables(brief: attempt_config.Briefing, local_rank: int) -> dict[str, str]:
-    place = brief.assignment
+def worker_variables(config: attempt_config.AttemptConfig, local_rank: int) -> dict[str, str]:
+    place = config.assignment
     rank = place.first_rank + local_rank
     ranks = text(RANK=rank, LOCAL_RANK=local_rank) | {LOCAL_RANK_VARIABLE: str(local_rank)}
-    if not brief.job.command:
+    if not config.job.command:
         return ranks  # libraries that see torchrun's variables act otherwise than under Ray Train
     return ranks | text(
         GROUP_RANK=place.pod_rank,
@@ -132,16 +132,16 @@ def worker_variables(brief: attempt_config.Briefing, local_rank: int) -> dict[st
         ROLE_NAME="default",
         ROLE_RANK=rank,
         ROLE_WORLD_SIZE=place.world_size,
-        TORCHELASTIC_RUN_ID=brief.job.uid,
-        TORCHELASTIC_RESTART_COUNT=brief.attempt - 1,
-        TORCHELASTIC_MAX_RESTARTS=brief.attempt - 1,
+        TORCHELASTIC_RUN_ID=config.job.uid,
+        TORCHELASTIC_RESTART_COUNT=config.attempt - 1,
+        TORCHELASTIC_MAX_RESTARTS=config.attempt - 1,
         TORCHELASTIC_USE_AGENT_STORE=False,
     )
 
 
 def drop_rank(place: Place) -> None:
     """Remove what would tell a program, or its children, that a launcher has started it."""
-    for name in worker_variables(place.brief, 0).keys() - {LOCAL_RANK_VARIABLE}:
+    for name in worker_variables(place.config, 0).keys() - {LOCAL_RANK_VARIABLE}:
         os.environ.pop(name, None)
 
 

@@ -40,7 +40,7 @@ class Role(enum.IntEnum):
     OPERATOR = 1
     AGENT = 2  # the side that listens
     PEER = 3  # another pod of the job
-    TUNNEL = 4  # another pod, for a worker that wants the lighthouse or the arbiter
+    TUNNEL = 4  # another pod, for a worker that wants the lighthouse or the election
 
 
 @dataclasses.dataclass(frozen=True)

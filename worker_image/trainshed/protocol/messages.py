@@ -64,7 +64,7 @@ class Assignment:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Notice:
-    """Word that the attempt is about to end."""
+    """A warning that the attempt is about to end."""
 
     deadline: float  # Unix time. The operator may wait longer for a checkpoint.
     ranks_by_node: dict[str, list[int]] = dataclasses.field(default_factory=dict)  # those leaving

@@ -8,12 +8,12 @@ import os
 from trainshed.protocol.job import Job
 from trainshed.protocol.messages import Assignment, Replica, parse_assignment
 
-FILE_VARIABLE = "TRAINSHED_BRIEFING"
+FILE_VARIABLE = "TRAINSHED_ATTEMPT_CONFIG"
 RUN_NAME_OUTSIDE_JOB = "local"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Briefing:
+class AttemptConfig:
     job: Job
     attempt: int
     assignment: Assignment
@@ -34,13 +34,13 @@ class Briefing:
 
 
 @functools.cache
-def current() -> Briefing | None:
-    """The briefing of the attempt that this process belongs to; `None` outside a job."""
+def current() -> AttemptConfig | None:
+    """The config of the attempt that this process belongs to; `None` outside a job."""
     if FILE_VARIABLE not in os.environ:
         return None
     with open(os.environ[FILE_VARIABLE], "rb") as file:
         document = json.load(file)
-    return Briefing(
+    return AttemptConfig(
         job=Job(**document["job"]),
         attempt=document["attempt"],
         assignment=parse_assignment(document["assignment"]),
@@ -49,5 +49,5 @@ def current() -> Briefing | None:
 
 def replica() -> Replica | None:
     """This process's replica group, if its job has any."""
-    brief = current()
-    return brief.assignment.replica if brief else None
+    config = current()
+    return config.assignment.replica if config else None

@@ -18,7 +18,7 @@ def start(work: Callable[[], object]) -> None:
     _thread.start_new_thread(run, ())
 
 
-def start_deaf(work: Callable[[], object]) -> None:
+def start_with_signals_blocked(work: Callable[[], object]) -> None:
     """A thread that takes no signal, from its first instant: they must wake the main thread."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:

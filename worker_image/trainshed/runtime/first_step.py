@@ -16,19 +16,19 @@ _STEPS = ("first-step", "second-step")
 _unmarked = list(_STEPS)
 
 
-def watch(briefing_file: pathlib.Path, is_wanted: bool) -> None:
+def watch(config_file: pathlib.Path, is_wanted: bool) -> None:
     """The agent's call, before each attempt."""
     for name in (_ASKED, _MADE, *_STEPS):
-        briefing_file.with_name(name).unlink(missing_ok=True)
+        config_file.with_name(name).unlink(missing_ok=True)
     if is_wanted:
-        briefing_file.with_name(_ASKED).touch()
+        config_file.with_name(_ASKED).touch()
 
 
-def count(briefing_file: pathlib.Path) -> int | None:
+def count(config_file: pathlib.Path) -> int | None:
     """The steps taken, up to two. None if no worker of the pod has made a torch optimizer."""
-    if not briefing_file.with_name(_MADE).exists():
+    if not config_file.with_name(_MADE).exists():
         return None
-    return sum(briefing_file.with_name(name).exists() for name in _STEPS)
+    return sum(config_file.with_name(name).exists() for name in _STEPS)
 
 
 def note_optimizer() -> Callable[..., None] | None:

@@ -29,8 +29,8 @@ def is_outage(error: OSError) -> bool:
 
 def is_away() -> bool:
     """Not if it only hangs: that makes no call of the program's fail."""
-    brief = attempt_config.current()
-    path = (brief.job.storage_path or "").removeprefix("file://") if brief else ""
+    config = attempt_config.current()
+    path = (config.job.storage_path or "").removeprefix("file://") if config else ""
     if not path.startswith("/"):
         return False
     answer: queue.SimpleQueue[OSError | None] = queue.SimpleQueue()

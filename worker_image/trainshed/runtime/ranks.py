@@ -24,16 +24,16 @@ class Ranks:
 @functools.cache
 def current() -> Ranks:
     """It is also right in the processes that a worker starts."""
-    brief = attempt_config.current()
-    if brief is None:
+    config = attempt_config.current()
+    if config is None:
         return Ranks()
     # Under `launch: PerPod` it is the user's launcher that numbers the pod's workers.
-    local_rank, size = int(os.environ.get("LOCAL_RANK", 0)), brief.assignment.world_size
+    local_rank, size = int(os.environ.get("LOCAL_RANK", 0)), config.assignment.world_size
     return Ranks(
-        rank=(brief.assignment.first_rank + local_rank) % size,
+        rank=(config.assignment.first_rank + local_rank) % size,
         size=size,
         local_rank=local_rank,
-        local_size=brief.local_world_size,
+        local_size=config.local_world_size,
     )
 
 

@@ -29,9 +29,9 @@ def note(path: str) -> str:
     return path
 
 
-def clear(briefing_file: pathlib.Path, *, keep: bool) -> None:
+def clear(config_file: pathlib.Path, *, keep: bool) -> None:
     """For the agent, once the workers are gone. What a finished program left, it meant to."""
-    links = _links(briefing_file)
+    links = _links(config_file)
     for link in () if keep else links.glob("*"):
         with contextlib.suppress(OSError):
             path = os.readlink(link)
@@ -40,8 +40,8 @@ def clear(briefing_file: pathlib.Path, *, keep: bool) -> None:
     shutil.rmtree(links, ignore_errors=True)
 
 
-def _links(briefing_file: str | os.PathLike[str]) -> pathlib.Path:
-    return pathlib.Path(briefing_file).with_name("temporary")
+def _links(config_file: str | os.PathLike[str]) -> pathlib.Path:
+    return pathlib.Path(config_file).with_name("temporary")
 
 
 def _prune(links: pathlib.Path) -> int:

@@ -47,7 +47,7 @@ _UNSUPPORTED = "after_health_decision"
 _NOTHING = contextlib.nullcontext()
 
 # Each takes a callback and one of its hook's arguments by name, and returns what to pass instead.
-# The Ray adapter adds one, which gives subclasses of Ray's callbacks Ray's types.
+# `integrations.ray` adds one, which gives subclasses of Ray's callbacks Ray's types.
 argument_converters: list[Callable[[object, str, Any], Any]] = []
 
 

@@ -20,7 +20,7 @@ from trainshed.ipc import channel, draining
 from trainshed.ipc.packets import Pattern
 from trainshed.runtime import failures
 from trainshed.training import storage_faults, summaries
-from trainshed.training.commit.committer import Holder, Report
+from trainshed.training.commit.committer import Committer, Report
 from trainshed.training.hooks import Hooks
 from trainshed.training.options import CheckpointUploadMode, ValidationTaskConfig
 from trainshed.training.progress import ProgressTracker
@@ -37,13 +37,13 @@ class _Offer:
     validation: bool | ValidationTaskConfig
 
 
-class Turns(Protocol):
+class Leadership(Protocol):
     """For rank 0 of a replica group."""
 
-    def take_turn(self, has_files: bool) -> bool:
+    def acquire(self, has_files: bool) -> bool:
         """Whether this group's report is the job's."""
 
-    def end_turn(self) -> None:
+    def release(self) -> None:
         """The checkpoint of that report is committed, on its way, or given up."""
 
 
@@ -51,14 +51,14 @@ class Turns(Protocol):
 class Reporter:
     rank: int
     storage: Storage | None
-    holder: Holder | None  # on rank 0
+    committer: Committer | None  # on rank 0
     hooks: Hooks
     progress: ProgressTracker
     uploader: Uploader
-    ask_holder: Callable[..., Any]  # calls a method of the holder, from any thread of any rank
+    ask_committer: Callable[..., Any]  # calls one of its methods, from any thread of any rank
     count: int  # of reports, those before the checkpoint that was resumed from included
     checkpoint: Checkpoint | None  # the one resumed from, and then this rank's latest
-    turns: Turns | None = None
+    leadership: Leadership | None = None
     _checkpoint_index: int = -1
 
     def report(self, metrics: Mapping[Any, Any], shard: Shard | None, name: str | None) -> None:
@@ -68,50 +68,52 @@ class Reporter:
                 syncing = time.perf_counter()
                 with_files, *notice = _collective(Pattern.MAX, b"1" if shard else b"")
                 self.progress.add_time("checkpoint_sync_s", syncing)
-            has_turn = self._has_turn(bool(with_files))
+            is_elected = self._is_elected(bool(with_files))
             index = self.count
             self.count += 1
-            if self.holder and has_turn:
+            if self.committer and is_elected:
                 self.progress.update(reports=self.count, metrics=summaries.of_metrics(metrics))
             if with_files:
-                # A lone worker's collective has not been to the hub, so it asks for the notice.
+                # A lone worker's collective has not been to the collective server, so it asks for
+                # the notice.
                 is_last = bool(notice[0] if notice else draining.ask("report"))
-                if has_turn:
-                    with self._ending_turn():
+                if is_elected:
+                    with self._releasing():
                         self._report_checkpoint(index, metrics, shard, name, is_last)
                 elif shard and self.storage:
                     shard.discard(self.storage)
-            elif has_turn and self.hooks.has("after_report"):
+            elif is_elected and self.hooks.has("after_report"):
                 self._report_to_hooks(index, metrics)
         self.progress.add_time("report_s", started)
         if is_last:
             self.progress.send()
             draining.end()
 
-    def _has_turn(self, has_files: bool) -> bool:
-        if self.turns is None:
+    def _is_elected(self, has_files: bool) -> bool:
+        if self.leadership is None:
             return True
         with _telling_the_others():
-            has_turn = bool(self.holder) and self.turns.take_turn(has_files)
-        has_turn, self.count = _broadcast((has_turn, self.count))  # a takeover may have raised it
-        return bool(has_turn)
+            is_elected = bool(self.committer) and self.leadership.acquire(has_files)
+        # A takeover may have raised the count.
+        is_elected, self.count = _broadcast((is_elected, self.count))
+        return bool(is_elected)
 
     @contextlib.contextmanager
-    def _ending_turn(self) -> Iterator[None]:
+    def _releasing(self) -> Iterator[None]:
         try:
             yield
         finally:
-            if self.turns and self.holder:
-                self.turns.end_turn()
+            if self.leadership and self.committer:
+                self.leadership.release()
 
     def _report_to_hooks(self, index: int, metrics: Mapping[Any, Any]) -> None:
-        offers = _gather(self._offer(metrics, None), self.holder)
-        if self.holder:
+        offers = _gather(self._offer(metrics, None), self.committer)
+        if self.committer:
             # Waiting keeps slow hooks from piling reports up, but must not wait for an upload.
-            report = Report(index=index, metrics=_metrics(offers), awaited=self.holder.is_idle)
-            self.holder.add(report)
+            report = Report(index=index, metrics=_metrics(offers), awaited=self.committer.is_idle)
+            self.committer.add(report)
             if report.awaited:
-                self.holder.wait(index + 1)
+                self.committer.wait(index + 1)
                 if report.error:
                     raise report.error
 
@@ -128,9 +130,9 @@ class Reporter:
             if shard and not is_last:
                 shard = shard.set_aside(self.storage, self.uploader)
                 unless_submitted.callback(shard.remove_copy)
-            offers = _gather(self._offer(metrics, shard), self.holder)
+            offers = _gather(self._offer(metrics, shard), self.committer)
             with _telling_the_others():
-                report = self._begin(index, offers, name, is_last) if self.holder else None
+                report = self._begin(index, offers, name, is_last) if self.committer else None
             upload, is_synchronous = _broadcast(report and (report.upload, report.awaited))
             if is_synchronous:
                 self._upload_and_wait(index, shard, upload, report)
@@ -170,7 +172,7 @@ class Reporter:
             raise
 
     def _offer(self, metrics: Mapping[Any, Any], shard: Shard | None) -> _Offer:
-        wanted = self.holder or self.hooks.has("after_report")
+        wanted = self.committer or self.hooks.has("after_report")
         return _Offer(
             json_safe(metrics) if wanted else None,
             shard.mode if shard else None,
@@ -178,22 +180,22 @@ class Reporter:
         )
 
     def _begin(self, index: int, offers: list[_Offer], name: str | None, is_last: bool) -> Report:
-        assert self.holder
-        assert self.holder.run
+        assert self.committer
+        assert self.committer.run
         modes = {offer.mode for offer in offers if offer.mode}
         with storage_faults.while_training():
             needs_directory = modes != {CheckpointUploadMode.NO_UPLOAD}
-            upload = self.holder.run.begin(name) if needs_directory else None
+            upload = self.committer.run.begin(name) if needs_directory else None
         report = Report(
             index=index,
             metrics=_metrics(offers),
             upload=upload,
-            serial=self.holder.run.take_serial(),
+            serial=self.committer.run.take_serial(),
             validation=next((offer.validation for offer in offers if offer.validation), False),
             awaited=is_last or modes != {CheckpointUploadMode.ASYNC},
             uploading={rank for rank, offer in enumerate(offers) if offer.mode},
         )
-        self.holder.add(report)
+        self.committer.add(report)
         return report
 
     def _upload(
@@ -206,29 +208,30 @@ class Reporter:
         assert self.storage
         try:
             if shard.mode is CheckpointUploadMode.NO_UPLOAD:
-                directory = shard.store(self.storage, upload, self.uploader.give_way)
+                directory = shard.store(self.storage, upload, self.uploader.check_overtaken)
             else:
                 with self.hooks.around("on_checkpoint_transfer"):
                     started = time.perf_counter()
-                    directory = shard.store(self.storage, upload, self.uploader.give_way)
+                    directory = shard.store(self.storage, upload, self.uploader.check_overtaken)
                     self.progress.add_time("checkpoint_transfer_s", started)
         except Exception as error:
             with contextlib.suppress(errors.CollectiveError):
-                self.ask_holder("uploaded", index, self.rank, None, failures.headline(error))
+                self.ask_committer("uploaded", index, self.rank, None, failures.headline(error))
             raise
         clean_up()
         if index > self._checkpoint_index:
             self.checkpoint, self._checkpoint_index = self.storage.checkpoint(directory), index
-        self.ask_holder("uploaded", index, self.rank, directory, None)
+        self.ask_committer("uploaded", index, self.rank, directory, None)
 
     def _await_commit(self, report: Report | None, stored: Shard | None) -> None:
-        # The holder could wait by itself, but the hub notices a rank that is late or gone.
+        # The committer could wait by itself, but the collective server notices a rank that is late
+        # or gone.
         _collective(Pattern.BARRIER)
         if stored and self.storage:
             stored.discard(self.storage)  # only now: another rank may have the same directory
         problem = None
-        if self.holder and report:
-            self.holder.wait(report.index + 1)
+        if self.committer and report:
+            self.committer.wait(report.index + 1)
             with _telling_the_others():
                 if report.error:
                     raise report.error
@@ -244,9 +247,9 @@ def _collective(pattern: Pattern, payload: bytes = b"") -> list[bytes]:
     return channel.collective("report", pattern, payload)
 
 
-def _gather(own: _Offer, holder: Holder | None) -> list[_Offer]:
+def _gather(own: _Offer, committer: Committer | None) -> list[_Offer]:
     """Every rank's offer on rank 0, and nothing of use elsewhere."""
-    parts = _collective(Pattern.GATHER, b"" if holder else pickle.dumps(own))
+    parts = _collective(Pattern.GATHER, b"" if committer else pickle.dumps(own))
     return [own, *map(pickle.loads, parts[1:])]
 
 

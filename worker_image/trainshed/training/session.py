@@ -10,7 +10,7 @@ from trainshed import checkpoints, errors
 from trainshed.ipc import channel, control, draining, rpc
 from trainshed.runtime import attempt_config, ranks
 from trainshed.training import storage_faults, storage_watch, summaries
-from trainshed.training.commit.committer import Holder
+from trainshed.training.commit.committer import Committer
 from trainshed.training.hooks import Hooks
 from trainshed.training.lifecycle import Lifecycle
 from trainshed.training.options import ReportedCheckpoint, RunContext
@@ -58,7 +58,7 @@ class Session:
         self._hooks = Hooks(settings.callbacks, _run_context(settings))
         self._progress = ProgressTracker(self._rank)
         self.lifecycle = Lifecycle(self._rank, self._hooks, self._progress, self._in_job)
-        self._holder: Holder | None = None
+        self._committer: Committer | None = None
         self._start = Start()
         self._resumed: Start | None = None  # a replica group's `_start` moves with each takeover
         self.storage: checkpoints.Storage | None = None
@@ -85,11 +85,11 @@ class Session:
         self.reporter = Reporter(
             rank=self._rank,
             storage=self.storage,
-            holder=self._holder,
+            committer=self._committer,
             hooks=self._hooks,
             progress=self._progress,
             uploader=Uploader(self.lifecycle.fail_in_background),
-            ask_holder=self.ask,
+            ask_committer=self.ask,
             count=start.report_count,
             checkpoint=resumed,
         )
@@ -110,18 +110,18 @@ class Session:
         return rpc.ask((name, *arguments), opening=name == "start")
 
     def answer(self, question: tuple[Any, ...]) -> object:
-        assert self._holder
+        assert self._committer
         answers: dict[str, Callable[..., object]] = {
             "start": lambda: self._start,
-            "uploaded": self._holder.uploaded,
-            "entries": self._holder.entries,
+            "uploaded": self._committer.uploaded,
+            "entries": self._committer.entries,
             "after_exception": self.lifecycle.after_exception,
         }
         return answers[question[0]](*question[1:])
 
     def start_validating(self) -> None:
-        if self._holder and self._holder.validator and self.settings.validation_fn:
-            self._holder.validator.configure(
+        if self._committer and self._committer.validator and self.settings.validation_fn:
+            self._committer.validator.configure(
                 self.settings.validation_fn, self.settings.validation_defaults
             )
 
@@ -141,12 +141,12 @@ class Session:
             if channel.is_rank():
                 draining.finish()
         except errors.CollectiveError:
-            if self._holder:
-                self._holder.settle_uploaded()
+            if self._committer:
+                self._committer.settle_uploaded()
             raise
-        if self._holder and draining.was_told():
-            self._holder.settle_uploaded()
-        elif self._holder:
+        if self._committer and draining.was_told():
+            self._committer.settle_uploaded()
+        elif self._committer:
             self._close_run()
             self.lifecycle.check()
             if text := summaries.of_return_value(return_value):
@@ -162,7 +162,9 @@ class Session:
         if self.storage:
             with storage_faults.while_opening():
                 held = self._open_run()
-        self._holder = Holder(held, self._hooks, self._progress, self.lifecycle.fail_in_background)
+        self._committer = Committer(
+            held, self._hooks, self._progress, self.lifecycle.fail_in_background
+        )
         if held:
             latest = held.latest
             self._start = Start(held.epoch, held.report_count, latest.directory if latest else None)
@@ -179,17 +181,17 @@ class Session:
                 resumed_reports=resumed.report_count,
                 warning=warning,
             )
-            self._holder.announce()
+            self._committer.announce()
 
     def _open_run(self) -> checkpoints.Run:
         assert self.storage
-        brief = attempt_config.current()
-        claimant = checkpoints.Claimant(brief.job.uid, brief.attempt) if brief else None
+        config = attempt_config.current()
+        claimant = checkpoints.Claimant(config.job.uid, config.attempt) if config else None
         return checkpoints.Run(self.storage, self._retention(), claimant)
 
     def _close_run(self) -> None:
-        assert self._holder
-        self._holder.finish()
+        assert self._committer
+        self._committer.finish()
 
     def _retention(self) -> checkpoints.Retention:
         settings = self.settings
@@ -199,7 +201,7 @@ class Session:
             )
 
     def _outcome(self, return_value: object) -> Outcome:
-        if not (self._holder and (held := self._holder.run)):
+        if not (self._committer and (held := self._committer.run)):
             return Outcome(return_value=return_value)
         return Outcome(
             return_value=return_value,
@@ -210,10 +212,10 @@ class Session:
 
 
 def _run_context(settings: RunSettings) -> RunContext:
-    brief = attempt_config.current()
+    config = attempt_config.current()
     return RunContext(
         name=settings.name,
-        run_id=brief.job.uid if brief else settings.name,
-        attempt=brief.attempt if brief else 1,
-        train_loop_config=brief.job.train_loop_config if brief else None,
+        run_id=config.job.uid if config else settings.name,
+        attempt=config.attempt if config else 1,
+        train_loop_config=config.job.train_loop_config if config else None,
     )

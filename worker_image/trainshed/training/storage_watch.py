@@ -18,7 +18,7 @@ _INTERVAL_S = 0.5
 @functools.cache
 def start() -> None:
     retries.begin()
-    background.start_deaf(_watch)
+    background.start_with_signals_blocked(_watch)
 
 
 def describe(calls: list[retries.Call], now: float) -> dict[str, object]:

@@ -72,14 +72,14 @@ def _end_job(error: errors.PermanentError) -> None:
 
 
 def _settings_of_script() -> RunSettings:
-    brief = attempt_config.current()
-    if brief is None:
+    config = attempt_config.current()
+    if config is None:
         directory = tempfile.mkdtemp(prefix="trainshed-")
         atexit.register(_leave_local_storage, directory)
         return RunSettings(name=attempt_config.RUN_NAME_OUTSIDE_JOB, storage_path=directory)
     # Any other process of rank 0 would take the run away from the worker.
     channel.require("the training API")
-    return RunSettings.from_job(brief.job)
+    return RunSettings.from_job(config.job)
 
 
 def _end_script(error: BaseException | None) -> None:

@@ -1,8 +1,8 @@
-"""The working directory, which belongs to the run: see docs/concepts/working-directory.md.
+"""The program's working directory, which belongs to its run.
 
-`placement` decides how it is kept, and the agent's `keeper` then drives one of three ways:
+`placement` chooses a mode, and the agent's `workdir_manager` then drives that mode's `strategy`:
 
 - `shared`: on mounted storage, it is the run's own directory, and nothing is copied;
 - `mirror`: it is in the pod, whose changes go to storage and come back in later attempts;
-- `unkept`: there is no storage, and all that can be done is to say what will be lost.
+- `ephemeral`: there is no storage, and all that can be done is to say what will be lost.
 """

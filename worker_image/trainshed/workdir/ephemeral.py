@@ -1,16 +1,16 @@
 """No storage: what the program writes lasts as long as its pod."""
 
-from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.workdir import tree
-from trainshed.workdir.strategy import Found, Keeping
+from trainshed.workdir.strategy import Found, Strategy
 
 
-class Unkept(Keeping):
+class Ephemeral(Strategy):
     _given: tree.Tree | None = None  # by the image and the job's `files`
     _written: tree.Tree
 
-    def restore(self, brief: Briefing) -> None:
-        super().restore(brief)
+    def restore(self, config: AttemptConfig) -> None:
+        super().restore(config)
         if self._given is None:
             self._given, self._written = self.scan(), {}
         self.earlier = tree.only_files(self._written)

@@ -20,7 +20,7 @@ class _AbandonedError(Exception):
     pass
 
 
-class Calls:
+class IoThread:
     """Whatever goes wrong with storage or the disk comes out as a `PermanentError`."""
 
     def __init__(self, on_outage: Callable[[str], None]) -> None:
@@ -32,7 +32,7 @@ class Calls:
         # Not an executor's thread: the agent must be able to exit while a mount hangs.
         threading.Thread(target=self._serve, name="workdir", daemon=True).start()
 
-    async def patiently(self, call: Callable[[], None]) -> None:
+    async def through_outages(self, call: Callable[[], None]) -> None:
         """For however long storage is away."""
         await self.once(lambda: outages.wait_out(call, self._wait))
 
@@ -62,7 +62,7 @@ class Calls:
             abandoned.set()
             listening.cancel()
 
-    def go_on(self) -> None:
+    def check_cancelled(self) -> None:
         """For a call to make now and then. Raises once nobody waits for it."""
         self._moved_at = time.monotonic()
         if self._abandoned.is_set():
@@ -75,7 +75,7 @@ class Calls:
         self._on_outage(_summary(f"storage has not answered for {SILENCE_S:.0f} s"))
 
     def _wait(self, error: Exception) -> None:
-        self.go_on()
+        self.check_cancelled()
         with contextlib.suppress(RuntimeError):  # the agent is exiting
             self._loop.call_soon_threadsafe(self._on_outage, _summary(error))
 

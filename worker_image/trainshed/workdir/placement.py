@@ -14,28 +14,28 @@ from trainshed.runtime import local_run
 RUN_VARIABLE = "TRAINSHED_RUN_DIR"
 
 
-class Way(enum.Enum):
+class Mode(enum.Enum):
     SHARED = enum.auto()
     MIRROR = enum.auto()
-    UNKEPT = enum.auto()
-    LEFT = enum.auto()  # it outlives the pod where it is, or the job asks to keep none of it
+    EPHEMERAL = enum.auto()
+    UNMANAGED = enum.auto()  # it outlives the pod where it is, or the job asks to keep none of it
 
 
 @dataclasses.dataclass(frozen=True)
 class Placement:
     path: pathlib.Path
-    way: Way
+    mode: Mode
     foreign: frozenset[str] = frozenset()  # volumes and storage: not the pod's to keep
 
 
 def place(job: Job, own: pathlib.Path, find_mounts: Callable[[], list[str]]) -> Placement:
     """`own` is the pod's own directory: its scratch one if the job has files, else the image's."""
     if job.keep_paths == []:
-        return Placement(own, Way.LEFT)
+        return Placement(own, Mode.UNMANAGED)
     if job.pod_local_mounts is None:
         # Under `trainshed run`, only the directory that is made for `files` ends with the pod.
         is_kept = local_run.is_on() and job.files and job.storage_path
-        return _in_storage(job, own, frozenset()) if is_kept else Placement(own, Way.LEFT)
+        return _in_storage(job, own, frozenset()) if is_kept else Placement(own, Mode.UNMANAGED)
     mounts = {"/", *find_mounts()}
     pod_local = {"/", *map(os.path.realpath, job.pod_local_mounts)}
 
@@ -44,11 +44,11 @@ def place(job: Job, own: pathlib.Path, find_mounts: Callable[[], list[str]]) -> 
         return next(str(p) for p in (real, *real.parents) if str(p) in mounts) in pod_local
 
     if not (job.files or ends_with_pod(own)):
-        return Placement(own, Way.LEFT)
+        return Placement(own, Mode.UNMANAGED)
     foreign = frozenset(mounts) - pod_local
     mounted = _mounted_path(job)
     if job.storage_path is None or (mounted and ends_with_pod(mounted)):
-        return Placement(own, Way.UNKEPT, foreign)
+        return Placement(own, Mode.EPHEMERAL, foreign)
     return _in_storage(job, own, foreign)
 
 
@@ -56,8 +56,8 @@ def _in_storage(job: Job, own: pathlib.Path, foreign: frozenset[str]) -> Placeme
     mounted = _mounted_path(job)
     # If it is there already, a volume or an init container has put something beside the files.
     if mounted and job.files and job.keep_paths is None and not own.is_dir():
-        return Placement(pathlib.Path(mounted, run_name(job), WORK_DIR), Way.SHARED, foreign)
-    return Placement(own, Way.MIRROR, foreign)
+        return Placement(pathlib.Path(mounted, run_name(job), WORK_DIR), Mode.SHARED, foreign)
+    return Placement(own, Mode.MIRROR, foreign)
 
 
 def mount_points() -> list[str]:

@@ -6,15 +6,15 @@ import pathlib
 import shutil
 
 from trainshed.checkpoints import Claimant, SupersededError
-from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.workdir import delivery, tree
 from trainshed.workdir.store import Store
-from trainshed.workdir.strategy import Found, Keeping
+from trainshed.workdir.strategy import Found, Strategy
 
 _MOST_DESCRIBED = 1000  # the workers wait meanwhile, and a large directory on NFS is slow to read
 
 
-class Shared(Keeping):
+class Shared(Strategy):
     """One claim serves all of a job's attempts, so a restart writes nothing to storage."""
 
     _store: Store | None = None
@@ -22,7 +22,7 @@ class Shared(Keeping):
     _began_ns = 0  # by the storage's clock, which is the one that dates the files
     _written = False
 
-    def claim(self, brief: Briefing) -> None:
+    def claim(self, config: AttemptConfig) -> None:
         if self._store:
             return
         store, claimant = Store(self.job), Claimant(self.job.uid, 0)
@@ -38,7 +38,7 @@ class Shared(Keeping):
         if (before.job_uid, before.delivered) != (self.job.uid, delivered):
             store.write_index(before.taken_by(self.job.uid, self.job.name, delivered))
 
-    def restore(self, brief: Briefing) -> None:
+    def restore(self, config: AttemptConfig) -> None:
         if not (store := self._store):
             store = Store(self.job)
             store.await_claim(Claimant(self.job.uid, 0))
@@ -46,10 +46,10 @@ class Shared(Keeping):
             self.found = Found(None, inherited_from, *store.urls())
             self._store = store
         store.fence.check()
-        self._leads, self._written = brief.assignment.pod_rank == 0, False
+        self._leads, self._written = config.assignment.pod_rank == 0, False
         if not self._leads:
             return
-        super().restore(brief)
+        super().restore(config)
         self.found = dataclasses.replace(self.found, files=self._describe())
         if self.found.inherited_from:
             mark = pathlib.Path(store.fence.path("began"))

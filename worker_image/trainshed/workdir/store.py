@@ -137,8 +137,8 @@ class Store:
         if files.kind(source) is None:
             return
         if not isinstance(files, ArrowFilesystem):
-            in_the_way = [p for p in map(self.path, tree.parents(relative)) if os.path.isfile(p)]
-            for path in [target] if os.path.isdir(target) else in_the_way:
+            in_the_mode = [p for p in map(self.path, tree.parents(relative)) if os.path.isfile(p)]
+            for path in [target] if os.path.isdir(target) else in_the_mode:
                 files.remove(path)
             files.copy_in(files, source, target)  # by a link
         elif size <= _LARGEST_COPY:

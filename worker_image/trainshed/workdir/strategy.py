@@ -1,4 +1,4 @@
-"""What the keeper asks of each way to keep a working directory. Every call may block."""
+"""What the agent asks of each mode of keeping a working directory. Every call may block."""
 
 import dataclasses
 import pathlib
@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from trainshed.protocol.job import Job
-from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.workdir import delivery, tree
 
 
@@ -20,7 +20,7 @@ class Found:
     path: str | None = None
 
 
-class Keeping:
+class Strategy:
     """By itself, it leaves the directory as it is."""
 
     copies = False  # the pod must outlive its workers, to save what they wrote
@@ -30,14 +30,14 @@ class Keeping:
         job: Job,
         root: pathlib.Path,
         scope: tree.Scope,
-        go_on: Callable[[], None],
+        check_cancelled: Callable[[], None],
         log: Callable[[str], None],
     ) -> None:
-        """`go_on` raises once nobody waits for the call under way."""
+        """`check_cancelled` raises once nobody waits for the call under way."""
         self.job = job
         self.root = root
         self.scope = scope
-        self.go_on = go_on
+        self.check_cancelled = check_cancelled
         self.log = log
         self.found = Found()
         self.earlier: tree.Tree = {}  # the files behind `found`, if all of them are known
@@ -49,10 +49,10 @@ class Keeping:
         self.scan_s = time.thread_time() - began
         return found
 
-    def claim(self, brief: Briefing) -> None:
+    def claim(self, config: AttemptConfig) -> None:
         """In rank 0's pod, before any pod of the attempt calls `restore`."""
 
-    def restore(self, brief: Briefing) -> None:
+    def restore(self, config: AttemptConfig) -> None:
         """Before the workers start."""
         delivery.write_missing(self.root, self.job.files)
 

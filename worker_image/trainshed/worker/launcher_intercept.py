@@ -5,21 +5,22 @@ import sys
 
 from trainshed.launchers import command_line, python_command, world
 
-_OURS = "trainshed.launchers."
+_REPLACEMENT = "trainshed.worker.launcher_replacement"
+_OURS = (_REPLACEMENT, "trainshed.launchers.barrier")
 
 
 def take_over() -> bool:
     """For `sitecustomize`. It does not return in a launcher that must become a worker.
 
-    Otherwise it says whether this Python is a launcher or a stand-in for one, and so no worker.
+    Otherwise it says whether this Python is a launcher or takes the place of one, and so no worker.
     """
     words = ["python", *sys.orig_argv[1:]]
     python = python_command.parse(words)
-    if python and python.kind == "-m" and python.target.startswith(_OURS):
+    if python and python.kind == "-m" and python.target in _OURS:
         return True
     if not (python and command_line.read(words)):
         return False
     if world.JOINED_VARIABLE not in os.environ and world.current():
         # Not here: the interpreter is still starting, and would swallow an error.
-        os.execv(sys.executable, [sys.executable, *python.flags, "-m", f"{_OURS}stand_in", *words])
+        os.execv(sys.executable, [sys.executable, *python.flags, "-m", _REPLACEMENT, *words])
     return True

@@ -26,7 +26,7 @@ def main(words: Sequence[str]) -> None:
     if launch.launcher is command_line.ACCELERATE:
         launch = launch_settings.apply(launch, here)
     asked = size.of(size.with_defaults(launch, os.environ), _read_file)
-    if summary := size.missing(asked, here.brief, is_per_pod=here.is_per_pod):
+    if summary := size.missing(asked, here.config, is_per_pod=here.is_per_pod):
         here.refuse(summary, size.MISSING_REASON)
     count = _processes(asked, here)
     if launch.launcher is command_line.DEEPSPEED:
@@ -38,7 +38,7 @@ def main(words: Sequence[str]) -> None:
     if count:
         _start_with_torchrun(launch, _program(launch, interpreter, "${local_rank}"), here, count)
     else:
-        os.environ.update(world.worker_variables(here.brief, here.local_rank))
+        os.environ.update(world.worker_variables(here.config, here.local_rank))
         is_shared = bool(asked and asked.processes(here.gpus) > 1)
         _become(_program(launch, interpreter, here.local_rank), here, is_shared)
 
@@ -82,7 +82,7 @@ def _become(program: list[str], here: world.Place, is_shared: bool) -> NoReturn:
 def _start_with_torchrun(launch: Launch, program: list[str], here: world.Place, count: int) -> None:
     from torch.distributed import run
 
-    group = here.brief.assignment
+    group = here.config.assignment
     kept = [
         word
         for flag in (launch.flags if launch.launcher.is_torchs else ())
@@ -120,7 +120,7 @@ def _deepspeed_variables(here: world.Place, count: int) -> dict[str, str]:
             name, equals, value = line.partition("=")
             if equals and name.isidentifier():
                 variables[name] = value.strip()
-    pod_rank = here.brief.assignment.pod_rank
+    pod_rank = here.config.assignment.pod_rank
     return variables | world.text(LOCAL_SIZE=count, CROSS_RANK=pod_rank, CROSS_SIZE=here.pods)
 
 

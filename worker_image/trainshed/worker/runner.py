@@ -23,35 +23,35 @@ def main(command: Sequence[str]) -> NoReturn:
     """
     faulthandler.enable()
     stacks.handle_signal()
-    brief = attempt_config.current()
-    assert brief, "only an agent starts a worker"
+    config = attempt_config.current()
+    assert config, "only an agent starts a worker"
     # These are settled now, before the program can change the environment or start children.
     rank = ranks.current().rank
     parsed = python_command.parse(command) if command else None
-    in_script = bool(parsed) and under_shell.claim_door()
+    in_script = bool(parsed) and under_shell.claim_script_socket()
     agent = control.start(os.fsencode(parsed.target if parsed and parsed.kind != "-c" else "-c"))
     agent.rank = rank
 
     def hold_the_run() -> None:
-        if parsed and rank == 0 and brief.job.storage_path:
+        if parsed and rank == 0 and config.job.storage_path:
             rpc.serve(_answer)
             rpc.connect()  # another rank may be the first to ask for its checkpoint
 
     if in_script:
         # Any of a script's Pythons may be `pip`, or `prepare.py`, until it shows otherwise.
-        control.on_probe.append(lambda pulse: hold_the_run() if pulse.trains else None)
-        under_shell.tell_of_end(agent.say_goodbye)
+        control.on_probe.append(lambda probe: hold_the_run() if probe.trains else None)
+        under_shell.tell_of_end(agent.announce_exit)
         draining.hold_the_shell_if_told(lambda: agent.has_reported)
     try:
         patches.install()
         if not in_script:
-            if brief.job.start_ray:
+            if config.job.start_ray:
                 data.ensure_cluster()
             hold_the_run()
         if parsed:
             _run_script(parsed)
         else:
-            function.run(brief.job)
+            function.run(config.job)
     except SystemExit as request:
         if failure := failures.from_exception(request, rank, time.time()):
             agent.report(failure)

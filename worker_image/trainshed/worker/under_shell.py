@@ -1,8 +1,8 @@
 """Makes a worker of a Python that a shell script starts.
 
-The script inherits a socket, the door, and passes it to each of its commands. A Python that has it
+The script inherits the script socket, and passes it to each of its commands. A Python that has it
 starts over in our runner, and hands the agent a channel of its own through it. The runner
-keeps the door from the program's children, so they are no workers.
+keeps the script socket from the program's children, so they are no workers.
 """
 
 import atexit
@@ -26,7 +26,7 @@ def enter() -> None:
     command = python_command.parse(sys.orig_argv) if sys.orig_argv else None
     if command and os.path.realpath(command.target) == os.path.realpath(_BOOT):
         return
-    if command and channel.descriptor(channel.DOOR_VARIABLE) is not None:
+    if command and channel.descriptor(channel.SCRIPT_VARIABLE) is not None:
         os.execv(sys.executable, [sys.executable, *command.flags, _BOOT, *sys.orig_argv])
     # A program's child, or a program on standard input, which the runner cannot read.
     from trainshed.integrations import patches
@@ -40,15 +40,15 @@ def enter() -> None:
     control.start()
 
 
-def claim_door() -> bool:
-    """Whether a script started this program. If so, the program's children get no door."""
-    if (door := channel.descriptor(channel.DOOR_VARIABLE)) is None:
+def claim_script_socket() -> bool:
+    """Whether a script started this program. If so, the program's children get no script socket."""
+    if (script_socket := channel.descriptor(channel.SCRIPT_VARIABLE)) is None:
         return False
-    os.set_inheritable(door, False)
+    os.set_inheritable(script_socket, False)
 
     def close_in_child() -> None:
-        if channel.descriptor(channel.DOOR_VARIABLE) == door:
-            os.close(door)
+        if channel.descriptor(channel.SCRIPT_VARIABLE) == script_socket:
+            os.close(script_socket)
 
     os.register_at_fork(after_in_child=close_in_child)
     return True
@@ -62,35 +62,35 @@ def launching(name: str) -> Iterator[None]:
         yield
         code = 0
     finally:
-        if agent := channel.knock(os.fsencode(name)):
+        if agent := channel.register(os.fsencode(name)):
             agent.send(Packet(Kind.PROBE, {"trains": True}))
-            agent.send(Packet(Kind.GOODBYE, {"code": code}))
+            agent.send(Packet(Kind.EXITING, {"code": code}))
             _open_until_exit.append(agent)
 
 
-def tell_of_end(say_goodbye: Callable[[int], None]) -> None:
-    """Only the shell sees the exit code, so the agent takes an end with no word for a signal."""
+def tell_of_end(announce_exit: Callable[[int], None]) -> None:
+    """Only the shell sees the exit code, so the agent takes an unannounced end for a signal."""
     pid, exit_now = os.getpid(), os._exit
 
     def tell_and_exit(status: int) -> NoReturn:
         if os.getpid() == pid:
-            say_goodbye(status % 256)
+            announce_exit(status % 256)
         exit_now(status)
 
-    def passing_the_door(execute: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
+    def passing_the_socket(execute: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
         """What a launcher, or any program, turns into is the worker."""
 
         @functools.wraps(execute)
         def tell_and_execute(path: Any, *args: Any, **kwargs: Any) -> NoReturn:
             # `execvp` tries every directory of the PATH.
             if os.getpid() == pid and (isinstance(path, int) or os.access(path, os.X_OK)):
-                say_goodbye(0)
-                if (door := channel.descriptor(channel.DOOR_VARIABLE)) is not None:
-                    os.set_inheritable(door, True)
+                announce_exit(0)
+                if (script_socket := channel.descriptor(channel.SCRIPT_VARIABLE)) is not None:
+                    os.set_inheritable(script_socket, True)
             execute(path, *args, **kwargs)
 
         return tell_and_execute
 
     os._exit = tell_and_exit
-    os.execv, os.execve = passing_the_door(os.execv), passing_the_door(os.execve)
-    atexit.register(lambda: say_goodbye(0) if os.getpid() == pid else None)
+    os.execv, os.execve = passing_the_socket(os.execv), passing_the_socket(os.execve)
+    atexit.register(lambda: announce_exit(0) if os.getpid() == pid else None)

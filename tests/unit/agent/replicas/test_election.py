@@ -6,29 +6,33 @@ from trainshed.agent.replicas import election
 from trainshed.ipc import replica_group
 
 
-def seated(count=3, patience_s=60):
-    judge = election.Arbiter(term=4, patience_s=patience_s)
+def seated(count=3, committer_wait_s=60):
+    judge = election.Election(term=4, committer_wait_s=committer_wait_s)
     return judge, [judge.join(group, reading=True, held=False) for group in range(count)]
 
 
-async def offer(judge, *seats):
+async def offer(judge, *candidates):
     """The groups that commit, of those that come with a checkpoint in this order."""
-    terms = await asyncio.gather(*(judge.report(seat, checkpoint=True) for seat in seats))
-    for seat in seats:
-        judge.saved(seat)
-    return [seat.group for seat, term in zip(seats, terms, strict=True) if term]
+    terms = await asyncio.gather(
+        *(judge.report(candidate, checkpoint=True) for candidate in candidates)
+    )
+    for candidate in candidates:
+        judge.saved(candidate)
+    return [candidate.group for candidate, term in zip(candidates, terms, strict=True) if term]
 
 
 async def test_each_checkpoint_is_committed_once_by_rank_zeros_group_in_whatever_order_they_come():
     judge, (first, second, third) = seated()
-    terms = [await judge.report(seat, checkpoint=False) for seat in (second, first, second)]
+    terms = [
+        await judge.report(candidate, checkpoint=False) for candidate in (second, first, second)
+    ]
     assert terms[1] > terms[0] > terms[2] == 0
     assert replica_group.lighthouse_term(terms[1]) == 4
     for order in [(third, second, first), (first, second, third), (second, first, third)]:
         assert await offer(judge, *order) == [0]
 
 
-async def test_the_loss_of_the_holder_releases_those_that_wait_and_one_takes_over():
+async def test_the_loss_of_the_committer_releases_those_that_wait_and_one_takes_over():
     judge, (first, second, third) = seated()
     await judge.report(first, checkpoint=False)
     waiting = asyncio.ensure_future(offer(judge, second, third))
@@ -38,14 +42,14 @@ async def test_the_loss_of_the_holder_releases_those_that_wait_and_one_takes_ove
 
 
 async def test_the_role_goes_to_the_one_group_that_saves_but_not_from_under_an_upload():
-    judge, (first, second, _) = seated(patience_s=0.01)
+    judge, (first, second, _) = seated(committer_wait_s=0.01)
     assert await judge.report(first, checkpoint=True)
     assert [await offer(judge, second) for _ in range(3)] == [[], [], []]
     judge.saved(first)
     assert await offer(judge, second) == [1]
 
 
-async def test_a_late_group_does_not_repeat_the_last_checkpoint_of_a_holder_that_has_finished():
+async def test_a_late_group_does_not_repeat_the_last_checkpoint_of_a_committer_that_has_finished():
     judge, (first, second, _) = seated()
     assert await offer(judge, first) == [0]
     assert judge.finish(first)
@@ -54,7 +58,7 @@ async def test_a_late_group_does_not_repeat_the_last_checkpoint_of_a_holder_that
     assert (await offer(judge, second), judge.finish(second)) == ([], 0)
 
 
-async def test_the_holder_under_the_last_lighthouse_keeps_the_role():
+async def test_the_committer_under_the_last_lighthouse_keeps_the_role():
     judge, (first, *_) = seated()
     await judge.report(first, checkpoint=False)
     assert await offer(judge, first, judge.join(5, reading=False, held=True)) == [5]

@@ -1,4 +1,4 @@
-"""The keeper of the lighthouse, with sockets in the place of its processes."""
+"""What keeps the lighthouse running, with sockets in the place of its processes."""
 
 import asyncio
 import os

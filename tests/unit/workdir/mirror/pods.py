@@ -4,7 +4,7 @@ import os
 
 from trainshed.protocol.job import Job
 from trainshed.protocol.messages import Assignment
-from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.workdir import tree
 from trainshed.workdir.mirror.sync import Mirror
 
@@ -29,10 +29,10 @@ class Pod:
     def begin(self, attempt, rank=0):
         leader = {"leader_pod": "", "leader_host": "", "leader_port": 0}
         place = Assignment(world_size=2, pod_count=2, pod_rank=rank, first_rank=rank, **leader)
-        brief = Briefing(job=self.job, attempt=attempt, assignment=place)
+        config = AttemptConfig(job=self.job, attempt=attempt, assignment=place)
         if rank == 0:
-            self.mirror.claim(brief)
-        self.mirror.restore(brief)
+            self.mirror.claim(config)
+        self.mirror.restore(config)
         return self
 
     def save(self):

@@ -1,4 +1,4 @@
-"""The hub's record of a drain. It decides once, for all ranks, how the program is told."""
+"""The server's record of a drain. It decides once, for all ranks, how the program is told."""
 
 import dataclasses
 import json
@@ -33,11 +33,15 @@ class Drain:
         return json.dumps(dataclasses.asdict(self._notice)).encode()
 
     def withdraw(self, generation: int) -> bool:
-        """Take the drain back if it is not too late, and return whether that is news."""
+        """Take the drain back if it is not too late, and return whether that is a change."""
         if self._final or (self._notice and self._notice.ranks_by_node):
             return False
-        is_news, self._notice, self._generation = generation > self._generation, None, generation
-        return is_news
+        has_changed, self._notice, self._generation = (
+            generation > self._generation,
+            None,
+            generation,
+        )
+        return has_changed
 
 
 def _merged(one: Notice, other: Notice) -> Notice:

@@ -1,4 +1,4 @@
-"""Both ends of a pod's link to the hub. The leader's own pod needs no socket for it."""
+"""Both ends of a pod's link to the server. The leader's own pod needs no socket for it."""
 
 import asyncio
 import collections
@@ -9,12 +9,12 @@ from typing import NoReturn
 
 from trainshed.agent import log
 from trainshed.agent.collective.outbox import Outbox
-from trainshed.agent.collective.server import Hub
+from trainshed.agent.collective.server import CollectiveServer
 from trainshed.agent.pod import Pod
 from trainshed.ipc.packets import READ_BYTES, Decoder, Kind, Packet
 from trainshed.protocol import framing, stream
 from trainshed.runtime import failures
-from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.attempt_config import AttemptConfig
 
 REACH_TIMEOUT_S = 60.0
 _RETRY_DELAYS_S = (0.02, 1.0)  # the first and the longest
@@ -65,7 +65,7 @@ class _Link:
 
 
 class _OwnPod:
-    """The leader's pod as a member of its own hub."""
+    """The leader's pod as a member of its own collective server."""
 
     def __init__(self, receive: Callable[[Packet], None]) -> None:
         self._receive = receive
@@ -77,48 +77,51 @@ class _OwnPod:
         pass
 
 
-async def serve(connection: stream.Stream, hub_for: Callable[[int], Awaitable[Hub | None]]) -> None:
+async def serve(
+    connection: stream.Stream,
+    collective_server_for: Callable[[int], Awaitable[CollectiveServer | None]],
+) -> None:
     """The leader's end, for as long as the peer stays."""
     with contextlib.closing(_Link(connection)) as link:
         request = await link.receive()
         if request.kind is not Kind.JOIN:
             return
         attempt = request.fields["attempt"]
-        hub = await hub_for(attempt)
-        if hub is None or not hub.join(link, request.fields["ranks"]):
-            why = "is over" if hub is None else "already has these ranks"
+        collective_server = await collective_server_for(attempt)
+        if collective_server is None or not collective_server.join(link, request.fields["ranks"]):
+            why = "is over" if collective_server is None else "already has these ranks"
             link.send(Packet(Kind.REFUSE, {"message": f"attempt {attempt} {why}"}))
             return
         try:
-            await link.forward(hub.receive)
+            await link.forward(collective_server.receive)
         finally:
-            hub.lose(link)
+            collective_server.lose(link)
 
 
 class Membership:
-    """A pod's end. `deliver` gets the hub's answers, and `on_loss` a summary if the link breaks."""
+    """A pod's end. `deliver` gets the server's answers, and `on_loss` a summary of a break."""
 
     def __init__(
         self,
         pod: Pod,
-        brief: Briefing,
+        config: AttemptConfig,
         deliver: Callable[[Packet], None],
         on_loss: Callable[[str], None],
     ) -> None:
         self._pod = pod
-        self._brief = brief
+        self._config = config
         self._deliver = deliver
         self._on_loss = on_loss
-        place = brief.assignment
+        place = config.assignment
         self._leader = (
             f"rank 0's pod {place.leader_pod} ({place.leader_host}, port {place.leader_port})"
         )
         self._send: Callable[[Packet], None] | None = None
         self._cleanup = contextlib.ExitStack()
 
-    async def join(self, own_hub: Hub | None) -> int:
+    async def join(self, own_server: CollectiveServer | None) -> int:
         """Wait until every pod has joined, and return the attempt's MASTER_PORT."""
-        start = await (self._join_here(own_hub) if own_hub else self._join_leader())
+        start = await (self._join_here(own_server) if own_server else self._join_leader())
         return int(start.fields["master_port"])
 
     def send(self, packet: Packet) -> None:
@@ -129,7 +132,7 @@ class Membership:
         self._send = None
         self._cleanup.close()
 
-    async def _join_here(self, hub: Hub) -> Packet:
+    async def _join_here(self, collective_server: CollectiveServer) -> Packet:
         start: asyncio.Future[Packet] = asyncio.get_running_loop().create_future()
 
         def receive(packet: Packet) -> None:
@@ -139,16 +142,16 @@ class Membership:
                 start.set_result(packet)
 
         member = _OwnPod(receive)
-        self._cleanup.callback(hub.lose, member)
-        if not hub.join(member, self._brief.ranks):
+        self._cleanup.callback(collective_server.lose, member)
+        if not collective_server.join(member, self._config.ranks):
             raise JoinError("found its ranks taken by another pod")
-        self._send = hub.receive
+        self._send = collective_server.receive
         return await asyncio.shield(start)
 
     async def _join_leader(self) -> Packet:
         link = _Link(await self._dial())
         self._cleanup.callback(link.close)
-        request = {"attempt": self._brief.attempt, "ranks": list(self._brief.ranks)}
+        request = {"attempt": self._config.attempt, "ranks": list(self._config.ranks)}
         link.send(Packet(Kind.JOIN, request))
         try:
             answer = await link.receive()
@@ -161,7 +164,7 @@ class Membership:
         return answer
 
     async def _dial(self) -> stream.Stream:
-        place = self._brief.assignment
+        place = self._config.assignment
         deadline = time.monotonic() + REACH_TIMEOUT_S
         delay, longest = _RETRY_DELAYS_S
         while True:

@@ -1,4 +1,4 @@
-"""The meeting point of one attempt, in the leader's agent: the start, then every collective.
+"""The collective server of one attempt, in the leader's agent: the start, then each collective.
 
 There is one collective at a time, and every rank takes part. So a rank that has exited, or that
 makes a different call, proves that this collective and all later ones can never complete.
@@ -22,14 +22,14 @@ REMINDER_VARIABLE = "TRAINSHED_COLLECTIVE_WARN_INTERVAL_S"
 
 
 class Member(Protocol):
-    """The way to one pod."""
+    """The link to one pod."""
 
     def send(self, packet: Packet) -> None: ...
 
     def close(self) -> None: ...
 
 
-class Hub:
+class CollectiveServer:
     def __init__(
         self,
         world_size: int,
@@ -50,7 +50,7 @@ class Hub:
         self._joined: set[int] = set()
         self._restored: set[int] = set()
         self._started = False
-        self._fewest_meetings = float("inf")
+        self._fewest_sync_points = float("inf")
         self._calls: dict[int, Packet] = {}
         self._finishing: set[int] = set()
         self._exited: dict[int, bool] = {}  # rank: whether it succeeded
@@ -95,8 +95,8 @@ class Hub:
             self._restored.update(packet.fields["ranks"])
             if len(self._restored) == self._world_size:
                 self._tell_all(Packet(Kind.RESTORED))
-        elif packet.kind is Kind.ABSENT and packet.fields["count"] < self._fewest_meetings:
-            self._fewest_meetings = packet.fields["count"]
+        elif packet.kind is Kind.ABSENT and packet.fields["count"] < self._fewest_sync_points:
+            self._fewest_sync_points = packet.fields["count"]
             self._tell_all(packet)
         elif packet.kind is Kind.COOPERATE:
             self._drain.promised = True

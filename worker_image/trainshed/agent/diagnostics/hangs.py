@@ -17,14 +17,14 @@ from trainshed.protocol.messages import QUIET_AFTER_S, Failure
 from trainshed.runtime import failures
 
 _SAMPLE_INTERVAL_S = 0.5
-_HABIT = 4  # a sign that shows in this many samples comes from a loop
+_LOOP_SAMPLES = 4  # a counter that grows in this many samples comes from a loop
 # No pod kills its workers sooner, or the others' would leave their collectives before being seen.
 _GIL_WAIT_S = 1.0
 _LATE_STACK_S = 0.25  # for a process that did not answer
 _LIBRARY_CODE = (f"{os.sep}lib{os.sep}python", "<frozen")
 
 
-class Signs(NamedTuple):
+class Counters(NamedTuple):
     """Totals over a pod's workers."""
 
     reporting_s: float = 0
@@ -40,7 +40,7 @@ class Monitor:
         self.progressed = False
         self.quiet = False
         self._on_change = on_change
-        self._signs = Signs()
+        self._counters = Counters()
         self._changes = self._collective_changes = 0
         self._last_change = 0.0
 
@@ -52,30 +52,35 @@ class Monitor:
             for program in router.programs.values():  # one that no runner runs has progress too
                 program.probe()
             await asyncio.sleep(_SAMPLE_INTERVAL_S)
-            self.note(_read_signs(workers, router, progress), time.monotonic())
+            self.note(_read_counters(workers, router, progress), time.monotonic())
             self._on_change()  # also for the times, which so travel together
 
-    def note(self, signs: Signs, now: float) -> None:
-        last = self._signs
-        self._collective_changes += signs.collectives != last.collectives
-        trained = (signs.reporting_s, signs.collectives) != (last.reporting_s, last.collectives)
+    def note(self, counters: Counters, now: float) -> None:
+        last = self._counters
+        self._collective_changes += counters.collectives != last.collectives
+        trained = (counters.reporting_s, counters.collectives) != (
+            last.reporting_s,
+            last.collectives,
+        )
         # A heartbeat thread prints on through a hang, so output counts only for want of better.
-        in_step = signs.collectives and self._collective_changes >= _HABIT
-        has_better = (signs.reporting_s or in_step) and not signs.finished
-        if signs.at_storage or last.at_storage:
+        in_step = counters.collectives and self._collective_changes >= _LOOP_SAMPLES
+        has_better = (counters.reporting_s or in_step) and not counters.finished
+        if counters.at_storage or last.at_storage:
             self._last_change = now
-        if trained or (signs._replace(at_storage=last.at_storage) != last and not has_better):
+        if trained or (counters._replace(at_storage=last.at_storage) != last and not has_better):
             self._changes += 1
             self._last_change = now
             # A warning or two on stderr is what imports leave, long before training.
-            self.progressed |= trained or bool(signs.stdout_bytes) or self._changes >= _HABIT
-        self._signs, self.quiet = signs, now - self._last_change >= QUIET_AFTER_S
+            self.progressed |= (
+                trained or bool(counters.stdout_bytes) or self._changes >= _LOOP_SAMPLES
+            )
+        self._counters, self.quiet = counters, now - self._last_change >= QUIET_AFTER_S
 
 
-def _read_signs(workers: Sequence[Worker], router: Router, progress: PodProgress) -> Signs:
-    return Signs(
+def _read_counters(workers: Sequence[Worker], router: Router, progress: PodProgress) -> Counters:
+    return Counters(
         reporting_s=sum(times.report_s for times in progress.worker_times),
-        collectives=sum(worker.pulse.torch_collectives for worker in workers),
+        collectives=sum(worker.last_probe.torch_collectives for worker in workers),
         stdout_bytes=sum(worker.stdout.byte_count for worker in workers),
         stderr_bytes=sum(worker.stderr.byte_count for worker in workers),
         finished=router.has_finished,
@@ -83,7 +88,7 @@ def _read_signs(workers: Sequence[Worker], router: Router, progress: PodProgress
     )
 
 
-async def diagnose(workers: Sequence[Worker], taker: stacks.Taker) -> Failure | None:
+async def diagnose(workers: Sequence[Worker], taker: stacks.StackTaker) -> Failure | None:
     """Log every Python stack, and return this pod's likeliest culprit."""
     log.say("no rank has made progress within hangTimeoutS; the Python stacks follow")
     found = filter(None, map(processes.status, taker.tree.descendants()))
@@ -115,7 +120,7 @@ async def _describe(
     worker: Worker, frozen: bool, pythons: Sequence[stacks.Python], library: str
 ) -> Failure:
     answers = [one for one in pythons if one.has_answered and one.channel is worker.channel]
-    detail, pulse = worker.stderr.tail(), worker.pulse
+    detail, last_probe = worker.stderr.tail(), worker.last_probe
     if frozen:
         summary = "hung: one of its processes was stopped by a signal or a debugger"
     elif answers:
@@ -135,6 +140,6 @@ async def _describe(
         summary=summary,
         detail=failures.as_detail(detail),
         time=time.time(),
-        collateral=bool(answers) and pulse.in_collective and not frozen,
-        collectives=-1 if frozen else pulse.shared_collectives,
+        collateral=bool(answers) and last_probe.in_collective and not frozen,
+        collectives=-1 if frozen else last_probe.shared_collectives,
     )

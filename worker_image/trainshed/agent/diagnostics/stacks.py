@@ -23,7 +23,7 @@ from trainshed.agent.process import processes
 from trainshed.ipc import stacks
 from trainshed.ipc.packets import Kind, Packet
 from trainshed.runtime import background
-from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.attempt_config import AttemptConfig
 
 _GIL_WAIT_S = 1.5
 _BUSY_WAIT_S = 10.0  # among many busy threads, ours gets the GIL seldom
@@ -55,7 +55,7 @@ class Python:
     note: str = ""
 
 
-class Taker:
+class StackTaker:
     def __init__(self, pod: Pod, tree: processes.Tree, channels: Channels) -> None:
         self.tree = tree
         self.library = str(pod.library)
@@ -70,8 +70,8 @@ class Taker:
             await asyncio.gather(*(_examine(one, gil_wait_s, busy_wait_s) for one in pythons))
         return [python for python in pythons if python.threads or _state(python.pid)]
 
-    def answer(self, asker: Channel, brief: Briefing) -> None:
-        task = asyncio.create_task(self._answer(asker, brief))
+    def answer(self, asker: Channel, config: AttemptConfig) -> None:
+        task = asyncio.create_task(self._answer(asker, config))
         self._answering.add(task)
         task.add_done_callback(self._answering.discard)
 
@@ -85,18 +85,18 @@ class Taker:
             text += f"{title}:\n{await format_frames(frames)}"
         return text
 
-    async def _answer(self, asker: Channel, brief: Briefing) -> None:
+    async def _answer(self, asker: Channel, config: AttemptConfig) -> None:
         found = await self.take(forks=False, gil_wait_s=_GIL_WAIT_S, busy_wait_s=_BUSY_WAIT_S)
         rows: list[tuple[int, int | None, str, str]] = []
         # A launcher is of interest only until it has started its workers.
-        for python in [one for one in found if one.rank in brief.ranks] or found:
-            rank = python.rank if python.rank in brief.ranks else brief.ranks[0]
+        for python in [one for one in found if one.rank in config.ranks] or found:
+            rank = python.rank if python.rank in config.ranks else config.ranks[0]
             theirs = [one for one in python.threads if not one[1][-1][0].endswith(_OUR_THREADS)]
             rows.append((rank or 0, python.pid, await self.format(theirs), python.note))
         seen = {row[0] for row in rows}
-        rows += [(rank, None, "", _NO_PYTHON) for rank in brief.ranks if rank not in seen]
+        rows += [(rank, None, "", _NO_PYTHON) for rank in config.ranks if rank not in seen]
         answer = [
-            {"rank": rank + brief.assignment.rank_offset, "pid": pid, "text": text, "note": note}
+            {"rank": rank + config.assignment.rank_offset, "pid": pid, "text": text, "note": note}
             for rank, pid, text, note in rows
         ]
         asker.send(Packet(Kind.POD_STACKS, {"stacks": answer}))

@@ -12,9 +12,9 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from trainshed.ipc.activity import Stance
+from trainshed.ipc.activity import Activity
 from trainshed.ipc.packets import READ_BYTES, Assembler, Kind, Packet
-from trainshed.ipc.probe import Pulse
+from trainshed.ipc.probe import ProbeResult
 from trainshed.protocol.messages import Failure
 
 EXIT_WAIT_S = 3.0  # for a worker that is failing by itself: its exit code, its `atexit` hooks
@@ -35,14 +35,14 @@ class Channel:
         on_packet: Callable[["Channel", Packet | None], None],
     ) -> None:
         self.pid = pid
-        self.pulse = Pulse()
+        self.last_probe = ProbeResult()
         self.has_trained = False
         self.failure: Failure | None = None
-        self.goodbye: int | None = None  # the exit code that it has announced
+        self.announced_code: int | None = None  # the exit code that it has announced
         self.has_gil = False  # it has begun to answer `ask_for_stacks`
         self.threads: list[Any] | None = []  # that answer, or None while it is awaited
         self.closed = asyncio.Event()
-        # For its worker, if it has one: it has failed or closed, and it has called the hub.
+        # For its worker, if it has one: it has failed or closed, and it has called a collective.
         self.on_change: Callable[[Channel], None] = lambda _: None
         self.on_call: Callable[[Channel, Packet], None] = lambda *_: None
         self._socket = connection
@@ -52,7 +52,7 @@ class Channel:
         self._urgent = collections.deque[bytes]()  # the agent's own questions pass a large result
         self._ordinary = collections.deque[Iterator[bytes]]()
         self._is_full = self._probing = False
-        self._stance = Stance.FREE
+        self._activity = Activity.FREE
         self._answered = asyncio.Event()
         self._ready = asyncio.Event()
         self._looked = asyncio.Event()
@@ -70,7 +70,7 @@ class Channel:
                 self._flush()
 
     def probe(self) -> None:
-        """Ask for a new `pulse`, and any progress. Probes do not pile up before a frozen worker."""
+        """Renew `last_probe`, and ask for progress. Probes do not pile up at a frozen worker."""
         if not self._probing:
             self._probing = True
             self._ask(Kind.PROBE)
@@ -80,14 +80,14 @@ class Channel:
             self.threads, self.has_gil = None, False
             self._ask(Kind.STACKS)
 
-    async def look(self) -> Stance | None:
+    async def look(self) -> Activity | None:
         """None if it does not answer, or has failed. Questions do not pile up."""
         if self.failure or not self._looked.is_set():
             return None
         self._looked.clear()
-        self._ask(Kind.STANCE)
+        self._ask(Kind.ACTIVITY)
         await any_of([self._looked, self.closed], _ANSWER_WAIT_S)
-        return self._stance if self._looked.is_set() else None
+        return self._activity if self._looked.is_set() else None
 
     async def hold_reports(self) -> None:
         """Have it outside `report()`, if that can be done soon, and keep it there."""
@@ -97,7 +97,7 @@ class Channel:
     def release_reports(self) -> None:
         self._ask(Kind.RELEASE)
 
-    async def ask_for_last_words(self, faults: dict[int, str]) -> None:
+    async def prepare_to_kill(self, faults: dict[int, str]) -> None:
         self._ask(Kind.STOP, faults=[*faults.items()][:_MAX_FAULTS])
         await any_of([self._answered, self.closed], _ANSWER_WAIT_S)
         if self._answered.is_set():
@@ -163,17 +163,17 @@ class Channel:
             case Kind.CALL | Kind.DRAINED:
                 self.on_call(self, packet)
             case Kind.PROBE:
-                self.pulse, self._probing = Pulse(**packet.fields), False
-                self.has_trained |= self.pulse.trains
+                self.last_probe, self._probing = ProbeResult(**packet.fields), False
+                self.has_trained |= self.last_probe.trains
             case Kind.STACKS:
                 self.threads, self.has_gil = packet.fields.get("threads"), True
-            case Kind.STANCE:
-                self._stance = Stance(packet.fields["stance"])
+            case Kind.ACTIVITY:
+                self._activity = Activity(packet.fields["activity"])
                 self._looked.set()
             case Kind.HOLD:
                 self._held.set()
-            case Kind.GOODBYE:
-                self.goodbye = packet.fields["code"]
+            case Kind.EXITING:
+                self.announced_code = packet.fields["code"]
             case Kind.UNWINDING:
                 self._answered.set()
             case Kind.READY | Kind.FAILURE:

@@ -28,8 +28,8 @@ class Channels:
     def of(self, pid: int) -> Channel | None:
         return next((channel for channel in reversed(self._open) if channel.pid == pid), None)
 
-    def listen(self, briefing_file: pathlib.Path) -> None:
-        with contextlib.ExitStack() as unless_listening, agent_path(briefing_file) as path:
+    def listen(self, config_file: pathlib.Path) -> None:
+        with contextlib.ExitStack() as unless_listening, agent_path(config_file) as path:
             listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
             unless_listening.enter_context(listener).setblocking(False)
             pathlib.Path(path).unlink(missing_ok=True)  # the last attempt's

@@ -11,7 +11,7 @@ from trainshed.agent.launch import shims
 from trainshed.launchers import command_line, python_command, size
 from trainshed.launchers.python_command import PythonCommand
 from trainshed.protocol.job import Job
-from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.attempt_config import AttemptConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,8 +37,8 @@ def interpret(command: Sequence[str], launch: str) -> Program:
     return Program(command=python or tuple(command), per_pod=launch == "PerPod")
 
 
-def check_size(program: Program, brief: Briefing) -> None:
-    if summary := size.missing(program.asked, brief, is_per_pod=False):
+def check_size(program: Program, config: AttemptConfig) -> None:
+    if summary := size.missing(program.asked, config, is_per_pod=False):
         raise errors.PermanentError(size.MISSING_REASON, summary)
 
 

@@ -38,29 +38,29 @@ def for_any_attempt(pod: Pod, inherited: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_pod(
-    pod: Pod, brief: attempt_config.Briefing, master_port: int, inherited: Mapping[str, str]
+    pod: Pod, config: attempt_config.AttemptConfig, master_port: int, inherited: Mapping[str, str]
 ) -> dict[str, str]:
-    fixed = world.Place(brief, master_port).pod_variables()
-    fixed[attempt_config.FILE_VARIABLE] = str(pod.briefing_file)
+    fixed = world.Place(config, master_port).pod_variables()
+    fixed[attempt_config.FILE_VARIABLE] = str(pod.config_file)
     fixed[world.PORT_VARIABLE] = str(master_port)
     if "CUDA_VISIBLE_DEVICES" in inherited:
         fixed[world.DEVICES_VARIABLE] = inherited["CUDA_VISIBLE_DEVICES"]
     return for_any_attempt(pod, inherited) | fixed
 
 
-def for_worker(brief: attempt_config.Briefing, local_rank: int) -> dict[str, str]:
-    return world.worker_variables(brief, local_rank)
+def for_worker(config: attempt_config.AttemptConfig, local_rank: int) -> dict[str, str]:
+    return world.worker_variables(config, local_rank)
 
 
-def for_launcher(brief: attempt_config.Briefing, master_port: int) -> dict[str, str]:
+def for_launcher(config: attempt_config.AttemptConfig, master_port: int) -> dict[str, str]:
     """No RANK or LOCAL_RANK: with those, a launcher takes itself for a worker."""
-    group = brief.assignment
+    group = config.assignment
     return world.text(
         NNODES=group.pod_count,
-        NPROC_PER_NODE=brief.local_world_size,
+        NPROC_PER_NODE=config.local_world_size,
         # torchrun reads the default of each flag from PET_<FLAG>.
         PET_NNODES=group.pod_count,
-        PET_NPROC_PER_NODE=brief.local_world_size,
+        PET_NPROC_PER_NODE=config.local_world_size,
         PET_NODE_RANK=group.pod_rank,
         PET_MASTER_ADDR=group.leader_host,
         PET_MASTER_PORT=master_port,

@@ -42,7 +42,7 @@ def make(job: Job, program: commands.Program, work_dir: str, variables: Mapping[
 
     directories = _user_directories(job, command, work_dir)
     guarded = bool(command) and not job.start_ray
-    found = _survey(job, command, work_dir, [*directories, *_python_path(variables)], guarded)
+    found = _scan_imports(job, command, work_dir, [*directories, *_python_path(variables)], guarded)
     opening = set(found.opening)
     if not command and job.framework in _TORCH_FRAMEWORKS:
         opening.add("torch")
@@ -80,10 +80,10 @@ def _python_path(variables: Mapping[str, str]) -> list[str]:
     return [entry for entry in entries if entry and not entry.rstrip("/").endswith("-packages")]
 
 
-def _survey(
+def _scan_imports(
     job: Job, command: PythonCommand | None, work_dir: str, directories: list[str], guarded: bool
-) -> import_scan.Survey:
-    found = import_scan.Survey(directories, path_may_change=guarded)
+) -> import_scan.ImportScan:
+    found = import_scan.ImportScan(directories, path_may_change=guarded)
     if not command:
         for reference in (*job.callbacks, *job.datasets.values(), job.train_loop or ""):
             found.add_module(reference.partition(":")[0])
@@ -107,7 +107,7 @@ def _modules(imports: set[str]) -> list[str]:
     return [name for name in libraries.MODULES if has(name) or (name == "torch" and needs_torch)]
 
 
-def _trains_with_default_settings(found: import_scan.Survey) -> bool:
+def _trains_with_default_settings(found: import_scan.ImportScan) -> bool:
     return bool(found.words & libraries.TRAINING_WORDS) and not any(
         name == source.ANY_VARIABLE or libraries.TRAINING_VARIABLES.match(name)
         for name in found.variables_set

@@ -148,7 +148,7 @@ class _Template:
             ours.pop_all()
         tree.spare(self._pid)
         output.Pump(reading, log.STDERR, b"")
-        self._blanks = fork_pool.Blanks(self._socket, pod.job.workers_per_pod)
+        self._pool = fork_pool.ForkPool(self._socket, pod.job.workers_per_pod)
         self.report = asyncio.create_task(self._receive_report())
 
     def has_died(self) -> bool:
@@ -174,26 +174,26 @@ class _Template:
             refusal_file=refusal_file,
         )
         descriptors = [worker.stdout, worker.stderr, *worker.sockets.values()]
-        if line := self._blanks.take():
+        if connection := self._pool.take():
             with contextlib.suppress(ConnectionError):  # it was killed, or its fork had failed
-                return await self._wake(line, descriptors, order)
-        return await self._wake(self._blanks.make(), descriptors, order)
+                return await self._wake(connection, descriptors, order)
+        return await self._wake(self._pool.make(), descriptors, order)
 
     async def _wake(
-        self, line: socket.socket, descriptors: list[int], order: messages.Order
+        self, connection: socket.socket, descriptors: list[int], order: messages.Order
     ) -> processes.Child:
-        with line:
-            line.setblocking(False)
-            socket.send_fds(line, [b"w"], descriptors)
-            pid = int(await asyncio.wait_for(_receive_lines(line, 2), FORK_TIMEOUT_S))
+        with connection:
+            connection.setblocking(False)
+            socket.send_fds(connection, [b"w"], descriptors)
+            pid = int(await asyncio.wait_for(_receive_lines(connection, 2), FORK_TIMEOUT_S))
             child = self._tree.adopt(pid)
             # No await from here on: a worker that has its order must be known to its attempt.
-            line.settimeout(FORK_TIMEOUT_S)
-            line.sendall(messages.encode(order))
+            connection.settimeout(FORK_TIMEOUT_S)
+            connection.sendall(messages.encode(order))
         return child
 
     def kill(self) -> None:
-        self._blanks.close()
+        self._pool.close()
         if not self._exit_code.done():
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._pid, signal.SIGKILL)
@@ -209,7 +209,7 @@ class _Template:
         except _ERRORS:
             return messages.Report(problem="the template ended during its imports")
         if not report.problem:
-            self._blanks.stock()
+            self._pool.stock()
         return report
 
 

@@ -1,4 +1,4 @@
-"""The agent's part in making a job one world: a watch for refusals and for stray launchers."""
+"""Keeps a job one world: watches for refusals, and for launchers that were not intercepted."""
 
 import asyncio
 import contextlib
@@ -13,31 +13,31 @@ from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes
 from trainshed.launchers import command_line, python_command, size, world
 from trainshed.protocol.messages import Failure
-from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.attempt_config import AttemptConfig
 
 _POLL_S = 0.5  # less than any launcher takes to import torch and start its program
-_DEAFENING = re.compile(r"-\w*[EIS]\w*")  # with these, Python runs no `sitecustomize` of ours
+_NO_SITE_FLAGS = re.compile(r"-\w*[EIS]\w*")  # with these, Python runs no `sitecustomize` of ours
 _OLD_PYTHON = re.compile(r"python3\.\d$")
 
 
 async def watch(
-    pod: Pod, brief: Briefing, tree: processes.Tree, fail: Callable[[Failure], None]
+    pod: Pod, config: AttemptConfig, tree: processes.Tree, fail: Callable[[Failure], None]
 ) -> None:
     """Fail the attempt for good if a process refuses its world, or a launcher has got past us."""
-    file = world.refusal_file(pod.scratch, brief.attempt)
+    file = world.refusal_file(pod.scratch, config.attempt)
     while True:
         await asyncio.sleep(_POLL_S)
         if file.exists():
             fail(Failure(**json.loads(file.read_bytes()), time=time.time(), permanent=True))
             file.unlink()
         for pid in tree.descendants() if pod.job.command else ():
-            if found := _objection(pid, pod, brief):
+            if found := _objection(pid, pod, config):
                 reason, summary = found
-                rank, now = brief.assignment.first_rank, time.time()
+                rank, now = config.assignment.first_rank, time.time()
                 fail(Failure(rank=rank, reason=reason, summary=summary, time=now, permanent=True))
 
 
-def _objection(pid: int, pod: Pod, brief: Briefing) -> tuple[str, str] | None:
+def _objection(pid: int, pod: Pod, config: AttemptConfig) -> tuple[str, str] | None:
     words = _listed(pid, "cmdline")
     python = python_command.parse(words) if words else None
     if not (python and (launch := command_line.read(words))):
@@ -45,19 +45,19 @@ def _objection(pid: int, pod: Pod, brief: Briefing) -> tuple[str, str] | None:
     variables = dict(entry.partition("=")[::2] for entry in _listed(pid, "environ"))
     path = variables.get("PYTHONPATH", "").split(os.pathsep)
     has_hook = str(shims.startup_directory(pod)) in path
-    is_deaf = any(map(_DEAFENING.fullmatch, python.flags))
+    skips_hook = any(map(_NO_SITE_FLAGS.fullmatch, python.flags))
     with contextlib.suppress(OSError):
-        is_deaf |= bool(_OLD_PYTHON.search(os.readlink(f"/proc/{pid}/exe")))
-    if not variables or (has_hook and not is_deaf) or world.JOINED_VARIABLE in variables:
+        skips_hook |= bool(_OLD_PYTHON.search(os.readlink(f"/proc/{pid}/exe")))
+    if not variables or (has_hook and not skips_hook) or world.JOINED_VARIABLE in variables:
         return None
     is_per_pod = pod.job.launch == "PerPod"
     asked = size.of(size.with_defaults(launch, variables), lambda _: None)
-    if summary := size.missing(asked, brief, is_per_pod=is_per_pod):
+    if summary := size.missing(asked, config, is_per_pod=is_per_pod):
         return size.MISSING_REASON, summary
-    copies = brief.assignment.pod_count if is_per_pod else brief.assignment.world_size
+    copies = config.assignment.pod_count if is_per_pod else config.assignment.world_size
     if copies == 1 or (asked and asked.min_nodes >= copies):
         return None
-    if brief.assignment.replica or variables.get(world.SWITCH_VARIABLE) == "0":
+    if config.assignment.replica or variables.get(world.SWITCH_VARIABLE) == "0":
         return None
     return "WorldMismatch", (
         f"ran {launch.launcher.name} out of trainshed's reach, so each worker would train a world"

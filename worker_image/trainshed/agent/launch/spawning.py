@@ -38,7 +38,7 @@ class Process:
     stdout: int
     stderr: int
     socket: socket.socket  # its channel, if it runs in our runner
-    has_door: bool  # otherwise a door, for the Pythons that it starts
+    is_script: bool  # if so, it is the script socket, for the Pythons that it starts
 
 
 @contextlib.contextmanager
@@ -64,7 +64,7 @@ async def start(request: Request, tree: processes.Tree) -> Process:
         is_launcher = request.program.per_pod and request.pod.job.workers_per_pod > 1
         near, far = socket.socketpair(type=socket.SOCK_SEQPACKET if runner else socket.SOCK_DGRAM)
         ours.enter_context(near)
-        variable = channel.CHANNEL_VARIABLE if runner else channel.DOOR_VARIABLE
+        variable = channel.CHANNEL_VARIABLE if runner else channel.SCRIPT_VARIABLE
         worker = forker.Worker(
             argv=runner + command,
             command=command,
@@ -82,7 +82,7 @@ async def start(request: Request, tree: processes.Tree) -> Process:
         stdout=stdout[0],
         stderr=stderr[0],
         socket=near,
-        has_door=not runner,
+        is_script=not runner,
     )
 
 

@@ -65,7 +65,7 @@ def status(pid: int) -> Status | None:
     return Status(pid, name, state, int(parent), int(session), exiting, started)
 
 
-def births(pids: Sequence[int]) -> list[tuple[int, int]]:
+def start_order(pids: Sequence[int]) -> list[tuple[int, int]]:
     """Values that sort as the processes were started. Pids alone wrap around."""
     return [(found.started, found.pid) for found in map(status, pids) if found]
 

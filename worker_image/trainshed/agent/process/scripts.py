@@ -40,7 +40,7 @@ class Run:
     handling: Handling
     began: float = 0.0
     pids: Sequence[int] = ()  # its own, and those of the shells that run it
-    births: Sequence[tuple[int, int]] = ()  # of those processes
+    start_order: Sequence[tuple[int, int]] = ()  # of those processes
     in_background: bool = False
     overtaken: bool = False  # work that the script started after it has ended
     trained: bool = False
@@ -59,9 +59,9 @@ class Run:
         return not (self.in_background or is_chore)
 
     def was_started_before(self, other: "Run") -> bool:
-        """Or the loop that runs it was. Programs come to the door in any order."""
-        own = set(self.births) - set(other.births)
-        return bool(own and other.births) and min(own) < other.births[0]
+        """Or the loop that runs it was. Programs come to the script socket in any order."""
+        own = set(self.start_order) - set(other.start_order)
+        return bool(own and other.start_order) and min(own) < other.start_order[0]
 
     @property
     def is_fatal(self) -> bool:

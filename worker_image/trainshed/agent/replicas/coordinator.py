@@ -1,25 +1,25 @@
-"""The lighthouse and the arbiter of one term, in the agent that the operator has named."""
+"""The lighthouse and the election of one term, in the agent that the operator has named."""
 
 import contextlib
 from typing import Any
 
 from trainshed.agent.replicas import tunnel
-from trainshed.agent.replicas.election import Arbiter, Seat
+from trainshed.agent.replicas.election import Candidate, Election
 from trainshed.agent.replicas.lighthouse import Lighthouse
 from trainshed.protocol import stream
 
 
-class Station:
+class Coordinator:
     def __init__(self, term: int, lighthouse: Lighthouse) -> None:
         self.term = term
         self._lighthouse = lighthouse
-        self._arbiter = Arbiter(term)
+        self._election = Election(term)
         self._visitors: set[stream.Stream] = set()
 
     async def serve(self, link: stream.Stream, service: tunnel.Service) -> None:
         self._visitors.add(link)
         try:
-            if service is tunnel.Service.ARBITER:
+            if service is tunnel.Service.ELECTION:
                 await self._arbitrate(link)
             else:
                 reader, writer = await self._lighthouse.connect()
@@ -35,24 +35,26 @@ class Station:
 
     async def _arbitrate(self, link: stream.Stream) -> None:
         hello = await link.receive()
-        seat = self._arbiter.join(hello["group"], reading=hello["reading"], held=hello["held"])
+        candidate = self._election.join(
+            hello["group"], reading=hello["reading"], held=hello["held"]
+        )
         try:
             link.send({})
             while True:
-                link.send({"answer": await self._answer(seat, await link.receive())})
+                link.send({"answer": await self._answer(candidate, await link.receive())})
         finally:
-            self._arbiter.leave(seat)
+            self._election.leave(candidate)
 
-    async def _answer(self, seat: Seat, question: dict[str, Any]) -> int | None:
+    async def _answer(self, candidate: Candidate, question: dict[str, Any]) -> int | None:
         match question["about"]:
             case "report":
-                return await self._arbiter.report(seat, checkpoint=question["checkpoint"])
+                return await self._election.report(candidate, checkpoint=question["checkpoint"])
             case "finish":
-                return self._arbiter.finish(seat)
+                return self._election.finish(candidate)
             case "readers":
-                return self._arbiter.has_readers()
+                return self._election.has_readers()
             case "saved":
-                self._arbiter.saved(seat)
+                self._election.saved(candidate)
             case "outcome":
-                await self._arbiter.await_outcome()
+                await self._election.await_outcome()
         return None

@@ -1,4 +1,4 @@
-"""An agent's part in replica groups: its workers' way to the station, and perhaps the station."""
+"""Connects a pod's workers to the coordinator, and runs the coordinator where it is named."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from trainshed.agent.ipc.channel import Channel
 from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes
 from trainshed.agent.replicas import tunnel
-from trainshed.agent.replicas.coordinator import Station
+from trainshed.agent.replicas.coordinator import Coordinator
 from trainshed.agent.replicas.lighthouse import Lighthouse
 from trainshed.ipc.packets import Kind, Packet
 from trainshed.protocol import framing, messages, stream
@@ -33,10 +33,10 @@ class Gateway:
         self._new_lighthouse = functools.partial(Lighthouse, pod, tree, on_error)
         self._place: messages.Lighthouse | None = None
         self._moved = asyncio.Event()
-        self._station: Station | None = None
+        self._coordinator: Coordinator | None = None
         self._server: asyncio.Server | None = None
         self._tunnels: set[asyncio.Task[None]] = set()
-        self._seats: dict[Channel, stream.Stream] = {}  # a program's own link to the arbiter
+        self._candidates: dict[Channel, stream.Stream] = {}  # a program's own link to the election
         self._questions: dict[Channel, asyncio.Task[None]] = {}
 
     def follow(self, place: messages.Lighthouse) -> None:
@@ -45,15 +45,15 @@ class Gateway:
         if self._place and place.pod != self._place.pod:
             log.say(f"the lighthouse has moved to pod {place.pod}")
         self._place = place
-        if self._station:
-            self._station.close()
+        if self._coordinator:
+            self._coordinator.close()
         is_here = place.pod == self._pod.name
-        self._station = Station(place.term, self._new_lighthouse()) if is_here else None
+        self._coordinator = Coordinator(place.term, self._new_lighthouse()) if is_here else None
         # A node that has died closes no connection, and torchft would wait on one for a minute.
         for task in self._tunnels:
             task.cancel()
-        for program in [*self._seats, *self._questions]:
-            self.leave_arbiter(program)
+        for program in [*self._candidates, *self._questions]:
+            self.leave_election(program)
         self._moved.set()
         self._moved = asyncio.Event()
 
@@ -75,33 +75,33 @@ class Gateway:
         request = await link.receive()
         while self._place is None or self._place.term < request["term"]:
             await self._moved.wait()
-        if self._station and self._station.term == request["term"]:
-            await self._station.serve(link, tunnel.Service(request["service"]))
+        if self._coordinator and self._coordinator.term == request["term"]:
+            await self._coordinator.serve(link, tunnel.Service(request["service"]))
 
-    def ask_arbiter(
-        self, program: Channel, number: int, seat: dict[str, Any], question: dict[str, Any]
+    def ask_election(
+        self, program: Channel, number: int, candidate: dict[str, Any], question: dict[str, Any]
     ) -> None:
-        """The program is always answered, though with nothing if the arbiter is out of reach."""
+        """The program is always answered, though with nothing if the election is out of reach."""
         fields = {"number": number}
 
         async def ask() -> None:
             try:
-                if not (link := self._seats.get(program)):
-                    link = self._seats[program] = await self._dial(tunnel.Service.ARBITER)
-                    link.send(seat)
+                if not (link := self._candidates.get(program)):
+                    link = self._candidates[program] = await self._dial(tunnel.Service.ELECTION)
+                    link.send(candidate)
                     await link.receive()
                 link.send(question)
                 fields.update(await link.receive())
             except stream.ERRORS:
-                self.leave_arbiter(program)
+                self.leave_election(program)
 
         task = self._questions[program] = asyncio.create_task(ask())
         task.add_done_callback(lambda _: program.send(Packet(Kind.ANSWER, fields)))
 
-    def leave_arbiter(self, program: Channel) -> None:
+    def leave_election(self, program: Channel) -> None:
         if task := self._questions.pop(program, None):
             task.cancel()
-        if link := self._seats.pop(program, None):
+        if link := self._candidates.pop(program, None):
             link.close()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -137,4 +137,4 @@ class Gateway:
                 link.send({"service": service.value, "term": place.term})
                 return link
             link.close()
-        raise ConnectionError("the station is out of reach")
+        raise ConnectionError("the coordinator is out of reach")

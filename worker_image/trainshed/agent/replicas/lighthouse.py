@@ -14,8 +14,8 @@ from trainshed.agent.pod import Pod
 from trainshed.agent.process import output, processes
 from trainshed.launchers.python_command import PythonCommand
 
-# The wait for a group that has died is short. The wait for one that is alive is not, or the holder
-# would be left out of the quorum whenever it writes a checkpoint.
+# The wait for a group that has died is short. The wait for one that is alive is not, or the
+# committer would be left out of the quorum whenever it writes a checkpoint.
 DEFAULTS = {
     "min_replicas": 1,
     "join_timeout_ms": 30_000,

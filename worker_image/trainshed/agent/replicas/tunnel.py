@@ -10,7 +10,7 @@ from trainshed.protocol import stream
 
 class Service(str, enum.Enum):
     LIGHTHOUSE = "lighthouse"
-    ARBITER = "arbiter"
+    ELECTION = "arbiter"  # as version 1 of the protocol spells it
 
 
 async def splice(

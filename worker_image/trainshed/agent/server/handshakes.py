@@ -5,7 +5,7 @@ from collections.abc import Callable
 Hangup = Callable[[], object]
 
 
-class Lobby:
+class PendingHandshakes:
     """When it is full, the address with the most connections loses its oldest.
 
     So a stranger, however many connections it opens, pushes out only its own.

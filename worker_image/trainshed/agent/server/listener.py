@@ -1,4 +1,4 @@
-"""The agent's port: operators give orders on it, and other pods join the hub."""
+"""The agent's port: operators give orders on it, and other pods join the collective server."""
 
 import asyncio
 import contextlib
@@ -9,16 +9,16 @@ from typing import Any
 from trainshed.agent import log
 from trainshed.agent.collective import peers
 from trainshed.agent.pod import Pod
-from trainshed.agent.server.handshakes import Lobby
+from trainshed.agent.server.handshakes import PendingHandshakes
 from trainshed.agent.server.masking import Mask
 from trainshed.agent.server.state_sender import StateSender
 from trainshed.agent.supervisor import Supervisor
 from trainshed.protocol import framing, messages, stream
 
-MAX_STRANGERS = 2048
+MAX_HANDSHAKES = 2048
 
 _BACKLOG = 1024  # all of a job's pods dial the leader at once
-_ACCEPTS_AT_ONCE = 32  # these take descriptors before the lobby can count them
+_ACCEPTS_AT_ONCE = 32  # these take descriptors before they count as pending handshakes
 
 
 class Server:
@@ -27,8 +27,8 @@ class Server:
         self._agent = agent
         self._mask = mask
         descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._lobby = Lobby(min(MAX_STRANGERS, descriptors // 4))
-        self._commander: str | None = None  # the address that the last order came from
+        self._handshakes = PendingHandshakes(min(MAX_HANDSHAKES, descriptors // 4))
+        self._order_source: str | None = None  # the address that the last order came from
         self._connections: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
@@ -54,31 +54,31 @@ class Server:
         address = (writer.get_extra_info("peername") or [""])[0]
         # Port scanners and health checks are not worth a line in the user's log.
         with contextlib.closing(writer), contextlib.suppress(*stream.ERRORS):
-            self._lobby.enter(address, writer.close)
+            self._handshakes.enter(address, writer.close)
             try:
                 link = await stream.accept(reader, writer, key=self._pod.key, pod=self._pod.name)
             finally:
-                self._lobby.leave(address, writer.close)
+                self._handshakes.leave(address, writer.close)
             if link.session.their_role is framing.Role.OPERATOR:
                 await self._serve_operator(link, address)
             elif link.session.their_role is framing.Role.TUNNEL:
                 await self._agent.gateway.serve(link)
             else:
-                await peers.serve(link, self._agent.hub_for)
+                await peers.serve(link, self._agent.collective_server_for)
 
     async def _serve_operator(self, link: stream.Stream, address: str) -> None:
         sender = StateSender(link.send_bytes, self._mask)
         with contextlib.closing(sender), self._agent.watched_by(sender.offer):
             while True:
                 if order := _understand(await link.receive()):
-                    self._note_commander(address)
-                    self._agent.obey(order)
+                    self._note_order_source(address)
+                    self._agent.handle_order(order)
 
-    def _note_commander(self, address: str) -> None:
+    def _note_order_source(self, address: str) -> None:
         """The job's own pods hold the key too. One that gives orders leaves this trace."""
-        if self._commander not in (None, address):
-            log.say(f"orders now come from {address}, and no longer from {self._commander}")
-        self._commander = address
+        if self._order_source not in (None, address):
+            log.say(f"orders now come from {address}, and no longer from {self._order_source}")
+        self._order_source = address
 
 
 def _understand(document: dict[str, Any]) -> messages.Order | None:

@@ -100,7 +100,7 @@ class Draining:
             return False
         if self._kind == "signal":  # one that ignores it is not told, and may still finish
             return not (worker.channel and processes.ignores(worker.channel.pid, signal.SIGTERM))
-        return worker.pulse.sigterm_handler == "program" and worker.is_running
+        return worker.last_probe.sigterm_handler == "program" and worker.is_running
 
     def _stop_looking(self) -> None:
         if self._looking:
@@ -110,10 +110,10 @@ class Draining:
 def _handles_sigterm(worker: Worker) -> bool:
     pids = [worker.pid, *(channel.pid for channel in worker.channels)] if worker.is_running else []
     catches = any(processes.catches(pid, signal.SIGTERM) for pid in pids)
-    return catches or worker.pulse.sigterm_handler is not None
+    return catches or worker.last_probe.sigterm_handler is not None
 
 
 def _may_have_had_sigterm(worker: Worker) -> bool:
     if worker.succeeded():
-        return worker.pulse.sigterm_handler is not None
+        return worker.last_probe.sigterm_handler is not None
     return worker.exit_code in (-signal.SIGTERM, 128 + signal.SIGTERM)

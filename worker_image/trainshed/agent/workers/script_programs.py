@@ -20,18 +20,18 @@ _ARRIVAL_S = 5.0  # for a program that the script started as it exited
 _POLL_S = 0.05
 
 
-class Door:
+class ScriptPrograms:
     """Calls `on_fatal` with a failure that nothing later in the script can mend."""
 
     def __init__(
         self,
-        door: socket.socket,
+        script_socket: socket.socket,
         root: int,
         rank: int,
         connect: Callable[[socket.socket, int], Channel],
         on_fatal: Callable[[Failure], None],
     ) -> None:
-        self._door = door
+        self._socket = script_socket
         self._root = root
         self._rank = rank
         self._connect = connect
@@ -41,8 +41,8 @@ class Door:
         self._last: Channel | None = None
         self._last_work: scripts.Run | None = None  # that has ended in the foreground
         self._script_exited = False
-        door.setblocking(False)
-        asyncio.get_running_loop().add_reader(door, self._admit)
+        script_socket.setblocking(False)
+        asyncio.get_running_loop().add_reader(script_socket, self._admit)
 
     @property
     def channels(self) -> list[Channel]:
@@ -101,9 +101,9 @@ class Door:
         return run.failure if run and (run.trained or run is self._runs[-1]) else None
 
     def close(self) -> None:
-        if self._door.fileno() >= 0:
-            asyncio.get_running_loop().remove_reader(self._door)
-            self._door.close()
+        if self._socket.fileno() >= 0:
+            asyncio.get_running_loop().remove_reader(self._socket)
+            self._socket.close()
         for channel in self.channels:
             channel.on_change = lambda _: None
 
@@ -121,14 +121,14 @@ class Door:
         if any(run.trained for run in self._runs):
             return False
         try:
-            self._door.send(b"")
+            self._socket.send(b"")
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return True
 
     def _admit(self) -> None:
         try:
-            target, descriptors, _, _ = socket.recv_fds(self._door, 4096, 1)
+            target, descriptors, _, _ = socket.recv_fds(self._socket, 4096, 1)
         except OSError:
             return
         for descriptor in descriptors:
@@ -146,7 +146,7 @@ class Door:
             handling = scripts.Handling.BACKGROUND
         began, pids = time.monotonic(), [channel.pid, *shells]
         run = scripts.Run(name=name, handling=handling, began=began, pids=pids)
-        run.births = processes.births(pids)
+        run.start_order = processes.start_order(pids)
         run.in_background = handling is scripts.Handling.BACKGROUND or self._is_detached(pids)
         run.overtaken = bool(self._last_work and run.was_started_before(self._last_work))
         # A script may run thousands, and those that were neither here nor there tell nothing.
@@ -182,10 +182,10 @@ class Door:
             self._on_fatal(run.failure)
 
     def _silent_failure(self, channel: Channel) -> Failure | None:
-        if channel.goodbye:
-            return failures.from_exit(channel.goodbye, self._rank, time.time())
+        if channel.announced_code:
+            return failures.from_exit(channel.announced_code, self._rank, time.time())
         # One that still runs has only closed the socket.
-        if channel.goodbye == 0 or processes.is_running(channel.pid):
+        if channel.announced_code == 0 or processes.is_running(channel.pid):
             return None
         summary = "was killed by a signal, or ended in native code"
         return Failure(rank=self._rank, reason="Signal", summary=summary, time=time.time())

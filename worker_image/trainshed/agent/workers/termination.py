@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from trainshed.agent.ipc.channel import EXIT_WAIT_S, Channel
 from trainshed.agent.process import open_files, processes, sigterm
-from trainshed.ipc.activity import Stance
+from trainshed.ipc.activity import Activity
 
 GRACE_S = 30.0  # as torchrun gives. The operator waits three times as long for a stop.
 
@@ -25,7 +25,7 @@ _ON_DEVICE_S = 2.0
 _UNSEEN_S = 5.0
 
 
-class Ending:
+class Termination:
     """`root` leads the worker's session. `on_signal` is called just before the signal is sent."""
 
     def __init__(
@@ -70,8 +70,10 @@ class Ending:
         quiet_at = 0.0
         while True:
             looks = () if by_files_alone else (channel.look() for channel in self._get_channels())
-            stances = await asyncio.gather(*looks)
-            if Stance.SAVING in stances or await self._is_writing(Stance.COLLECTIVE in stances):
+            activities = await asyncio.gather(*looks)
+            if Activity.SAVING in activities or await self._is_writing(
+                Activity.COLLECTIVE in activities
+            ):
                 quiet_at = time.monotonic() + _BETWEEN_FILES_S
             elif time.monotonic() >= quiet_at:
                 return
@@ -120,27 +122,29 @@ class Ending:
     async def _can_use_time(self, pid: int) -> bool:
         if not processes.is_running(pid) or self._has_ended(pid):
             return False
-        patience_s, now = await self._patience_s(pid), time.monotonic()
-        since = self._stuck_since.get((pid, patience_s), now)
+        timeout_s, now = await self._timeout_s(pid), time.monotonic()
+        since = self._stuck_since.get((pid, timeout_s), now)
         self._stuck_since = {key: at for key, at in self._stuck_since.items() if key[0] != pid}
-        self._stuck_since[pid, patience_s] = since
-        return now - since < patience_s
+        self._stuck_since[pid, timeout_s] = since
+        return now - since < timeout_s
 
-    async def _patience_s(self, pid: int) -> float:
+    async def _timeout_s(self, pid: int) -> float:
         """How long it may stay as it is now."""
         channel = self._channel_of(pid)
-        stance = await channel.look() if channel else None
-        if stance in (Stance.FREE, Stance.SAVING) or not (channel or processes.is_python(pid)):
+        activity = await channel.look() if channel else None
+        if activity in (Activity.FREE, Activity.SAVING) or not (
+            channel or processes.is_python(pid)
+        ):
             return GRACE_S
-        if stance is Stance.COLLECTIVE:
+        if activity is Activity.COLLECTIVE:
             return _IN_COLLECTIVE_S
-        if stance is Stance.DEVICE:
+        if activity is Activity.DEVICE:
             return _ON_DEVICE_S
         if channel and channel.failure:
             return EXIT_WAIT_S
         if channel:
             states = [thread.state for thread in processes.threads(pid)]
-            is_busy = not {"R", "D"}.isdisjoint(states[:1] if stance else states)
+            is_busy = not {"R", "D"}.isdisjoint(states[:1] if activity else states)
             return GRACE_S if is_busy else _ASLEEP_S
         # A program's child, such as `mp.spawn`'s, can only be seen from outside.
         return _ASLEEP_S if processes.waits_for_a_lock(pid) else _UNSEEN_S

@@ -14,9 +14,9 @@ from trainshed.agent.ipc.channels import Channels
 from trainshed.agent.launch.spawning import Process
 from trainshed.agent.process import output, processes
 from trainshed.agent.workers import termination
-from trainshed.agent.workers.script_programs import Door
+from trainshed.agent.workers.script_programs import ScriptPrograms
 from trainshed.ipc.packets import Kind, Packet, Pattern
-from trainshed.ipc.probe import Pulse
+from trainshed.ipc.probe import ProbeResult
 from trainshed.protocol.messages import Failure
 from trainshed.runtime import failures
 
@@ -32,14 +32,14 @@ class Worker:
         channels: Channels,
         *,
         marked: bool,
-        to_hub: Callable[[Packet], None],
+        to_server: Callable[[Packet], None],
         on_failure: Callable[[], None],
     ) -> None:
         self.rank = ranks[0]
         self.pid = process.pid
         self._process = process
         self._ranks = ranks
-        self._to_hub = to_hub
+        self._to_server = to_server
         self._on_failure = on_failure
         mark = f"[rank {self.rank}] ".encode() if marked else b""
         self.stdout = output.Pump(process.stdout, log.STDOUT, mark)
@@ -51,19 +51,19 @@ class Worker:
         self._exited = asyncio.Event()
         self._channel: Channel | None = None
         self._caller: Channel | None = None  # the program that has made the latest collective call
-        self._door: Door | None = None
+        self._script: ScriptPrograms | None = None
 
         def connect(connection: socket.socket, pid: int) -> Channel:
             channel = channels.add(connection, pid)
             channel.on_call = self._carry
             return channel
 
-        if process.has_door:
-            self._door = Door(process.socket, self.pid, self.rank, connect, self._fail)
+        if process.is_script:
+            self._script = ScriptPrograms(process.socket, self.pid, self.rank, connect, self._fail)
         else:
             self._channel = connect(process.socket, self.pid)
             self._channel.on_change = self._note
-        self._ending = termination.Ending(
+        self._termination = termination.Termination(
             process.pid, lambda: self.channels, self._drained.is_set, self._note_signal
         )
         self._terminating: asyncio.Task[None] | None = None
@@ -81,18 +81,18 @@ class Worker:
     @property
     def channels(self) -> list[Channel]:
         """To its Python programs that are running. A shell script may have none, or several."""
-        if self._door:
-            return self._door.channels
+        if self._script:
+            return self._script.channels
         return [self._channel] if self._channel and not self._channel.closed.is_set() else []
 
     @property
     def channel(self) -> Channel | None:
         """To the program that stands for this worker, or that did so last."""
-        return self._door.foremost if self._door else self._channel
+        return self._script.foremost if self._script else self._channel
 
     @property
-    def pulse(self) -> Pulse:
-        return channel.pulse if (channel := self.channel) else Pulse()
+    def last_probe(self) -> ProbeResult:
+        return channel.last_probe if (channel := self.channel) else ProbeResult()
 
     def failure(self) -> Failure | None:
         if self._failure is None:
@@ -111,7 +111,7 @@ class Worker:
             self._caller.send(packet)
 
     def probe(self) -> None:
-        """Ask for a new `pulse`."""
+        """Renew `last_probe`."""
         for channel in self.channels:
             channel.probe()
 
@@ -127,7 +127,7 @@ class Worker:
         One that would die of the signal first completes a save that is under way.
         """
         if not (self._exited.is_set() or self._terminating or self._stopping):
-            self._terminating = asyncio.create_task(self._ending.drain())
+            self._terminating = asyncio.create_task(self._termination.drain())
 
     async def stop(self, faults: dict[int, str]) -> None:
         """Kill the worker, once it has nothing to finish or has had its time.
@@ -139,25 +139,25 @@ class Worker:
             self._terminating.cancel()
         if not (self._failure or self._exited.is_set()):
             asked = [channel for channel in self.channels if not channel.failure]
-            await asyncio.gather(*(channel.ask_for_last_words(faults) for channel in asked))
-            if self._door and (failure := self._door.failure_at_stop()):
+            await asyncio.gather(*(channel.prepare_to_kill(faults) for channel in asked))
+            if self._script and (failure := self._script.failure_at_stop()):
                 self._fail(failure)
         if self._is_failing():
             await any_of([self._exited], EXIT_WAIT_S)
         if self._terminating:  # the drain's time is over
             await termination.within(
-                termination.GRACE_S, self._ending.await_saves(by_files_alone=True)
+                termination.GRACE_S, self._termination.await_saves(by_files_alone=True)
             )
         elif not self.succeeded():
-            await self._ending.stop()
+            await self._termination.stop()
         if not self._exited.is_set():
             # Someone else's SIGKILL, the usual cause of a stop, must not be taken for ours.
             self._killed = processes.is_running(self.pid)
             if self._lingering:
                 self._terminated = True
                 self._lingering.cancel()
-            if self._door:
-                self._door.close()
+            if self._script:
+                self._script.close()
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
 
@@ -166,8 +166,8 @@ class Worker:
         await self._exited.wait()
         for pump in (self.stderr, self.stdout):
             await any_of([pump.drained], _OUTPUT_WAIT_S)
-        if self._door:
-            self._door.close()
+        if self._script:
+            self._script.close()
 
     def _is_failing(self) -> bool:
         if self._failure or self.channels:
@@ -186,16 +186,16 @@ class Worker:
 
     def _on_process_exit(self, code: int) -> None:
         is_ending = self._stopping or self._terminated
-        if code or is_ending or not (self._door and self._door.may_have_work_left()):
+        if code or is_ending or not (self._script and self._script.may_have_work_left()):
             self._on_exit(code)
             return
-        self._lingering = asyncio.create_task(self._door.await_work_left())
+        self._lingering = asyncio.create_task(self._script.await_work_left())
         self._lingering.add_done_callback(lambda _: self._on_exit(0))
 
     def _on_exit(self, code: int) -> None:
         if self._channel:
             self._channel.read()
-        cause = self._door.failure_at_exit(code) if self._door else None
+        cause = self._script.failure_at_exit(code) if self._script else None
         self._exited.set()
         if not (self._killed and code == -signal.SIGKILL):
             if cause and self._failure and cause.time == self._failure.time:
@@ -208,7 +208,7 @@ class Worker:
         failure = self.failure()
         fault = failure.summary if failure and not failure.collateral else None
         fields = {"ranks": [*self._ranks], "succeeded": self.succeeded(), "fault": fault}
-        self._to_hub(Packet(Kind.LEAVE, fields))
+        self._to_server(Packet(Kind.LEAVE, fields))
 
     def _fail(self, failure: Failure) -> None:
         if self._terminating:
@@ -219,7 +219,7 @@ class Worker:
             self._on_failure()
 
     def _carry(self, caller: Channel, call: Packet) -> None:
-        """Carry one of the worker's collective calls to the hub."""
+        """Carry one of the worker's collective calls to the collective server."""
         self._caller = caller
         if call.kind is Kind.DRAINED:
             self._drained.set()
@@ -229,4 +229,4 @@ class Worker:
             self._leave()  # it was cut short, so the others are not to blame
             self.send(Packet(Kind.RESULT, {"pattern": Pattern.FINISH}, [b"cut short"]))
             return
-        self._to_hub(Packet(Kind.CALL, call.fields | {"rank": self.rank}, call.parts))
+        self._to_server(Packet(Kind.CALL, call.fields | {"rank": self.rank}, call.parts))

@@ -2,7 +2,7 @@
 
 A record is named `<epoch>.<number>`, followed by the record it builds on unless it is a *base*,
 which holds the whole state. The state is the chain that ends in the highest name. So whatever a
-superseded holder writes late is off the chain, once its successor has written anything.
+superseded committer writes late is off the chain, once its successor has written anything.
 
 Each append is one write. Usually it holds one change. Every PACK-th also repeats those since the
 last pack, and once the changes amount to a fair share of the state it is a base. That keeps both
@@ -14,7 +14,7 @@ import json
 import re
 
 from trainshed.checkpoints import epochs, errors, layout
-from trainshed.checkpoints.commit.state import Change, Ledger
+from trainshed.checkpoints.commit.state import Change, RunState
 
 FORMAT_VERSION = 1
 
@@ -61,13 +61,13 @@ def read_changes(fence: epochs.Fence, names: list[str]) -> list[Change]:
 
 
 class Journal:
-    """One holder's appends. When one returns, every later holder will see it."""
+    """One committer's appends. When one returns, every later committer will see it."""
 
     def __init__(self, fence: epochs.Fence, inherited: list[str]) -> None:
         self._fence = fence
         self._number = 0
         self._needs_base = True
-        self._anchored = list(inherited)  # the chain up to the last pack, and strays
+        self._anchored = list(inherited)  # the chain up to the last pack, and records off it
         self._recent: list[tuple[str, Change]] = []  # the chain since
         self._changes_since_base = 0
         self._obsolete: collections.deque[str] = collections.deque()
@@ -78,7 +78,7 @@ class Journal:
         self._write(name, b"")
         self._anchored.append(name)
 
-    def append(self, change: Change, before: Ledger) -> None:
+    def append(self, change: Change, before: RunState) -> None:
         self._changes_since_base += 1
         due = max(PACK, len(before.entries) // _ENTRIES_PER_CHANGE)
         recent = [name for name, _ in self._recent]

@@ -1,4 +1,4 @@
-"""The holder of a run directory: the one process that commits checkpoints and deletes them.
+"""The committer of a run directory: the one process that commits checkpoints and deletes them.
 
 A checkpoint takes two records. `begin` reserves its directory, so that a successor knows what to
 clean up; `commit` lists it and evicts others. Then the snapshot is rewritten, and only then are
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 class Run:
-    """Opening takes the run over from any earlier holder. Every method is thread-safe.
+    """Opening takes the run over from any earlier committer. Every method is thread-safe.
 
     Methods that change the run raise `SupersededError` once it has been opened again.
     """
@@ -51,7 +51,7 @@ class Run:
         self._warned_of_name = False
         self._fence = epochs.claim(storage.files, storage.path, claimant)
         with self._fence.blamed():
-            self._ledger, self._journal = takeover.take_over(self._fence, retention)
+            self._run_state, self._journal = takeover.take_over(self._fence, retention)
             self._record(Change())
             self._fence.files.write(self._fence.path(layout.MARKER), b"")
             self._tidy(thoroughly=True)
@@ -64,31 +64,31 @@ class Run:
     def report_count(self) -> int:
         """The index of the first report after a resume: one more than the last one committed."""
         with self._lock:
-            return self._ledger.report_count
+            return self._run_state.report_count
 
     @property
     def latest(self) -> Entry | None:
         with self._lock:
-            return self._ledger.latest
+            return self._run_state.latest
 
     @property
     def best(self) -> Entry | None:
         with self._lock:
-            return self._ledger.ranked[-1] if self._ledger.ranked else None
+            return self._run_state.ranked[-1] if self._run_state.ranked else None
 
     def entries(self) -> list[Entry]:
         """Every kept checkpoint, worst first."""
         with self._lock:
-            return self._ledger.ranked.copy()
+            return self._run_state.ranked.copy()
 
     def best_entries(self) -> list[Entry]:
         """The best `num_to_keep`, worst first. The latest need not be among them."""
-        return self.entries()[-(self._ledger.retention.num_to_keep or 0) :]
+        return self.entries()[-(self._run_state.retention.num_to_keep or 0) :]
 
     def pending_validations(self) -> list[Entry]:
         """Oldest first."""
         with self._lock:
-            return sorted(self._ledger.pending.values(), key=lambda entry: entry.serial)
+            return sorted(self._run_state.pending.values(), key=lambda entry: entry.serial)
 
     def begin(self, name: str | None = None) -> Upload:
         """Reserves an unused directory: `name` if that is free, else `again-<id>/<name>`."""
@@ -111,7 +111,7 @@ class Run:
     def take_serial(self) -> int:
         """A place in the order of checkpoints, for one that may be committed after a newer one."""
         with self._lock:
-            serial = max(self._next_serial, self._ledger.next_serial)
+            serial = max(self._next_serial, self._run_state.next_serial)
             self._next_serial = serial + 1
             return serial
 
@@ -153,7 +153,7 @@ class Run:
                     status=Status.PENDING_VALIDATION if validation else Status.COMMITTED,
                     validation=json_safe(validation),
                 )
-                change = self._ledger.putting(entry)
+                change = self._run_state.putting(entry)
                 if upload:
                     self._check_in_progress(upload)
                     change.loose.setdefault(upload.directory, Loose.GARBAGE)
@@ -168,7 +168,7 @@ class Run:
             with self._lock:
                 self._check_in_progress(upload)
                 self._record(Change(loose={upload.directory: Loose.ABANDONED}))
-            takeover.remove_loose(self._fence, self._ledger, upload.directory)
+            takeover.remove_loose(self._fence, self._run_state, upload.directory)
 
     def finish_validation(
         self, serial: int, status: Status, metrics: Mapping[Any, Any] | None = None
@@ -179,13 +179,13 @@ class Run:
         extra = _plain(metrics) if metrics is not None and status is Status.VALIDATED else {}
         with self._committing:
             with self._lock:
-                if (entry := self._ledger.pending.get(serial)) is None:
+                if (entry := self._run_state.pending.get(serial)) is None:
                     logger.warning("Ignoring the validation of a checkpoint that is not pending")
                     return
                 entry = dataclasses.replace(
                     entry, metrics=entry.metrics | extra, status=status, validation=False
                 )
-                self._record(self._ledger.putting(entry))
+                self._record(self._run_state.putting(entry))
             self._tidy_if_possible()
         self._check_score(entry)
 
@@ -200,7 +200,7 @@ class Run:
                 return
             try:
                 with self._fence.blamed():
-                    unfinished = self._ledger.loose_as(Loose.UPLOADING)
+                    unfinished = self._run_state.loose_as(Loose.UPLOADING)
                     self._record(Change(loose=dict.fromkeys(unfinished, Loose.ABANDONED)))
                     if finished:
                         with _only_warning("Could not move a checkpoint to its own name"):
@@ -217,8 +217,8 @@ class Run:
             if self._closed:
                 raise ValueError(f"The run at {self.storage.url()} has been closed")
             change = dataclasses.replace(change, loose=dict.fromkeys(self._removed) | change.loose)
-            self._journal.append(change, self._ledger)
-            self._ledger.apply(change)
+            self._journal.append(change, self._run_state)
+            self._run_state.apply(change)
             self._removed.clear()
             # The record counts already, so nothing may be raised from here on.
             with contextlib.suppress(errors.StorageError, FileNotFoundError):
@@ -230,7 +230,7 @@ class Run:
     def _is_free(self, directory: str) -> bool:
         return (
             layout.extent(directory) == directory
-            and self._ledger.is_free(directory, ignoring=self._removed)
+            and self._run_state.is_free(directory, ignoring=self._removed)
             and self._fence.files.kind(self._fence.path(directory)) is None
         )
 
@@ -239,12 +239,12 @@ class Run:
         return Upload(name, directory, self.epoch)
 
     def _check_in_progress(self, upload: Upload) -> None:
-        state = self._ledger.loose.get(upload.directory)
+        state = self._run_state.loose.get(upload.directory)
         if upload.epoch != self.epoch or state is not Loose.UPLOADING:
             raise ValueError(f"The upload to {upload.directory!r} is not in progress in this run")
 
     def _check_score(self, entry: Entry) -> None:
-        retention = self._ledger.retention
+        retention = self._run_state.retention
         score = retention.score(entry)
         about = f"The score {retention.score_attribute!r} of {self.storage.url(entry.directory)}"
         if score is not MISSING and not isinstance(score, int | float):
@@ -267,36 +267,36 @@ class Run:
     def _tidy(self, *, thoroughly: bool) -> None:
         self._write_snapshot(whole=thoroughly)
         with self._lock:
-            garbage = [d for d in self._ledger.loose_as(Loose.GARBAGE) if d not in self._removed]
+            garbage = [d for d in self._run_state.loose_as(Loose.GARBAGE) if d not in self._removed]
         if garbage and not thoroughly and self._is_being_read():
             return
         for directory in garbage:
-            if takeover.remove_loose(self._fence, self._ledger, directory):
+            if takeover.remove_loose(self._fence, self._run_state, directory):
                 with self._lock:
                     self._removed.append(directory)
         if thoroughly:
-            for directory in self._ledger.loose_as(Loose.ABANDONED):
-                takeover.remove_loose(self._fence, self._ledger, directory)
+            for directory in self._run_state.loose_as(Loose.ABANDONED):
+                takeover.remove_loose(self._fence, self._run_state, directory)
             self._journal.prune(everything=True)
 
     def _write_snapshot(self, *, whole: bool) -> None:
         with self._lock:
-            data = snapshot.encode(self._ledger, whole=whole)
+            data = snapshot.encode(self._run_state, whole=whole)
         # The records can rebuild it, so a commit need not wait for the disk a second time.
         self._fence.files.write(self._fence.path(layout.SNAPSHOT), data, durable=whole)
         try:
             self._fence.check()
         except errors.SupersededError:
             if not self._fence.files.fences:
-                takeover.mend_snapshot(self._fence, self._ledger.retention)
+                takeover.mend_snapshot(self._fence, self._run_state.retention)
             raise
 
     def _restore_names(self) -> None:
-        newest = {entry.name: entry for entry in self._ledger.entries.values()}
+        newest = {entry.name: entry for entry in self._run_state.entries.values()}
         for name, entry in newest.items():
             if entry.directory == name or layout.is_workdir(name):
                 continue
-            if older := self._ledger.by_directory.get(name):
+            if older := self._run_state.by_directory.get(name):
                 self._move(older, self._aside(name))
             if self._is_free(name):
                 self._move(entry, name)

@@ -1,4 +1,4 @@
-"""Ray Train's `checkpoint_manager_snapshot.json`, to and from a ledger. Pure.
+"""Ray Train's `checkpoint_manager_snapshot.json`, to and from a run's state. Pure.
 
 Rewriting a large snapshot on each commit would make commits ever slower, and a snapshot that
 lagged would hide the latest checkpoint or list deleted ones. So while a run is open, a large
@@ -10,7 +10,7 @@ import json
 from typing import Any
 
 from trainshed.checkpoints import layout
-from trainshed.checkpoints.commit.state import Ledger
+from trainshed.checkpoints.commit.state import RunState
 from trainshed.checkpoints.retention import Entry, Status
 
 ABRIDGED_ENTRIES = 200
@@ -33,18 +33,18 @@ class Snapshot:
     written_by_ray: bool
 
 
-def encode(ledger: Ledger, *, whole: bool) -> bytes:
-    entries = ledger.ranked if whole else _abridged(ledger)
+def encode(run_state: RunState, *, whole: bool) -> bytes:
+    entries = run_state.ranked if whole else _abridged(run_state)
     pending = [entry for entry in entries if entry.status is Status.PENDING_VALIDATION]
     pending.sort(key=lambda entry: entry.serial)
     document: dict[str, Any] = {
-        _OURS: {"version": _FORMAT_VERSION, "omitted": len(ledger.entries) - len(entries)},
+        _OURS: {"version": _FORMAT_VERSION, "omitted": len(run_state.entries) - len(entries)},
         "checkpoint_results": [_result(entry) for entry in entries],
         "checkpoint_report_indices": [entry.report_index for entry in entries],
-        "latest_checkpoint_result": ledger.latest and _result(ledger.latest),
+        "latest_checkpoint_result": run_state.latest and _result(run_state.latest),
         "pending_training_results": [_result(entry) for entry in pending],
         "pending_validation_specs": [entry.validation for entry in pending],
-        "current_report_index": ledger.report_count,
+        "current_report_index": run_state.report_count,
     }
     for status, key in _STATUS_KEYS.items():
         document[key] = [entry.directory for entry in entries if entry.status is status]
@@ -95,15 +95,15 @@ def _decode(document: dict[str, Any]) -> Snapshot:
     return Snapshot(list(entries.values()), count, written_by_ray=_OURS not in document)
 
 
-def _abridged(ledger: Ledger) -> list[Entry]:
+def _abridged(run_state: RunState) -> list[Entry]:
     chosen: list[Entry] = []
     size = 0
-    for entry in reversed(ledger.ranked):
+    for entry in reversed(run_state.ranked):
         size += entry.metrics_size
         if chosen and (len(chosen) == ABRIDGED_ENTRIES or size > ABRIDGED_BYTES):
             break
         chosen.append(entry)
-    if (latest := ledger.latest) and not any(entry is latest for entry in chosen):
+    if (latest := run_state.latest) and not any(entry is latest for entry in chosen):
         chosen.append(latest)
     return chosen[::-1]
 

@@ -47,7 +47,7 @@ class Change:
         return change
 
 
-class Ledger:
+class RunState:
     def __init__(self, retention: Retention) -> None:
         self.retention = retention
         self.entries: dict[int, Entry] = {}  # by serial, oldest first
@@ -143,8 +143,8 @@ class Ledger:
                 del self._parents[parent]
 
 
-def replay(changes: Iterable[Change], retention: Retention) -> Ledger:
-    ledger = Ledger(retention)
+def replay(changes: Iterable[Change], retention: Retention) -> RunState:
+    run_state = RunState(retention)
     for change in changes:
-        ledger.apply(change)
-    return ledger
+        run_state.apply(change)
+    return run_state

@@ -36,7 +36,7 @@ def _patch_state(module: Any) -> None:
         # With no accelerator, it forms a group only if it is told to use the CPU.
         is_alone = chosen[1] == "NO" and os.environ.get("WORLD_SIZE", "1") != "1"
         # A Ray script gets its group at `fit()`, and must have none before.
-        is_early = here.brief.job.command and "ray.train.torch" in sys.modules
+        is_early = here.config.job.command and "ray.train.torch" in sys.modules
         return choose(state, True, *args, **kwargs) if is_alone and not is_early else chosen
 
     module.PartialState._prepare_backend = prepare_backend

@@ -39,8 +39,8 @@ class RuntimeContext:
     """What `ray.get_runtime_context` gives without a cluster. Lightning asks it for a job id."""
 
     def get_job_id(self) -> str:
-        brief = attempt_config.current()
-        return brief.job.uid if brief else "local"
+        config = attempt_config.current()
+        return config.job.uid if config else "local"
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -113,8 +113,8 @@ def apply_runtime_env(runtime_env: Mapping[str, Any] | None, where: str) -> None
 
 
 def _has_cluster() -> bool:
-    brief = attempt_config.current()
-    return bool(brief and brief.job.start_ray)
+    config = attempt_config.current()
+    return bool(config and config.job.start_ray)
 
 
 def _no_cluster(what: str) -> errors.PermanentError:

@@ -57,9 +57,9 @@ def fit(trainer: Any) -> Any:
 
 
 def _train(trainer: Any) -> session.Outcome:
-    brief = attempt_config.current()
-    assert brief, "the adapter is installed only in a job"
-    if not brief.job.command:
+    config = attempt_config.current()
+    assert config, "Ray is patched only in a job"
+    if not config.job.command:
         raise refusals.unsupported(
             "a trainer's fit() under trainLoopPerWorker",
             "name the training function there, or run the whole script as the command",
@@ -79,16 +79,16 @@ def _train(trainer: Any) -> session.Outcome:
         del os.environ[name]
     os.environ[world.SWITCH_VARIABLE] = "0"  # the trainer's backend decides what group there is
     function = _bind(trainer.train_loop_per_worker, trainer.train_loop_config)
-    settings = script_settings.settings_for(trainer, brief.job)
+    settings = script_settings.settings_for(trainer, config.job)
 
     def train() -> object:
         with (
-            script_settings.shards(trainer, brief.job),
+            script_settings.shards(trainer, config.job),
             script_backend.own_context(trainer.backend_config),
         ):
             return function()
 
-    backend_config = script_backend.config_for(trainer, brief.job)
+    backend_config = script_backend.config_for(trainer, config.job)
     return train_loop.run(train, backend_config, settings)
 
 

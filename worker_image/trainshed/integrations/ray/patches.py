@@ -69,17 +69,17 @@ def _train_functions(module: Any) -> None:
 def _checkpoint(module: Any) -> None:
     """Ray's checkpoints download themselves, into a directory that they name themselves."""
 
-    def patient(function: Callable[..., Any]) -> Callable[..., Any]:
+    def outlasts_outages(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
             from trainshed.checkpoints import retries
 
-            return retries.patiently(lambda: function(*args, **kwargs), is_ours=False)
+            return retries.through_outages(lambda: function(*args, **kwargs), is_ours=False)
 
         return call
 
     for name in ("_download_from_fs_path", "_exists_at_fs_path"):
         if hasattr(module, name):
-            setattr(module, name, patient(getattr(module, name)))
+            setattr(module, name, outlasts_outages(getattr(module, name)))
     if choose := getattr(module.Checkpoint, "_get_temporary_checkpoint_dir", None):
         module.Checkpoint._get_temporary_checkpoint_dir = lambda self: temporary.note(choose(self))
 

@@ -1,4 +1,4 @@
-"""What the adapter tells the user: notes for the log, and errors that end the job."""
+"""What a Ray program's user is told: notes for the log, and errors that end the job."""
 
 import functools
 import re

@@ -16,7 +16,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _WITHOUT_PEERS = ("fake", "mpi")  # or with ranks of their own
 _STEP_HOOK = "register_optimizer_step_pre_hook"  # since torch 2.0
 
-_stray: str | None = None  # what to say if the present group is trained in
+_mismatch: str | None = None  # what to say if the present group is trained in
 
 
 def install() -> None:
@@ -36,7 +36,7 @@ def fits(here: world.Place, rank: int, size: int) -> bool:
         return rank * here.workers // size == here.rank
     if "TORCHELASTIC_RUN_ID" in os.environ:  # some launcher may have numbered the pods anew
         return os.environ.get("GROUP_WORLD_SIZE") == str(here.pods)
-    return rank * here.pods // size == here.brief.assignment.pod_rank
+    return rank * here.pods // size == here.config.assignment.pod_rank
 
 
 def _replace(module: Any, name: str, function: Callable[..., Any]) -> None:
@@ -52,22 +52,22 @@ def _patch_init(module: Any) -> None:
 
     @functools.wraps(initialise)
     def init_process_group(*args: Any, **kwargs: Any) -> Any:
-        global _stray
+        global _mismatch
         here = world.guarded()
         if not here or here.is_workstation or module.is_initialized():
             return initialise(*args, **kwargs)
         call = inspect.signature(initialise).bind(*args, **kwargs)
         if call.arguments.get("backend") in _WITHOUT_PEERS:
             return initialise(*args, **kwargs)
-        if _stray := _objection(here, call.arguments):
+        if _mismatch := _objection(here, call.arguments):
             if not here.joinings():
-                here.refuse(_stray)
+                here.refuse(_mismatch)
             _refuse_training()  # but a later step may need a group to export or to serve a model
             return initialise(*args, **kwargs)
         with contextlib.ExitStack() as stack:
             if call.arguments.get("store") is None:
-                if here.brief.job.command and not here.is_per_pod:
-                    stack.enter_context(sync_points.attending(here, "to call init_process_group"))
+                if here.config.job.command and not here.is_per_pod:
+                    stack.enter_context(sync_points.waiting_at(here, "to call init_process_group"))
                 _redirect(here, call.arguments)
                 if _follows_a_program(here, call.arguments):
                     barrier.wait(here)  # or this might dial the store of that one's rank 0
@@ -102,7 +102,7 @@ def _objection(here: world.Place, arguments: dict[str, Any]) -> str | None:
 
 def _redirect(here: world.Place, arguments: dict[str, Any]) -> None:
     """The group is the job's, so it meets at rank 0's pod, whatever address the program has."""
-    leader = here.brief.assignment.leader_host
+    leader = here.config.assignment.leader_host
     url = urllib.parse.urlparse(arguments.get("init_method") or "env://")
     host = os.environ.get("MASTER_ADDR") if url.scheme == "env" else url.hostname
     if here.is_per_pod and (here.pods == 1 or host not in _LOOPBACK):
@@ -134,8 +134,8 @@ def _refuse_training() -> None:
     import torch
 
     def check(*_: object) -> None:
-        if _stray and torch.distributed.is_initialized() and (here := world.guarded()):
-            here.refuse(_stray)
+        if _mismatch and torch.distributed.is_initialized() and (here := world.guarded()):
+            here.refuse(_mismatch)
 
     if register := getattr(sys.modules["torch.optim.optimizer"], _STEP_HOOK, None):
         register(check)

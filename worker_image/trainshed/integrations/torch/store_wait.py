@@ -9,7 +9,7 @@ import sys
 import time
 from typing import Any
 
-_PATIENCE_S = 2.0  # after that, the back-off no longer matters
+_TIMEOUT_S = 2.0  # after that, the back-off no longer matters
 _DELAYS_S = (0.002, 0.05)  # the first and the longest
 
 
@@ -30,11 +30,11 @@ def wait_before_dialling() -> None:
 
 
 def _wait_for_listener(host: str, port: int) -> None:
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _TIMEOUT_S
     delay, longest = _DELAYS_S
     while time.monotonic() < deadline:
         try:
-            socket.create_connection((host, port), _PATIENCE_S).close()
+            socket.create_connection((host, port), _TIMEOUT_S).close()
         except ConnectionRefusedError:
             time.sleep(delay)
             delay = min(1.2 * delay, longest)

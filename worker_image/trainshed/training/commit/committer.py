@@ -40,7 +40,7 @@ class Report:
     error: BaseException | None = None
 
 
-class Holder:
+class Committer:
     def __init__(
         self,
         run: Run | None,

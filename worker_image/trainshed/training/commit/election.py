@@ -1,4 +1,7 @@
-"""A group's rank 0 asks the arbiter, through its agent. Any thread may."""
+"""A replica group's rank 0 in the committer election, which it reaches through its agent.
+
+Any thread may call it.
+"""
 
 import threading
 import time
@@ -11,8 +14,8 @@ _RETRY_FOR_S = 5.0  # the gateway itself tries for longer, so this is for a ligh
 _RETRY_AFTER_S = 0.05
 
 
-class Role:
-    """Without an arbiter, things stay as they were: storage refuses a holder that is outdated."""
+class ElectionClient:
+    """With no answer, things stay as they were: storage refuses an outdated committer."""
 
     def __init__(self, group: int) -> None:
         self.term = 0  # in which this group holds the run; 0 if another does
@@ -46,12 +49,14 @@ class Role:
     def _ask(self, fallback: Any, **question: object) -> Any:
         with self._asking:
             deadline = time.monotonic() + _RETRY_FOR_S
-            seat = {"group": self._group, "reading": self._reading, "held": self._saves}
+            candidate = {"group": self._group, "reading": self._reading, "held": self._saves}
             while (agent := channel.current()) and time.monotonic() < deadline:
                 try:
-                    reply = agent.request(Kind.ARBITER, {"seat": seat, "question": question})
+                    reply = agent.request(
+                        Kind.ELECTION, {"candidate": candidate, "question": question}
+                    )
                 except BaseException:  # a signal handler's: we cannot act on the answer
-                    channel.send(Kind.ARBITER)
+                    channel.send(Kind.ELECTION)
                     raise
                 if reply and "answer" in reply.fields:
                     return reply.fields["answer"]

@@ -73,7 +73,7 @@ class Shard:
         self,
         storage: checkpoints.Storage,
         upload: checkpoints.Upload | None,
-        give_way: Callable[[], None],
+        check_overtaken: Callable[[], None],
     ) -> str:
         """Make the files durable in the run, and return their directory."""
         with storage_faults.while_training():
@@ -87,11 +87,13 @@ class Shard:
                 )
             if function := self.function:
                 given = type(self.checkpoint)(self.copy) if self.copy else self.checkpoint
-                stored = retries.patiently(lambda: function(given, upload.directory), is_ours=False)
+                stored = retries.through_outages(
+                    lambda: function(given, upload.directory), is_ours=False
+                )
                 return storage.adopt(as_checkpoint(stored, "checkpoint_upload_fn's result"))
             source = self._source
             if self.copy:
-                source = checkpoint_at(_Interruptible(give_way=give_way), self.copy)
+                source = checkpoint_at(_Interruptible(check_overtaken=check_overtaken), self.copy)
             storage.upload(source, upload)
             return upload.directory
 
@@ -151,17 +153,17 @@ def _has_files(directory: str) -> bool:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Interruptible(local.LocalFilesystem):
-    """Calls `give_way` before each chunk that is read."""
+    """Calls `check_overtaken` before each chunk that is read."""
 
-    give_way: Callable[[], None]
+    check_overtaken: Callable[[], None]
 
     def open(self, path: str) -> Reader:
-        give_way = self.give_way
+        check_overtaken = self.check_overtaken
 
         class File(io.FileIO):
             def read(self, size: int | None = -1, /) -> bytes:
-                give_way()
+                check_overtaken()
                 return super().read(size)
 
-        give_way()
+        check_overtaken()
         return File(path)

@@ -65,7 +65,7 @@ class Uploader:
                 self._paused = False
                 self._changed.notify_all()
 
-    def give_way(self) -> None:
+    def check_overtaken(self) -> None:
         """For the upload under way to call, wherever it can stop."""
         with self._changed:
             is_behind = self._running not in (None, *self._backlog[-1:])

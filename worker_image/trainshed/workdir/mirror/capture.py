@@ -22,9 +22,9 @@ class OvertakenError(OSError):
 class Capture:
     """One file's bytes. An open file survives being removed or replaced, but not rewritten."""
 
-    def __init__(self, path: str, go_on: Callable[[], None]) -> None:
+    def __init__(self, path: str, check_cancelled: Callable[[], None]) -> None:
         self._file: BinaryIO = open(path, "rb", buffering=0)  # noqa: SIM115
-        self._go_on = go_on
+        self._check_cancelled = check_cancelled
         self._offset = 0
         self.entry = Entry.of_file(os.fstat(self._file.fileno()))
         self._tail = self._read_tail()
@@ -56,7 +56,7 @@ class Capture:
         return self
 
     def read(self, size: int, /) -> bytes:
-        self._go_on()
+        self._check_cancelled()
         self._file.seek(self._offset)
         data = self._file.read(min(size, self.entry.size - self._offset))
         self._offset += len(data)
@@ -76,9 +76,9 @@ class Capture:
 class Snapshot:
     """Takes hold of the newest files at once: they are the likeliest to change again."""
 
-    def __init__(self, root: str, files: Tree, go_on: Callable[[], None]) -> None:
+    def __init__(self, root: str, files: Tree, check_cancelled: Callable[[], None]) -> None:
         self._root = root
-        self._go_on = go_on
+        self._check_cancelled = check_cancelled
         self._files = files
         self._held: dict[str, Capture] = {}
 
@@ -110,7 +110,7 @@ class Snapshot:
 
     def _capture(self, path: str) -> Capture:
         try:
-            capture = Capture(os.path.join(self._root, path), self._go_on)
+            capture = Capture(os.path.join(self._root, path), self._check_cancelled)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             raise OvertakenError(path) from None
         if self._files[path].size and not capture.entry.size:  # it has just been opened anew

@@ -17,7 +17,7 @@ def restore(
     entries: Mapping[str, Entry | None],
     present: Tree,
     stale: Collection[str],
-    go_on: Callable[[], None],
+    check_cancelled: Callable[[], None],
 ) -> None:
     """`stale` are the paths that this pod has from the run, and that the run has no more."""
     removed = [path for path in present if path in stale or entries.get(path, True) is None]
@@ -53,7 +53,7 @@ def restore(
             return  # it was removed since the index was written
         with contextlib.closing(source), open(target, "wb") as file:
             for chunk in chunks(source):
-                go_on()
+                check_cancelled()
                 file.write(chunk)
         os.chmod(target, entry.mode)
         os.utime(target, ns=(entry.mtime_ns, entry.mtime_ns))

@@ -6,7 +6,7 @@ import time
 
 from trainshed.checkpoints import Claimant
 from trainshed.protocol.job import WORK_DIR
-from trainshed.runtime.attempt_config import Briefing
+from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.workdir import delivery, tree
 from trainshed.workdir.mirror import download, takeover
 from trainshed.workdir.mirror.capture import OvertakenError
@@ -14,13 +14,13 @@ from trainshed.workdir.mirror.timing import Timing
 from trainshed.workdir.mirror.upload import Uploader
 from trainshed.workdir.records import Index
 from trainshed.workdir.store import Store
-from trainshed.workdir.strategy import Found, Keeping
+from trainshed.workdir.strategy import Found, Strategy
 from trainshed.workdir.tree import Tree
 
 MOST_POSTPONEMENTS = 2
 
 
-class Mirror(Keeping):
+class Mirror(Strategy):
     copies = True
 
     _store: Store | None = None
@@ -32,31 +32,31 @@ class Mirror(Keeping):
     _scanned: Tree
     _postponed = 0
 
-    def claim(self, brief: Briefing) -> None:
-        self._store_for(brief).claim(Claimant(self.job.uid, brief.attempt))
+    def claim(self, config: AttemptConfig) -> None:
+        self._store_for(config).claim(Claimant(self.job.uid, config.attempt))
 
-    def restore(self, brief: Briefing) -> None:
-        store = self._store_for(brief)
+    def restore(self, config: AttemptConfig) -> None:
+        store = self._store_for(config)
         if self._uploader:
             self._from_run, self._uploader = frozenset(self._uploader.held), None
         present = self.scope.scan()
         if self._in_image is None:
             self._in_image = frozenset(present.keys() - delivery.digests(self.job.files).keys())
-        if brief.assignment.pod_rank == 0:
+        if config.assignment.pod_rank == 0:
             index = takeover.take_over(store, self.job, self._in_image)
         else:
-            index = self._await_index(store, brief)
+            index = self._await_index(store, config)
         entries = self.scope.without_foreign(index.entries)
         held = {path: entry for path, entry in entries.items() if entry}
         stale = self._from_run - held.keys() - self._in_image
         self._from_run |= held.keys()
-        download.restore(store, self.scope.root, entries, present, stale, self.go_on)
-        super().restore(brief)
+        download.restore(store, self.scope.root, entries, present, stale, self.check_cancelled)
+        super().restore(config)
 
         self._saved = self._scanned = self.scope.scan()
         self._timing = Timing(self._saved, time.monotonic())
-        rank = brief.assignment.first_rank
-        self._uploader = Uploader(store, self.scope.root, rank, held, self.go_on)
+        rank = config.assignment.first_rank
+        self._uploader = Uploader(store, self.scope.root, rank, held, self.check_cancelled)
         self._uploader.note_scan(self._saved)
         self.earlier = tree.only_files(held)
         self.found = Found(tree.describe(held), index.inherited_from, *store.urls())
@@ -89,19 +89,19 @@ class Mirror(Keeping):
     def was_written(self) -> bool:
         return bool(self._uploader and self._uploader.has_saved)
 
-    def _store_for(self, brief: Briefing) -> Store:
+    def _store_for(self, config: AttemptConfig) -> Store:
         """Replica groups start and stop apart, so each has a directory of its own."""
-        group = brief.assignment.replica.index if brief.assignment.replica else 0
+        group = config.assignment.replica.index if config.assignment.replica else 0
         name = f"{WORK_DIR}-group-{group}" if group else WORK_DIR
         if not (self._store and self._store.name == name):
             self._store = Store(self.job, name)
         return self._store
 
-    def _await_index(self, store: Store, brief: Briefing) -> Index:
-        store.await_claim(Claimant(self.job.uid, brief.attempt))
+    def _await_index(self, store: Store, config: AttemptConfig) -> Index:
+        store.await_claim(Claimant(self.job.uid, config.attempt))
         pause_s = 0.01
         while (index := store.own_index()) is None:
-            self.go_on()
+            self.check_cancelled()
             time.sleep(pause_s := min(1.5 * pause_s, 1))
         return index
 

@@ -22,14 +22,14 @@ from trainshed.workdir.tree import Entry, Tree
 
 class Uploader:
     def __init__(
-        self, store: Store, root: str, rank: int, held: Tree, go_on: Callable[[], None]
+        self, store: Store, root: str, rank: int, held: Tree, check_cancelled: Callable[[], None]
     ) -> None:
         """`held` is what storage holds already."""
         self._store = store
         self._root = root
         self._rank = rank
         self._writer = f"{store.fence.epoch}-{rank}"
-        self._go_on = go_on
+        self._check_cancelled = check_cancelled
         self.held = held
         self._record = Changes()
         self._sent: dict[str, tuple[Entry, str]] = {}  # not committed: each, and its staged name
@@ -68,7 +68,10 @@ class Uploader:
                 self._store.fence.files.copy_in(source, path, target)
             self._sent[path] = capture.entry, name
 
-        with Snapshot(self._root, unsent, self._go_on) as snapshot, self._store.fence.blamed():
+        with (
+            Snapshot(self._root, unsent, self._check_cancelled) as snapshot,
+            self._store.fence.blamed(),
+        ):
             self._store.fence.check()
             waste = set(self._record.pending) - files.keys()  # of a save that was overtaken
             self._store.remove(waste)
@@ -130,7 +133,7 @@ class Uploader:
             if change.entry.size != own[path].size
         }
         aside = f"{self._store.name}-rank-{self._rank}"
-        with Snapshot(self._root, contested, self._go_on) as snapshot:
+        with Snapshot(self._root, contested, self._check_cancelled) as snapshot:
             for path in contested:
                 with snapshot.reading(path) as capture:
                     source: Any = capture

@@ -22,8 +22,8 @@ def _run_the_images_own() -> None:
         sys.modules.setdefault(__name__, ours)
 
 
-# Ray's own processes have no briefing.
-if sys.version_info >= _OLDEST_PYTHON and "TRAINSHED_BRIEFING" in os.environ:
+# Ray's own processes have no attempt config.
+if sys.version_info >= _OLDEST_PYTHON and "TRAINSHED_ATTEMPT_CONFIG" in os.environ:
     from trainshed.worker import launcher_intercept, under_shell
 
     if not launcher_intercept.take_over():

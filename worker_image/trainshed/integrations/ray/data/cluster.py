@@ -26,20 +26,20 @@ _member_pid: int | None = None
 def ensure_cluster() -> None:
     """Form the job's Ray cluster, unless that is done, and connect to it. All ranks call this."""
     global _member_pid
-    brief = attempt_config.current()
-    if not brief or not brief.job.start_ray:
+    config = attempt_config.current()
+    if not config or not config.job.start_ray:
         raise errors.PermanentError(
             "RayNotStarted", "needs a Ray cluster, and the job has none: set spec.startRay to true"
         )
-    directory = node.directory(brief)
+    directory = node.directory(config)
     # A worker's own children inherit both variables, and only connect.
     has_token = os.environ.get("RAY_AUTH_TOKEN_PATH") == node.token_file(directory)
     if not (has_token and "RAY_ADDRESS" in os.environ):
-        _form(brief, directory)
+        _form(config, directory)
         _member_pid = os.getpid()
         if not channel.in_runner:  # which would leave the cluster
             atexit.register(lambda: None if exits.error() else leave_cluster())
-    _connect(brief, directory)
+    _connect(config, directory)
 
 
 def leave_cluster() -> None:
@@ -50,7 +50,7 @@ def leave_cluster() -> None:
             channel.collective("finish", packets.Pattern.FINISH)
 
 
-def _form(brief: attempt_config.Briefing, directory: str) -> None:
+def _form(config: attempt_config.AttemptConfig, directory: str) -> None:
     channel.require("starting Ray")
     place = context.get_context()
     _configure(directory)
@@ -59,10 +59,10 @@ def _form(brief: attempt_config.Briefing, directory: str) -> None:
     if place.get_local_rank() == 0:
         node.prepare(directory, token)
     if place.get_world_rank() == 0:
-        node.start_head(brief, directory, head.port)
+        node.start_head(config, directory, head.port)
     channel.collective("start_ray_head", packets.Pattern.BARRIER)
     if place.get_local_rank() == 0 and place.get_world_rank() != 0:
-        node.join(brief, directory, head)
+        node.join(config, directory, head)
     channel.collective("start_raylets", packets.Pattern.BARRIER)
     os.environ["RAY_ADDRESS"] = str(head)
 
@@ -104,15 +104,15 @@ def _configure(directory: str) -> None:
     native.AuthenticationTokenLoader.instance().reset_cache()
 
 
-def _connect(brief: attempt_config.Briefing, directory: str) -> None:
+def _connect(config: attempt_config.AttemptConfig, directory: str) -> None:
     import ray
-    from ray._private import worker  # `ray.init` is the adapter's, and leads here
+    from ray._private import worker  # `ray.init` is ours, and leads here
 
     if not ray.is_initialized():
         with _keeping_sigterm():
             worker.init(
                 address=os.environ["RAY_ADDRESS"],
-                namespace=brief.job.name,  # so that ranks find each other's named actors
+                namespace=config.job.name,  # so that ranks find each other's named actors
                 # On the host's network, the address alone does not tell the pods apart.
                 _node_ip_address=addresses.own_host(),
                 _temp_dir=node.short_path(directory),

@@ -27,10 +27,10 @@ class RayStartError(RuntimeError):
     """`ray start` failed."""
 
 
-def directory(brief: attempt_config.Briefing) -> str:
+def directory(config: attempt_config.AttemptConfig) -> str:
     """Where this pod's Ray keeps its sockets, logs and spilled objects."""
     scratch = os.path.dirname(os.environ[attempt_config.FILE_VARIABLE])
-    return os.path.join(scratch, "ray", str(brief.assignment.pod_rank))
+    return os.path.join(scratch, "ray", str(config.assignment.pod_rank))
 
 
 def short_path(directory: str) -> str:
@@ -57,19 +57,19 @@ def prepare(directory: str, token: str) -> None:
         pathlib.Path(directory, "alias").write_text(alias)
 
 
-def start_head(brief: attempt_config.Briefing, directory: str, port: int) -> None:
+def start_head(config: attempt_config.AttemptConfig, directory: str, port: int) -> None:
     flags = ["--head", f"--port={port}", "--include-dashboard=false", "--no-monitor"]
     # With grpcio, Ray would also serve Ray Client on a fixed port. Without, it refuses the flag.
     if importlib.util.find_spec("grpc"):
         flags.append("--ray-client-server-port=0")
-    _start(brief, directory, flags)
+    _start(config, directory, flags)
 
 
-def join(brief: attempt_config.Briefing, directory: str, head: addresses.Address) -> None:
-    _start(brief, directory, [f"--address={head}"])
+def join(config: attempt_config.AttemptConfig, directory: str, head: addresses.Address) -> None:
+    _start(config, directory, [f"--address={head}"])
 
 
-def _start(brief: attempt_config.Briefing, directory: str, role: list[str]) -> None:
+def _start(config: attempt_config.AttemptConfig, directory: str, role: list[str]) -> None:
     """Return once this pod's raylet has joined."""
     command = [
         *(sys.executable, "-m", "ray.scripts.scripts", "start", *role),
@@ -77,13 +77,13 @@ def _start(brief: attempt_config.Briefing, directory: str, role: list[str]) -> N
         f"--temp-dir={short_path(directory)}",
         # Any free ports: on the host's network, another pod may hold the default ones.
         *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
-        *resource_flags(brief, shutil.disk_usage("/dev/shm").free),
+        *resource_flags(config, shutil.disk_usage("/dev/shm").free),
     ]
     log = pathlib.Path(directory, "start.log")
     with log.open("wb") as output:
         # In a session of its own, so that it does not die before the pod's other workers.
         code = subprocess.call(
-            command, env=_environment(brief), stdout=output, stderr=output, start_new_session=True
+            command, env=_environment(config), stdout=output, stderr=output, start_new_session=True
         )
     if code != 0:
         said = log.read_text(errors="replace").strip()
@@ -92,9 +92,9 @@ def _start(brief: attempt_config.Briefing, directory: str, role: list[str]) -> N
         raise RayStartError(f"`ray start` exited with code {code}: {last_line}")
 
 
-def resource_flags(brief: attempt_config.Briefing, free_shared_memory: int) -> list[str]:
+def resource_flags(config: attempt_config.AttemptConfig, free_shared_memory: int) -> list[str]:
     """What the pod asked Kubernetes for. The GPUs are the workers' alone."""
-    job, workers = brief.job, brief.local_world_size
+    job, workers = config.job, config.local_world_size
     memory = job.memory_per_worker * workers
     wanted = memory * _OBJECT_STORE_SHARE or _DEFAULT_OBJECT_STORE_PER_WORKER * workers
     # Data loaders and NCCL need shared memory too.
@@ -107,9 +107,9 @@ def resource_flags(brief: attempt_config.Briefing, free_shared_memory: int) -> l
     return [*flags, f"--memory={memory - store}"] if memory > store else flags
 
 
-def _environment(brief: attempt_config.Briefing) -> dict[str, str]:
+def _environment(config: attempt_config.AttemptConfig) -> dict[str, str]:
     """Ray's tasks inherit this, and with its PYTHONPATH the job's files."""
     kept = {name: value for name, value in os.environ.items() if name not in _RANK_VARIABLES}
-    if kept.get("OMP_NUM_THREADS") == str(brief.job.threads_per_worker):
+    if kept.get("OMP_NUM_THREADS") == str(config.job.threads_per_worker):
         del kept["OMP_NUM_THREADS"]  # Ray then sets it to each task's CPUs
     return kept | {"CUDA_VISIBLE_DEVICES": ""}

@@ -46,14 +46,14 @@ def get_dataset_shard(dataset_name: str | None = None) -> Any:
     """This rank's `ray.data.DataIterator` over one of the job's `datasets`."""
     global _shards
     if not _shards:
-        brief = attempt_config.current()
-        if not brief or not brief.job.datasets:
+        config = attempt_config.current()
+        if not config or not config.job.datasets:
             raise KeyError(
                 f"there is no dataset {dataset_name!r}, nor any other: name its factory in "
                 "spec.datasets, or pass `datasets` to the trainer and set spec.startRay to true"
             )
         # A command with no trainer in it: nobody has split the spec's datasets yet.
-        _shards = _distribute(for_job(brief.job), brief.job.datasets_to_split)
+        _shards = _distribute(for_job(config.job), config.job.datasets_to_split)
     if dataset_name is None or dataset_name not in _shards:
         raise KeyError(f"there is no dataset {dataset_name!r}: the datasets are {_names(_shards)}")
     return _shards[dataset_name]
