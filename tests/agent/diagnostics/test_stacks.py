@@ -188,3 +188,21 @@ async def test_a_rank_without_python_is_named_by_its_place_in_the_world(pods):
     (only,) = await ask(group[0])
     assert (only["rank"], only["pid"]) == (2, None)
     assert "no Python" in only["note"]
+
+
+async def test_a_source_file_that_cannot_be_read_holds_up_nothing(pods, tmp_path):
+    os.mkfifo(stuck := tmp_path / "on_mount.py")
+    group = await pods.function(f"""
+        import time, helpers
+
+        def main():
+            exec(compile("helpers.put('up'); time.sleep(999)", {str(stuck)!r}, "exec"))
+    """)
+    group.order_run()
+    await group.get("up")
+    [answer] = await ask(group[0])
+    assert "on_mount.py" in answer["text"]
+    group[0].operator.order("stop", 1, hung=True)
+    await group.ended()
+    group[0].process.terminate()
+    await group[0].exit_code()

@@ -15,19 +15,18 @@ from trainshed.integrations import patches
 from trainshed.ipc import channel
 from trainshed.runtime import attempt_config
 
-_MAX_DESCRIPTORS = 8
+_DESCRIPTORS = 3  # stdout, stderr and the socket to the agent
 
 
 def become_worker(
     connection: socket.socket, started_with: Mapping[str, str], report: messages.Report
 ) -> list[str]:
     """Return the runner's command. `started_with` is the template's first environment."""
-    order, (stdout, stderr, *sockets) = _wait_to_be_needed(connection)
+    order, (stdout, stderr, to_agent) = _wait_to_be_needed(connection)
     for source, target in ((stdout, 1), (stderr, 2)):
         os.dup2(source, target)
         os.close(source)
-    addresses = zip(order.socket_variables, map(channel.address, sockets), strict=True)
-    variables = order.variables | dict(addresses)
+    variables = order.variables | {order.socket_variable: channel.address(to_agent)}
     # Only what differs: the interpreter and the libraries have set variables of their own.
     os.environ.update(variables.items() - started_with.items())
     os.chdir(variables["PWD"])  # an earlier attempt may have made it anew
@@ -40,8 +39,7 @@ def become_worker(
         with contextlib.suppress(OSError), open(order.refusal_file, "x") as file:
             file.write(reason)
             os.write(2, f"trainshed: {messages.fresh_workers_note(reason)}\n".encode())
-        for descriptor in sockets:
-            os.set_inheritable(descriptor, True)
+        os.set_inheritable(to_agent, True)
         os.execve(order.argv[0], order.argv, variables)
 
     if order.refusal_file:
@@ -56,7 +54,7 @@ def _wait_to_be_needed(connection: socket.socket) -> tuple[messages.Order, list[
     connection.settimeout(None)  # whatever a library has made the default
     try:
         with _named(b"trainshed-idle"):
-            _, descriptors, _, _ = socket.recv_fds(connection, 1, _MAX_DESCRIPTORS)
+            _, descriptors, _, _ = socket.recv_fds(connection, 1, _DESCRIPTORS)
         os.setsid()  # only now does the agent count it among an attempt's processes
         connection.sendall(b"%d\n" % os.getpid())
         with connection.makefile("rb") as reader:

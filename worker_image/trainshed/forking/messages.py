@@ -32,7 +32,7 @@ class Order:
     argv: list[str]  # of a fresh worker
     command: list[str]  # for the runner
     variables: dict[str, str]
-    socket_variables: list[str]  # one for each descriptor after stdout and stderr
+    socket_variable: str  # names the descriptor that comes after stdout and stderr
     # Where a worker that starts over leaves the reason. None if it cannot start over.
     refusal_file: str | None
 

@@ -45,12 +45,9 @@ class Channel:
 
     def send(self, packet: Packet) -> None:
         """Without its agent a program is about to end, so that is no error here."""
-        try:
-            for fragment in packet.fragments(next(self._numbers)):
+        with contextlib.suppress(ConnectionError):
+            for fragment in packet.fragments(next(self._numbers), send_buffer_bytes(self._socket)):
                 self._socket.send(fragment, socket.MSG_NOSIGNAL)
-        except OSError as error:
-            if error.errno is None:  # a signal handler's, such as an alarm's TimeoutError
-                raise
 
     def request(
         self,
@@ -105,6 +102,10 @@ class Channel:
         self._can_be_answered = False
         for box in list(self._answers.values()):
             box.put(None)
+
+
+def send_buffer_bytes(connection: socket.socket) -> int:
+    return connection.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
 
 
 def address(descriptor: int) -> str:
@@ -194,9 +195,16 @@ def _open(name: bytes) -> Channel | None:
 
 
 def send(kind: Kind, fields: dict[str, Any] | None = None) -> None:
-    """Tell the agent, if there is one."""
-    if agent := current():
+    """Tell the agent, if there is one. Nothing waits on this, so a failure is only printed."""
+    if not (agent := current()):
+        return
+    try:
         agent.send(Packet(kind, fields or {}))
+    except OSError as error:
+        if error.errno is None:  # a signal handler's, such as an alarm's TimeoutError
+            raise
+        with contextlib.suppress(OSError):
+            os.write(2, f"trainshed: cannot send {kind.value} to the agent: {error}\n".encode())
 
 
 def is_rank() -> bool:

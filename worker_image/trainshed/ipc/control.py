@@ -14,6 +14,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 
 from trainshed.ipc import activity, channel, probe, stacks
@@ -29,6 +30,8 @@ before_kill: Callable[[dict[int, str], Callable[[], None]], None] | None = None
 at_end: Callable[[BaseException | None], None] | None = None
 # Called in the channel's thread, before each answer to a probe.
 on_probe: list[Callable[[probe.ProbeResult], object]] = []
+# Called before the agent hears that this program fails, exits or turns into another.
+before_last_probe: list[Callable[[], object]] = []
 is_draining = False
 
 
@@ -40,6 +43,8 @@ class Control:
         self._main_thread = threading.main_thread().ident or 0
         self._observer = activity.Observer(self._main_thread)
         self._released = threading.Event()
+        self._taken = probe.ProbeResult()
+        self._probe_has_failed = False
         channel.handlers |= {
             Kind.PROBE: self._on_probe,
             Kind.STACKS: lambda _: stacks.answer(self._main_thread),
@@ -69,10 +74,23 @@ class Control:
     def _send_last_probe(self) -> None:
         """So that the agent knows whether a handler for SIGTERM may be why this worker exits."""
         if os.getpid() == self.pid:
-            channel.send(Kind.PROBE, dataclasses.asdict(probe.take(self._main_thread)))
+            for flush in before_last_probe:
+                flush()
+            channel.send(Kind.PROBE, dataclasses.asdict(self._take_probe()))
+
+    def _take_probe(self) -> probe.ProbeResult:
+        """The last one stands in for one that fails: the agent asks no more until it has one."""
+        try:
+            self._taken = probe.take(self._main_thread)
+        except Exception:
+            if not self._probe_has_failed:
+                self._probe_has_failed = True
+                with contextlib.suppress(OSError, ValueError):  # stderr may be closed
+                    traceback.print_exc()
+        return self._taken
 
     def _on_probe(self, _: Packet) -> None:
-        taken = probe.take(self._main_thread)
+        taken = self._take_probe()
         try:
             for observe in on_probe:
                 observe(taken)

@@ -95,10 +95,12 @@ class Packet:
             pending += view
         yield bytes(pending)
 
-    def fragments(self, number: int) -> Iterator[bytes]:
+    def fragments(self, number: int, send_buffer_bytes: int) -> Iterator[bytes]:
         """For a channel. Each bears the packet's `number`, so others may come in between."""
         label = _LENGTH.pack(number % 2**32)
-        return (label + chunk for chunk in self.chunks(READ_BYTES - len(label)))
+        # The kernel refuses a message that does not fit in the buffer with its own bookkeeping.
+        size = min(READ_BYTES, send_buffer_bytes // 2)
+        return (label + chunk for chunk in self.chunks(size - len(label)))
 
 
 def _encode_head(kind: Kind, fields: tuple[tuple[str, Any], ...], *sizes: int) -> bytes:
@@ -123,17 +125,17 @@ class Decoder:
     def feed(self, data: bytes) -> list[Packet]:
         if self._last and self._last[0] == data:
             return [self._last[1]]
-        began_anew, self._last = self._is_between_packets(), None
+        began_anew, self._last = self.is_between_packets(), None
         self._buffer += data
         packets = []
         while self._buffer and (packet := self._next()):
             packets.append(packet)
-        alone = began_anew and len(packets) == 1 and self._is_between_packets()
+        alone = began_anew and len(packets) == 1 and self.is_between_packets()
         if alone and packets[0].kind in _RECURRING:
             self._last = data, packets[0]
         return packets
 
-    def _is_between_packets(self) -> bool:
+    def is_between_packets(self) -> bool:
         return not self._buffer and self._head is None
 
     def _next(self) -> Packet | None:
@@ -166,10 +168,14 @@ class Assembler:
 
     def __init__(self) -> None:
         self._unfinished: dict[bytes, Decoder] = {}
+        self._idle = Decoder()  # it begins each packet, and so knows one that recurs
 
     def feed(self, fragment: bytes) -> list[Packet]:
         label = fragment[: _LENGTH.size]
-        decoder = self._unfinished.pop(label, None) or Decoder()
-        if not (packets := decoder.feed(fragment[_LENGTH.size :])):
+        decoder = self._unfinished.pop(label, self._idle)
+        packets = decoder.feed(fragment[_LENGTH.size :])
+        if not decoder.is_between_packets():
             self._unfinished[label] = decoder
+            if decoder is self._idle:
+                self._idle = Decoder()
         return packets

@@ -1,6 +1,7 @@
 """Tells the agent how far the run is, and where this rank's time has gone."""
 
 import dataclasses
+import os
 import threading
 import time
 from typing import Any
@@ -9,17 +10,22 @@ from trainshed.ipc import channel, control
 from trainshed.ipc.packets import Kind
 from trainshed.protocol.messages import Progress, WorkerTimes
 
+_LAST_WAIT_S = 1.0  # for another thread's send, which must not keep the program from ending
+
 
 class ProgressTracker:
-    """A change leaves with the answer to the agent's next probe, so a report sends nothing."""
+    """A change leaves with the answer to the agent's next probe, so most reports send nothing."""
 
     def __init__(self, rank: int) -> None:
         self._rank = rank
         self._progress: dict[str, Any] = {}
         self._seconds = {"report_s": 0.0, "checkpoint_sync_s": 0.0, "checkpoint_transfer_s": 0.0}
         self._changed = False
+        self._is_idle = True  # no report has ended since a probe found nothing to send
+        self._pid = os.getpid()
         self._sending = threading.RLock()  # or an older state could arrive last
-        control.on_probe.append(lambda _: self.send())
+        control.on_probe.append(lambda _: self._on_probe())
+        control.before_last_probe.append(lambda: self._send_within(_LAST_WAIT_S))
 
     def update(self, **progress: Any) -> None:
         """Set fields of `Progress`. For rank 0 alone."""
@@ -30,6 +36,12 @@ class ProgressTracker:
         """Add to a field of `WorkerTimes`. `since` is from `time.perf_counter`."""
         self._seconds[name] += time.perf_counter() - since
         self._changed = True
+
+    def end_report(self) -> None:
+        """The first report after a pause leaves at once: the program may not live to a probe."""
+        if self._is_idle:
+            self._is_idle = False
+            self.send()
 
     def send(self) -> None:
         """For what must not wait for a probe."""
@@ -43,3 +55,18 @@ class ProgressTracker:
                 "progress": progress and dataclasses.asdict(progress),
             }
             channel.send(Kind.PROGRESS, fields)
+
+    def _on_probe(self) -> None:
+        if self._changed:
+            # The lock's holder may be in a signal handler, whose collective needs this thread.
+            self._send_within(0)
+        else:
+            self._is_idle = True
+
+    def _send_within(self, timeout_s: float) -> None:
+        # A fork's copy is out of date.
+        if os.getpid() == self._pid and self._sending.acquire(timeout=timeout_s):
+            try:
+                self.send()
+            finally:
+                self._sending.release()

@@ -85,6 +85,7 @@ class Reporter:
             elif is_elected and self.hooks.has("after_report"):
                 self._report_to_hooks(index, metrics)
         self.progress.add_time("report_s", started)
+        self.progress.end_report()
         if is_last:
             self.progress.send()
             draining.end()

@@ -4,11 +4,11 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from trainshed.agent import log
-from trainshed.agent.diagnostics import stacks
+from trainshed.agent.diagnostics import sources, stacks
 from trainshed.agent.ipc.progress import PodProgress
 from trainshed.agent.ipc.rpc import Router
 from trainshed.agent.process import processes
@@ -100,15 +100,20 @@ async def diagnose(workers: Sequence[Worker], taker: stacks.StackTaker) -> Failu
         taker.take(forks=True, gil_wait_s=_GIL_WAIT_S, busy_wait_s=_LATE_STACK_S),
         asyncio.sleep(_GIL_WAIT_S + _LATE_STACK_S),
     )
-    suspects = [
-        await _describe(worker, worker.pid in sessions, pythons, taker.library)
-        for worker in workers
-        if worker.is_running
-    ]
+    # Each worker is judged before the wait for the files, in which other pods may end theirs.
+    reading = asyncio.create_task(taker.read_sources(pythons))
+    suspects = await asyncio.gather(
+        *(
+            _describe(worker, worker.pid in sessions, pythons, taker.library, reading)
+            for worker in workers
+            if worker.is_running
+        )
+    )
+    read = await reading
     for python in pythons:
         mark = "" if python.rank is None else f"[rank {python.rank}] "
         heading = f"Process {python.pid}{python.note and ': '}{python.note}\n"
-        lines = (heading + await taker.format(python.threads)).splitlines(keepends=True)
+        lines = (heading + taker.format(python.threads, read)).splitlines(keepends=True)
         text = "".join(mark + line for line in lines)
         log.write(log.STDERR, text.encode(errors="replace"), source=None)
     for process in frozen:
@@ -117,7 +122,11 @@ async def diagnose(workers: Sequence[Worker], taker: stacks.StackTaker) -> Failu
 
 
 async def _describe(
-    worker: Worker, frozen: bool, pythons: Sequence[stacks.Python], library: str
+    worker: Worker,
+    frozen: bool,
+    pythons: Sequence[stacks.Python],
+    library: str,
+    reading: Awaitable[sources.Sources],
 ) -> Failure:
     answers = [one for one in pythons if one.has_answered and one.channel is worker.channel]
     detail, last_probe = worker.stderr.tail(), worker.last_probe
@@ -129,7 +138,7 @@ async def _describe(
         own = [frame for frame in frames if not any(part in frame[0] for part in foreign)] or frames
         file, line, function = own[-1]
         summary = f"hung at {os.path.basename(file)}:{line} in {function}"
-        detail = await stacks.format_frames(frames[frames.index(own[0]) :])
+        detail = stacks.format_frames(frames[frames.index(own[0]) :], await reading)
     elif worker.channels:
         summary = "hung, and does not answer: it may be in native code that holds the GIL"
     else:

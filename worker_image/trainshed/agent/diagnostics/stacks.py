@@ -6,7 +6,6 @@ Each is asked on its channel, and gets a signal only if it cannot answer: see `i
 import asyncio
 import contextlib
 import dataclasses
-import linecache
 import os
 import re
 import signal
@@ -15,7 +14,7 @@ import traceback
 from collections.abc import Callable
 from typing import BinaryIO
 
-from trainshed.agent.diagnostics import stack_signal
+from trainshed.agent.diagnostics import sources, stack_signal
 from trainshed.agent.ipc.channel import Channel
 from trainshed.agent.ipc.channels import Channels
 from trainshed.agent.pod import Pod
@@ -28,7 +27,6 @@ from trainshed.runtime.attempt_config import AttemptConfig
 _GIL_WAIT_S = 1.5
 _BUSY_WAIT_S = 10.0  # among many busy threads, ours gets the GIL seldom
 _SIGNAL_WAIT_S = 2.0
-_SOURCE_WAIT_S = 2.0  # the files may be on the mount that is stuck
 _POLL_S = 0.02
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _MAIN = "Main thread"
@@ -61,6 +59,7 @@ class StackTaker:
         self.library = str(pod.library)
         self._channels = channels
         self._taking = asyncio.Lock()  # or one taker would find a stopped process running
+        self._reading = asyncio.Lock()  # or one taker would find the other's reader, as if stuck
         self._answering: set[asyncio.Task[None]] = set()
 
     async def take(self, *, forks: bool, gil_wait_s: float, busy_wait_s: float) -> list[Python]:
@@ -75,24 +74,30 @@ class StackTaker:
         self._answering.add(task)
         task.add_done_callback(self._answering.discard)
 
-    async def format(self, threads: list[Thread]) -> str:
+    async def read_sources(self, pythons: list[Python]) -> sources.Sources:
+        threads = [thread for python in pythons for thread in python.threads]
+        async with self._reading:
+            return await sources.read(file for _, frames in threads for file, _, _ in frames)
+
+    def format(self, threads: list[Thread], read: sources.Sources) -> str:
         """As tracebacks, without the frames that lead to the user's program."""
         text = ""
         for title, innermost_first in threads:
             frames = innermost_first[::-1]
             while len(frames) > 1 and frames[0][0].startswith((self.library, "<frozen ")):
                 del frames[0]
-            text += f"{title}:\n{await format_frames(frames)}"
+            text += f"{title}:\n{format_frames(frames, read)}"
         return text
 
     async def _answer(self, asker: Channel, config: AttemptConfig) -> None:
         found = await self.take(forks=False, gil_wait_s=_GIL_WAIT_S, busy_wait_s=_BUSY_WAIT_S)
+        read = await self.read_sources(found)
         rows: list[tuple[int, int | None, str, str]] = []
         # A launcher is of interest only until it has started its workers.
         for python in [one for one in found if one.rank in config.ranks] or found:
             rank = python.rank if python.rank in config.ranks else config.ranks[0]
             theirs = [one for one in python.threads if not one[1][-1][0].endswith(_OUR_THREADS)]
-            rows.append((rank or 0, python.pid, await self.format(theirs), python.note))
+            rows.append((rank or 0, python.pid, self.format(theirs, read), python.note))
         seen = {row[0] for row in rows}
         rows += [(rank, None, "", _NO_PYTHON) for rank in config.ranks if rank not in seen]
         answer = [
@@ -115,18 +120,12 @@ class StackTaker:
         return None
 
 
-async def format_frames(outermost_first: list[Frame]) -> str:
-    def render(source: str | None) -> str:
-        frames = [traceback.FrameSummary(*frame, line=source) for frame in outermost_first]
-        try:
-            return "".join(traceback.format_list(frames))
-        finally:
-            linecache.clearcache()
-
-    try:
-        return await asyncio.wait_for(asyncio.to_thread(render, None), _SOURCE_WAIT_S)
-    except asyncio.TimeoutError:
-        return render("")
+def format_frames(outermost_first: list[Frame], read: sources.Sources) -> str:
+    frames = []
+    for file, line, function in outermost_first:
+        text = "".join(read.get(file, [])[line - 1 : line]) if line else ""
+        frames.append(traceback.FrameSummary(file, line, function, line=text.strip()))
+    return "".join(traceback.format_list(frames))
 
 
 async def _examine(python: Python, gil_wait_s: float, busy_wait_s: float) -> None:

@@ -12,7 +12,9 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from trainshed.agent import log
 from trainshed.ipc.activity import Activity
+from trainshed.ipc.channel import send_buffer_bytes
 from trainshed.ipc.packets import READ_BYTES, Assembler, Kind, Packet
 from trainshed.ipc.probe import ProbeResult
 from trainshed.protocol.messages import Failure
@@ -65,7 +67,7 @@ class Channel:
 
     def send(self, packet: Packet) -> None:
         if not self.closed.is_set():
-            self._ordinary.append(packet.fragments(next(self._numbers)))
+            self._ordinary.append(self._fragments(packet))
             if not self._is_full:
                 self._flush()
 
@@ -118,9 +120,12 @@ class Channel:
 
     def _ask(self, kind: Kind, **fields: object) -> None:
         if not self.closed.is_set():
-            self._urgent += Packet(kind, fields).fragments(next(self._numbers))
+            self._urgent += self._fragments(Packet(kind, fields))
             if not self._is_full:
                 self._flush()
+
+    def _fragments(self, packet: Packet) -> Iterator[bytes]:
+        return packet.fragments(next(self._numbers), send_buffer_bytes(self._socket))
 
     def _flush(self) -> None:
         while self._urgent or self._ordinary:
@@ -135,7 +140,11 @@ class Channel:
                 self._is_full = True
                 self._loop.add_writer(self._socket, self._flush)
                 return
-            except OSError:  # reading notices, and closes us
+            except OSError as error:
+                if not isinstance(error, ConnectionError):
+                    log.say(f"closing the channel of process {self.pid}: cannot send ({error})")
+                    self._socket.shutdown(socket.SHUT_RDWR)
+                # Reading takes what has come, notices the end, and closes us.
                 self._urgent.clear()
                 self._ordinary.clear()
         if self._is_full:

@@ -32,7 +32,8 @@ class Worker:
     variables: dict[str, str]
     stdout: int
     stderr: int
-    sockets: Mapping[str, int]  # by the variable that names each
+    socket: int
+    socket_variable: str  # which names it
 
 
 class Forker:
@@ -170,10 +171,10 @@ class _Template:
             argv=worker.argv,
             command=worker.command,
             variables=worker.variables,
-            socket_variables=list(worker.sockets),
+            socket_variable=worker.socket_variable,
             refusal_file=refusal_file,
         )
-        descriptors = [worker.stdout, worker.stderr, *worker.sockets.values()]
+        descriptors = [worker.stdout, worker.stderr, worker.socket]
         if connection := self._pool.take():
             with contextlib.suppress(ConnectionError):  # it was killed, or its fork had failed
                 return await self._wake(connection, descriptors, order)

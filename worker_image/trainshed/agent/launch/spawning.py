@@ -71,7 +71,8 @@ async def start(request: Request, tree: processes.Tree) -> Process:
             variables=request.variables | ({channel.LAUNCHER_VARIABLE: "1"} if is_launcher else {}),
             stdout=stdout[1],
             stderr=stderr[1],
-            sockets={variable: theirs.enter_context(far).fileno()},
+            socket=theirs.enter_context(far).fileno(),
+            socket_variable=variable,
         )
         forked = await _forker.fork(request.program, worker) if _forker else None
         pid, exit_code = forked or _execute(worker, request.pod, tree)
@@ -87,12 +88,11 @@ async def start(request: Request, tree: processes.Tree) -> Process:
 
 
 def _execute(worker: forker.Worker, pod: Pod, tree: processes.Tree) -> processes.Child:
-    addresses = {name: channel.address(descriptor) for name, descriptor in worker.sockets.items()}
-    variables, passed = worker.variables | addresses, list(worker.sockets.values())
+    variables = worker.variables | {worker.socket_variable: channel.address(worker.socket)}
     executable = worker.argv[0]
     try:
         return tree.spawn(
-            worker.argv, variables, pod.work_dir, worker.stdout, worker.stderr, passed
+            worker.argv, variables, pod.work_dir, worker.stdout, worker.stderr, [worker.socket]
         )
     except ValueError as error:
         raise _unrunnable(executable, str(error)) from error
