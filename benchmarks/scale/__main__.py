@@ -17,12 +17,12 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import results, sandbox
-from benchmarks.scale import fleet, hub, job_controller, large_job, short_jobs, targets
+from benchmarks.scale import fleet, job_controller, large_job, report_round, short_jobs, targets
 from benchmarks.scale.figures import Figures
 from tests.e2e.cluster import ROOT
 
 STAGES = {
-    "hub": hub.measure,
+    "report-round": report_round.measure,
     "large-job": large_job.measure,
     "short-jobs": short_jobs.measure,
     # Just before the fleet's start, which is held against them: a machine's speed drifts.
@@ -49,7 +49,7 @@ def parse() -> argparse.Namespace:
         ("--rest-s", 300, "at rest; the operator resyncs 10,000 pods once in that time"),
         ("--report-s", 30, "for which every worker reports"),
         ("--restarts", 100, "to time in the fleet"),
-        ("--large-job", 1024, "its pods, and the hub's"),
+        ("--large-job", 1024, "its pods, and the report round's"),
         ("--short-jobs", 2000, "to run and delete"),
     ):
         explained = f"{text} ({default})"

@@ -32,7 +32,7 @@ _LIMITS = (
     ("fleet", RESTARTED, 0),
     ("large-job", LONGEST_RESTART, 2000),
     ("large-job", STATUS, 16),
-    ("hub", ROUND, 250),
+    ("report-round", ROUND, 250),
     # A deleted job's UID is remembered for a while. The job itself takes tens of KiB.
     ("short-jobs", LEAK, 1),
     ("short-jobs", LEAKED_FILES, 0),

@@ -21,7 +21,7 @@ def main():
 """
 
 
-@pytest.mark.parametrize(("succeeded", "code"), [(True, 0), (False, 1)])
+@pytest.mark.parametrize(("succeeded", "code"), [(True, 0), (False, 79)])
 async def test_an_attempt_runs_once_and_its_result_is_kept_until_exit(pods, succeeded, code):
     group = await pods.function("def main(): print('trained')")
     group.order_run()
@@ -83,7 +83,7 @@ async def test_exit_ends_running_workers(pods):
     group.order_run()
     pid = await group.get("pid-0")
     group[0].operator.order("exit", 1)
-    assert await group[0].exit_code() == 1
+    assert await group[0].exit_code() == 79
     assert not harness.is_alive(pid)
 
 

@@ -413,7 +413,7 @@ class Attempt:
 
     def _outcome(self) -> str:
         if failure := self._failure():
-            return f"failed: rank {failure.rank} {failure.summary}"
+            return f"failed in this pod: rank {failure.rank} {failure.summary}"
         if self._succeeded():
             return "succeeded"
         return "was drained" if self._draining.begun else "was stopped"

@@ -14,7 +14,7 @@ from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes
 from trainshed.agent.replicas.gateway import Gateway
 from trainshed.agent.workdir_manager import WorkDirManager
-from trainshed.protocol.job import EXIT_WEDGED
+from trainshed.protocol.job import EXIT_ORDERED, EXIT_WEDGED
 from trainshed.protocol.messages import AgentState, Order
 
 
@@ -49,7 +49,7 @@ class Supervisor:
         if order.attempt < self._state.attempt:
             return
         if order.verb == "exit":
-            self._exit = self._exit or (0 if order.succeeded else 1, "")
+            self._exit = self._exit or (0 if order.succeeded else EXIT_ORDERED, "")
         elif order.attempt > self._state.attempt and not self._exit:
             assignment = order.assignment if order.verb == "run" else None
             self._attempt = Attempt(

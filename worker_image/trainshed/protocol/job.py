@@ -32,6 +32,8 @@ SECRETS_VARIABLE = "TRAINSHED_MASKED"
 EXIT_UNSUPPORTED = 78
 # Its exit code when a worker cannot be killed, as on a wedged GPU: the node is not to be trusted.
 EXIT_WEDGED = 75
+# Its exit code when the operator has told it to exit, and the job has not succeeded.
+EXIT_ORDERED = 79
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -42,7 +42,7 @@ def is_urgent(previous: AgentState | None, state: AgentState) -> bool:
     return previous is None or _urgent(previous) != _urgent(state)
 
 
-def is_only_news(previous: AgentState, state: AgentState) -> bool:
+def is_only_progress(previous: AgentState, state: AgentState) -> bool:
     """Whether it tells of progress, and of nothing that the operator must act on."""
     return _written(previous) == _written(state) and not is_urgent(previous, state)
 

@@ -167,7 +167,7 @@ def _describe(draft: Draft, drain: Drain) -> str:
     aim = _describe_aim(draft, drain.reason)
     until = drain.deadline and f"{drain.deadline:%H:%M:%S} UTC"
     if drain.method is None:
-        return f"{aim}: the workers have until {until}"
+        return f"{aim}: the workers have until {until} to answer"
     if drain.method is DrainMethod.SIGNAL:
         return f"{aim}: the workers were sent SIGTERM, and have until {until} to exit"
     if drain.method is DrainMethod.NOTICE:

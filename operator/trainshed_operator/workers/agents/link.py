@@ -147,7 +147,7 @@ class Link:
                 previous and previous.attempt == state.attempt and previous.succeeded
             )
             state = dataclasses.replace(state, succeeded=had_succeeded)
-        if previous and self._is_sound() and pacing.is_only_news(previous, state):
+        if previous and self._is_sound() and pacing.is_only_progress(previous, state):
             self.agent = dataclasses.replace(self.agent, state=state)
             self._on_progress()
             return

@@ -139,6 +139,8 @@ def _of_trainer_exit(ended: Body, message: str, final: bool) -> Loss:
     if code == pod_layout.EXIT_WEDGED:
         summary = f"cannot get rid of its workers: {last_line}"
         return Loss(Budget.WORKER, "WorkerUnkillable", summary, blames_node=True)
+    if code == pod_layout.EXIT_ORDERED:  # only a restore of etcd makes a job count on it again
+        return Loss(Budget.PREEMPTION, "ContainerLost", "had already been told to exit")
     if code in _SHELL_CANNOT_EXECUTE:
         summary = f"cannot start: the trainer's command found no python3 to run: {last_line}"
         return Loss(None, "WrapperFailed", summary, message)

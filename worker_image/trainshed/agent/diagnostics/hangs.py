@@ -110,8 +110,9 @@ async def diagnose(workers: Sequence[Worker], taker: stacks.StackTaker) -> Failu
         )
     )
     read = await reading
+    has_several = len(workers) > 1 or len({python.rank for python in pythons} - {None}) > 1
     for python in pythons:
-        mark = "" if python.rank is None else f"[rank {python.rank}] "
+        mark = f"[rank {python.rank}] " if has_several and python.rank is not None else ""
         heading = f"Process {python.pid}{python.note and ': '}{python.note}\n"
         lines = (heading + taker.format(python.threads, read)).splitlines(keepends=True)
         text = "".join(mark + line for line in lines)

@@ -54,6 +54,7 @@ PRESSURE = "The node was low on resource: ephemeral-storage."
         (pod(exit={"exitCode": 143}, probed=True, **SHUTDOWN), "preemption", "NodeShutdown"),
         (pod(reason="NodeShutdown"), "preemption", "NodeShutdown"),
         (pod(exit={"exitCode": 75}), "worker", "WorkerUnkillable"),
+        (pod(exit={"exitCode": 79}), "preemption", "ContainerLost"),
         (pod(reason="UnexpectedAdmissionError"), "controller", "UnexpectedAdmissionError"),
         (pod(exit={"exitCode": 78, "message": "Python 3.8 is too old"}), None, "UnsupportedImage"),
         (pod(exit={"exitCode": 127}), None, "WrapperFailed"),
