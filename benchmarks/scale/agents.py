@@ -1,4 +1,4 @@
-"""Simulated agents: the real protocol and pacing on real sockets, but no workers and no hub."""
+"""Simulated agents: the real protocol and pacing on real sockets, but no workers and no collectives."""
 
 import asyncio
 import collections
@@ -37,7 +37,7 @@ class Agent:
         self._change(phase="ended")
 
     def report(self, count: int) -> None:
-        """The news that a worker gives each second while its program calls `report()`."""
+        """The progress that a worker gives each second while its program calls `report()`."""
         if self.rank and (count + self.rank) % TIMES_INTERVAL_S:
             return  # the sender would hold it back, and offering them all takes a core
         progress = Progress(reports=count, metrics={"step": str(count), "loss": f"{1 / count:.6g}"})

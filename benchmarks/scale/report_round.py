@@ -38,7 +38,7 @@ async def measure(options: argparse.Namespace, figures: Figures) -> None:
     pods, times = options.large_job, []
     answers: asyncio.Queue[Packet] = asyncio.Queue()
     listener = socket.create_server(("127.0.0.1", 0))
-    news, to_us = multiprocessing.Pipe(duplex=False)
+    answered, to_us = multiprocessing.Pipe(duplex=False)
     leader = multiprocessing.get_context("spawn").Process(
         target=_lead, args=(listener, pods, to_us), daemon=True
     )
@@ -50,23 +50,23 @@ async def measure(options: argparse.Namespace, figures: Figures) -> None:
     ]
     await asyncio.gather(*(member.join(None) for member in members))
 
-    hub = psutil.Process(leader.pid)
-    cpu = sum(hub.cpu_times()[:2])
+    server = psutil.Process(leader.pid)
+    cpu = sum(server.cpu_times()[:2])
     for _ in range(ROUNDS):
-        hub.suspend()
+        server.suspend()
         for rank, member in enumerate(members):  # as a report with no checkpoint does
             fields = {"operation": "report", "pattern": Pattern.MAX, "rank": rank}
             member.send(Packet(Kind.CALL, fields, [b""]))
         began = time.monotonic()
-        hub.resume()
-        if not news.poll(api.PATIENCE_S):
-            raise TimeoutError("the hub does not answer")
-        times.append(news.recv() - began)
+        server.resume()
+        if not answered.poll(api.PATIENCE_S):
+            raise TimeoutError("the server does not answer")
+        times.append(answered.recv() - began)
         for _ in members:
             if (answer := await answers.get()).kind is not Kind.RESULT:
                 raise RuntimeError(f"the round has failed: {answer}")
     figures.note_p99(targets.ROUND, times)
-    figures.note("the hub's CPU ms a round", 1000 * (sum(hub.cpu_times()[:2]) - cpu) / ROUNDS)
+    figures.note("the server's CPU ms a round", 1000 * (sum(server.cpu_times()[:2]) - cpu) / ROUNDS)
     leader.kill()
 
 
@@ -85,15 +85,15 @@ def _config(rank: int, pods: int, port: int) -> AttemptConfig:
     )
 
 
-def _lead(listener: socket.socket, pods: int, news: Connection) -> None:
+def _lead(listener: socket.socket, pods: int, answered: Connection) -> None:
     class TimedServer(CollectiveServer):
         def receive(self, packet: Packet) -> None:
             super().receive(packet)
             if next(calls) % pods == 0:
-                news.send(time.monotonic())
+                answered.send(time.monotonic())
 
     async def server_for(_: int) -> CollectiveServer:
-        return hub
+        return server
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(*stream.ERRORS):
@@ -102,5 +102,5 @@ def _lead(listener: socket.socket, pods: int, news: Connection) -> None:
     async def run() -> None:
         await (await asyncio.start_server(serve, sock=listener, backlog=pods)).serve_forever()
 
-    hub, calls = TimedServer(pods, choose_port=lambda: 0), itertools.count(1)
+    server, calls = TimedServer(pods, choose_port=lambda: 0), itertools.count(1)
     asyncio.run(run())

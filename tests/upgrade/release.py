@@ -2,18 +2,17 @@
 
 import os
 import subprocess
-import sys
+import sysconfig
 import tomllib
+import venv
 
 import pytest
 
 from tests.e2e.cluster import ROOT
 
 COMMIT = "bf5c0ac590783fd1004cec8b6eb600d3c069f3de"
-# Ahead of the working tree, which is installed under the same package names.
 SCRIPT = """#!{python}
 import pkgutil, sys
-sys.path[:0] = {sources!r}
 sys.exit(pkgutil.resolve_name({entry_point!r})())
 """
 
@@ -26,11 +25,20 @@ class Release:
         project = tomllib.loads((root / "pyproject.toml").read_text())
         packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
         sources = [str((root / package).parent) for package in packages]
+        python = _environment(root / "venv", sources)
         self.bin.mkdir()
         for name, entry_point in project["project"]["scripts"].items():
-            text = SCRIPT.format(python=sys.executable, sources=sources, entry_point=entry_point)
+            text = SCRIPT.format(python=python, entry_point=entry_point)
             (self.bin / name).write_text(text)
             (self.bin / name).chmod(0o755)
+
+
+def _environment(directory, sources):
+    """A Python with today's libraries, in which no child process finds the working tree."""
+    venv.create(directory, symlinks=True)
+    (site_packages,) = directory.glob("lib/python*/site-packages")
+    (site_packages / "release.pth").write_text("\n".join([*sources, sysconfig.get_path("purelib")]))
+    return directory / "bin/python"
 
 
 def _extract(directory):

@@ -1,6 +1,6 @@
 """How much an agent may tell the operator, which all tenants share. No I/O; the time is passed in.
 
-Each state has a cost, and each link an allowance. An agent keeps to half of it by merging news of
+Each state has a cost, and each link an allowance. An agent keeps to half of it by merging its
 progress, so the operator can cut off one that goes over, and need never make a failure queue.
 """
 
