@@ -1,4 +1,4 @@
-"""Simulated agents: the real protocol and pacing on real sockets, but no workers and no collectives."""
+"""Simulated agents: the real protocol and pacing on real sockets, but no workers."""
 
 import asyncio
 import collections

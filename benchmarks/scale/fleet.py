@@ -148,7 +148,7 @@ async def _report(cluster: Rig, operator: Operator, seconds: int, figures: Figur
 
 
 async def _keep_reporting(cluster: Rig, seconds: int, *, first: int) -> None:
-    """Every worker calls `report()` at least once a second, which is the most progress there can be."""
+    """Every worker calls `report()` at least once a second, so agents send all that they may."""
     agents, slices, began = list(cluster.agents.by_address.values()), 100, time.monotonic()
     for tick in range(seconds * slices):
         for agent in agents[tick % slices :: slices]:

@@ -24,7 +24,7 @@ import time
 
 import pydantic
 
-from trainshed.agent import pod as agent_pod
+from trainshed.agent import paths as agent_paths
 from trainshed.agent.process import processes
 from trainshed.protocol import bundle, framing, messages, stream
 from trainshed.protocol import job as layout
@@ -129,7 +129,7 @@ class Agent:
         variables = {
             "PATH": f"{os.path.dirname(PYTHON)}:{os.defpath}",
             "TRAINSHED_TERMINATION_LOG": str(root / "termination-log"),
-            agent_pod.ROOT_VARIABLE: str(root),
+            agent_paths.ROOT_VARIABLE: str(root),
             layout.PRIVATE_SHM_VARIABLE: str(self.shm),
             layout.POD_NAME_VARIABLE: self.name,
             layout.POD_IP_VARIABLE: host,

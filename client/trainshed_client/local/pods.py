@@ -14,7 +14,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 
-from trainshed.agent import pod as agent_pod
+from trainshed.agent import paths as agent_paths
 from trainshed.agent.process import processes
 from trainshed.backends import devices
 from trainshed.protocol import job as layout
@@ -156,7 +156,7 @@ class Pods:
         return self._adaptation.variables | {
             **({devices.VARIABLE: ",".join(gpus)} if gpus else {}),
             "TRAINSHED_TERMINATION_LOG": str(root / "termination-log"),
-            agent_pod.ROOT_VARIABLE: str(root),
+            agent_paths.ROOT_VARIABLE: str(root),
             layout.POD_NAME_VARIABLE: name,
             layout.NODE_NAME_VARIABLE: "localhost",
             layout.POD_IP_VARIABLE: local_run.ADDRESS,

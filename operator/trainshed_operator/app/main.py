@@ -50,7 +50,10 @@ def main() -> None:
     options = flags.parse()
     logs.set_up(options.log_level, options.log_format)
     _raise_descriptor_limit()
-    gc.freeze()  # or each full collection would visit all that was imported
+    # At 10,000 pods a full collection stops the loop for over a second, and by default each large
+    # list or scrape begins one. With this, one begins after a million new objects at the soonest.
+    gc.freeze()
+    gc.set_threshold(5_000, 3, 50)
     try:
         uvloop.run(_run_until_signalled(options))
     except ConfigException as error:

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from tests.agent import harness
-from trainshed.agent import pod
+from trainshed.agent import paths as agent_paths
 from trainshed.agent.process import processes
 from trainshed.protocol import job as layout
 from trainshed.protocol.messages import Replica
@@ -37,7 +37,7 @@ SOURCE = """
 
 def start_asking(agent):
     variables = {
-        pod.ROOT_VARIABLE: str(agent.root),
+        agent_paths.ROOT_VARIABLE: str(agent.root),
         layout.POD_NAME_VARIABLE: agent.name,
         layout.POD_IP_VARIABLE: agent.host,
         layout.PORT_VARIABLE: str(agent.port),

@@ -23,15 +23,27 @@ def _run() -> int:
         )
     else:
         try:
-            from trainshed.agent.main import main
-
-            code, message = main()
+            code, message = _run_unpacked()
         except Exception as error:
             sys.excepthook(*sys.exc_info())
             code, message = 1, "the trainshed agent crashed: " + repr(error)
     if message:
         _leave_message(termination_log, message)
     return code
+
+
+def _run_unpacked() -> "tuple[int, str]":
+    from trainshed.agent import paths
+
+    try:
+        sys.path.insert(0, str(paths.unpack_library()))
+    except OSError as error:
+        return 1, "the trainshed agent cannot start: " + str(error)
+    for name in [name for name in sys.modules if name.partition(".")[0] == "trainshed"]:
+        del sys.modules[name]
+    from trainshed.agent.main import main
+
+    return main()
 
 
 def _leave_message(termination_log: str, message: str) -> None:

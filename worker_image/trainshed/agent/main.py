@@ -19,7 +19,6 @@ def main() -> tuple[int, str]:
     """Return the exit code and the termination message, which may be empty."""
     try:
         pod = Pod.from_environment()
-        pod.unpack_library()
         mask = Mask.of_pod(pod, os.environ)
     except KeyError as error:
         return 1, f"the trainshed agent cannot start: the variable {error} is not set"

@@ -4,17 +4,12 @@ import dataclasses
 import functools
 import os
 import pathlib
-import zipfile
 
+from trainshed.agent import paths
 from trainshed.protocol import job as layout
 from trainshed.runtime import attempt_config
 from trainshed.workdir import delivery
 from trainshed.workdir.placement import Mode, Placement, mount_points, place
-
-# Moves /trainshed, so that an agent can run outside a pod.
-ROOT_VARIABLE = "TRAINSHED_ROOT"
-
-_ROOT = "/trainshed"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,35 +20,28 @@ class Pod:
     port: int
     key: bytes = dataclasses.field(repr=False)
     job: layout.Job
-    archive: pathlib.Path
     scratch: pathlib.Path
     env_secrets: pathlib.Path
     private_shm: str | None
 
     @classmethod
     def from_environment(cls) -> "Pod":
-        root = pathlib.Path(os.environ.get(ROOT_VARIABLE, _ROOT))
-
-        def moved(directory: str) -> pathlib.Path:
-            return (root / os.path.relpath(directory, _ROOT)).resolve()
-
         return cls(
             name=os.environ[layout.POD_NAME_VARIABLE],
             node=os.environ.get(layout.NODE_NAME_VARIABLE, ""),
             ip=os.environ[layout.POD_IP_VARIABLE],
             port=int(os.environ[layout.PORT_VARIABLE]),
-            key=(moved(layout.KEY_DIR) / layout.KEY_FILE).read_bytes(),
-            job=layout.Job.decode((moved(layout.JOB_DIR) / layout.JOB_FILE).read_bytes()),
-            archive=moved(layout.JOB_DIR) / layout.AGENT_FILE,
-            scratch=moved(layout.SCRATCH_DIR),
-            env_secrets=moved(layout.ENV_SECRETS_DIR),
+            key=(paths.resolve(layout.KEY_DIR) / layout.KEY_FILE).read_bytes(),
+            job=layout.Job.decode((paths.resolve(layout.JOB_DIR) / layout.JOB_FILE).read_bytes()),
+            scratch=paths.resolve(layout.SCRATCH_DIR),
+            env_secrets=paths.resolve(layout.ENV_SECRETS_DIR),
             private_shm=os.environ.get(layout.PRIVATE_SHM_VARIABLE),
         )
 
     @property
     def library(self) -> pathlib.Path:
-        """Where workers import `trainshed` from. Unlike the archive, it keeps their bytecode."""
-        return self.scratch / "lib"
+        """Where the agent and its workers import `trainshed` from."""
+        return self.scratch / paths.LIBRARY
 
     @property
     def worker_boot(self) -> pathlib.Path:
@@ -75,11 +63,6 @@ class Pod:
     @property
     def config_file(self) -> pathlib.Path:
         return self.scratch / "attempt-config.json"
-
-    def unpack_library(self) -> None:
-        with zipfile.ZipFile(self.archive) as archive:
-            modules = [name for name in archive.namelist() if name.startswith("trainshed/")]
-            archive.extractall(self.library, modules)
 
     def prepare(self, config: attempt_config.AttemptConfig) -> None:
         """Write what the agent tells an attempt's workers."""
