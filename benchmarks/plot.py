@@ -1,4 +1,4 @@
-"""Draws the manual's plots from the file that a benchmark wrote with --figures."""
+"""Draws plots from the file that a benchmark wrote with --figures."""
 
 import argparse
 import json
@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 from benchmarks.peers import targets as peers
 from benchmarks.scale import targets as scale
 
-PLOTS = Path(__file__).resolve().parents[1] / "docs/reference/plots"
 OURS, THEIRS, MISSED = "#1f6fb2", "#a6a6a6", "#d1603d"
 # Text stays text and ids are not random, so that the same figures give the same small file.
 STYLE = {
@@ -132,9 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("figures", type=Path, metavar="FILE")
-    parser.add_argument(
-        "--into", type=Path, default=PLOTS, metavar="DIR", help="(docs/reference/plots)"
-    )
+    parser.add_argument("--into", type=Path, required=True, metavar="DIR")
     options = parser.parse_args()
     try:
         figures = json.loads(options.figures.read_text())
