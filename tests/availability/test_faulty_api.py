@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import signal
 
 import pytest
 
@@ -99,4 +100,5 @@ def test_errors_that_end_kopf_restart_the_operator_and_cost_its_jobs_nothing(lon
     faults.append(400)
     with lone.proxy.spoiling(spoil):
         wait_until(lambda: lone.log.read_text().count("the operator starts again") == 3)
-    lone.stop()  # the watchers that kopf left behind must not hold up the exit
+    lone.process.terminate()  # the watchers that kopf left behind must not hold up the exit
+    assert lone.process.wait(timeout=60) in (0, -signal.SIGTERM)  # it may have started again
