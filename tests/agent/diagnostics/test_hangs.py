@@ -10,6 +10,13 @@ from tests.agent import harness
 from trainshed.agent.diagnostics.hangs import Counters, Monitor
 
 
+def ranks_shown_in_main(group):
+    """In the stacks. A rank may also log a traceback of its own, once another pod is stopped."""
+    stack = r"^\[rank (\d)\] Main thread:\n(?:\[rank \1\]  .*\n)*?"
+    frame = r'\[rank \1\] +File ".*train.py", line \d+, in main$'
+    return sorted(re.findall(stack + frame, group.logs(), re.M))
+
+
 async def fall_quiet(group):
     def all_quiet():
         states = [agent.operator.states[-1] for agent in group.agents]
@@ -49,8 +56,7 @@ async def test_the_rank_that_keeps_a_report_waiting_is_named_despite_its_output(
     assert failure.summary.startswith("hung at train.py:")
     assert failure.summary.endswith(" in load_batch")
     assert "load_batch()" in failure.detail
-    ranks = re.findall(r'^\[rank (\d)\] +File ".*train.py", line \d+, in main$', group.logs(), re.M)
-    assert sorted(ranks) == ["0", "1", "2", "3"]
+    assert ranks_shown_in_main(group) == ["0", "1", "2", "3"]
 
 
 async def test_torch_collectives_are_progress_and_the_rank_with_fewest_is_stuck(pods):
@@ -120,8 +126,7 @@ async def test_taking_the_stacks_does_not_crash_a_rank_whose_threads_run(start):
     await fall_quiet(group)
     await culprit(group)
     assert "Segmentation fault" not in group.logs()
-    ranks = re.findall(r'^\[rank (\d)\] +File ".*train.py", line \d+, in main$', group.logs(), re.M)
-    assert sorted(ranks) == ["0", "1", "2", "3"]
+    assert ranks_shown_in_main(group) == ["0", "1", "2", "3"]
 
 
 async def test_a_rank_that_holds_the_gil_shows_its_stack(pods):

@@ -36,11 +36,11 @@ def _run_unpacked() -> "tuple[int, str]":
     from trainshed.agent import paths
 
     try:
-        sys.path.insert(0, str(paths.unpack_library()))
+        library = paths.unpack_library()
     except OSError as error:
         return 1, "the trainshed agent cannot start: " + str(error)
-    for name in [name for name in sys.modules if name.partition(".")[0] == "trainshed"]:
-        del sys.modules[name]
+    for name in ("trainshed", "trainshed.agent", "trainshed.protocol"):  # loaded from the archive
+        sys.modules[name].__path__ = [str(library.joinpath(*name.split(".")))]
     from trainshed.agent.main import main
 
     return main()
