@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 from collections.abc import Callable, Mapping, Sequence
 
+from trainshed.protocol.pacing import Allowance
 from trainshed_operator.callbacks.dispatcher import CallbackFactory
 from trainshed_operator.callbacks.events import Event
 from trainshed_operator.callbacks.schedulers import SchedulerCallback
@@ -12,7 +13,7 @@ from trainshed_operator.kube.cache.agent_config_maps import AgentConfigMaps
 from trainshed_operator.kube.cache.node_leases import NodeLeases
 from trainshed_operator.kube.cache.pod_cache import PodCache
 from trainshed_operator.kube.cache.queue_positions import QueuePositions
-from trainshed_operator.runtime.rate_limit import RateLimit
+from trainshed_operator.runtime import clock
 from trainshed_operator.workers.keys import Keys
 from trainshed_operator.workers.manifests.settings import PodSettings
 
@@ -32,6 +33,8 @@ class Services:
     positions: QueuePositions = dataclasses.field(default_factory=QueuePositions)
     agents: AgentConfigMaps = dataclasses.field(default_factory=AgentConfigMaps)
     # Each status write is synced by etcd and sent to every watcher, and each pass takes our CPU.
-    progress_limit: RateLimit = dataclasses.field(default_factory=lambda: RateLimit(20, burst=100))
+    progress_limit: Allowance = dataclasses.field(
+        default_factory=lambda: Allowance(20, burst=100, now=clock.now())
+    )
     post_event: Callable[[Event], None] = lambda _: None
     may_act: Callable[[], bool] = lambda: True  # False for good once the leader's term is over

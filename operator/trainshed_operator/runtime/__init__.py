@@ -1,1 +1,1 @@
-"""What all of the operator's I/O needs: a clock, tasks, rate limits, logs and metrics."""
+"""What all of the operator's I/O needs: a clock, tasks, logs and metrics."""

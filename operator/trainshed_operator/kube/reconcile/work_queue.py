@@ -8,12 +8,12 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 
+from trainshed.protocol.pacing import Allowance
 from trainshed_operator.runtime import clock, own_metrics, tasks
-from trainshed_operator.runtime.rate_limit import RateLimit
 
 
 class WorkQueue:
-    def __init__(self, progress_limit: RateLimit) -> None:
+    def __init__(self, progress_limit: Allowance) -> None:
         self._limit = progress_limit
         self._awaits_token = False  # one at most, so that the line stays short
         self._token_for_next_pass = self._token_for_this_pass = False
@@ -56,7 +56,7 @@ class WorkQueue:
     def _take_token(self) -> bool:
         if self._awaits_token:
             return False
-        if wait_s := self._limit.reserve(clock.now()):
+        if wait_s := self._limit.spend(1, clock.now()):
             self._awaits_token = True
             asyncio.get_running_loop().call_later(wait_s, self._wake_with_token)
         return not wait_s

@@ -13,6 +13,7 @@ import pytest
 from tests.unit.operator.controller.world import started
 from tests.unit.operator.kube.watch.test_watches import until
 from trainshed.protocol.messages import CheckpointSummary, Progress
+from trainshed.protocol.pacing import Allowance
 from trainshed_operator.api.status import Status
 from trainshed_operator.callbacks import ControllerCallback, WorkerGroupCallback, events
 from trainshed_operator.kube.api.client import Client
@@ -20,8 +21,7 @@ from trainshed_operator.kube.cache.pod_cache import PodCache
 from trainshed_operator.kube.cache.queue_positions import QueuePositions
 from trainshed_operator.kube.cache.restores import RestoredError
 from trainshed_operator.kube.reconcile import reconciler
-from trainshed_operator.runtime import tasks
-from trainshed_operator.runtime.rate_limit import RateLimit
+from trainshed_operator.runtime import clock, tasks
 from trainshed_operator.workers.manifests.settings import PodSettings
 
 REPORT = Progress(reports=7, metrics={"loss": "1"}, checkpoint=CheckpointSummary(path="/run/7"))
@@ -111,12 +111,12 @@ def rig(monkeypatch):
 
 def spent():
     """A limit whose next token is in an hour."""
-    return RateLimit(1 / 3600, burst=0)
+    return Allowance(1 / 3600, burst=0, now=clock.now())
 
 
 async def test_progress_that_was_put_off_is_written_with_no_further_wake_up(rig):
     rig.world.tell(rig.world.name(0), progress=REPORT)
-    async with rig.running(RateLimit(5, burst=0)):
+    async with rig.running(Allowance(5, burst=0, now=clock.now())):
         began = asyncio.get_running_loop().time()
         await until(lambda: rig.written)
         assert asyncio.get_running_loop().time() - began > 0.15
@@ -127,7 +127,7 @@ async def test_the_end_waits_for_no_turn_and_brings_the_last_report(rig):
     rig.world.tell(rig.world.name(0), progress=REPORT)
     limit = spent()
     async with rig.running(limit):
-        await until(lambda: limit._latest > 0)
+        await until(lambda: limit._left < 0)
         assert not rig.written
         rig.world.succeed()
         rig.loop.wake()
