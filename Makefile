@@ -4,6 +4,8 @@ BIN := .venv/bin
 OLDEST_RAY := .venv-ray251
 TORCHFT := .venv-torchft
 MODELS := .venv-models
+# Other releases of the frameworks, and libraries that build on them, for PYTHONPATH.
+FRAMEWORKS := $(patsubst tests/adapters/requirements/%.txt,.venv-%/.installed,$(wildcard tests/adapters/requirements/*.txt))
 EXAMPLE_TESTS := tests/e2e/test_examples.py
 RAY_DATA_TESTS := tests/e2e/test_ray_data.py
 SANDBOX_TESTS := tests/deploy/test_sandbox.py
@@ -38,6 +40,11 @@ $(OLDEST_RAY)/.installed: | .venv/.installed
 $(TORCHFT)/.installed: tests/replicas/requirements.txt | .venv/.installed
 	rm -rf $(TORCHFT)
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $(TORCHFT) -r $<
+	@touch $@
+
+$(FRAMEWORKS): .venv-%/.installed: tests/adapters/requirements/%.txt | .venv/.installed
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $(@D) -r $<
 	@touch $@
 
 # The pretrained model of examples/transformers.
@@ -83,6 +90,9 @@ test-replicas: setup tools $(TORCHFT)/.installed ## Fail and heal replica groups
 
 test-programs: setup tools ## Train Transformers, Lightning and a torch loop under each launcher, through faults (slow)
 	hack/sandbox run pytest tests/programs
+
+test-adapters: setup $(OLDEST_RAY)/.installed $(FRAMEWORKS) ## Drain and resume Transformers and Lightning, in two releases of each (slow)
+	hack/offline $(BIN)/pytest tests/adapters
 
 test-sharing: setup tools ## Run 20 jobs on 8 advertised GPUs, and elastic ones on changing room (slow)
 	hack/sandbox run pytest tests/sharing

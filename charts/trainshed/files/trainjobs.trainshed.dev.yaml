@@ -395,6 +395,10 @@ spec:
                       type: string
                     maxItems: 64
                     type: array
+                  adapters:
+                    description: Set to false to leave the Trainers of Transformers and Lightning alone.
+                      They then save, resume and log only as the program tells them to.
+                    type: boolean
                   failureConfig:
                     properties:
                       maxFailures:
@@ -568,10 +572,12 @@ spec:
                     description: Why the workers are asked to stop. Move takes a STRICT_PACK job off a
                       node that it avoids.
                   method:
-                    description: 'How: they stop at their next checkpoint, have been sent SIGTERM, or
-                      both, or are only told by get_preemption_info(). Unset until the pods have answered.'
+                    description: 'How: they save their next step, stop at their next checkpoint, have
+                      been sent SIGTERM, or are only told by get_preemption_info(). Unset until the pods
+                      have answered.'
                     enum:
                     - Checkpoint
+                    - Step
                     - SignalAndCheckpoint
                     - Notice
                     - Signal
@@ -1398,6 +1404,13 @@ spec:
           message: 'cannot be changed once the job has started or ended: delete the job and apply it anew
             or, if it has not ended, set suspend and wait until it is Suspended'
           fieldPath: .spec.runConfig.callbacks
+        - rule: '(oldSelf.?status.?attempt.orValue(0) == 0 && !oldSelf.?status.?completionTime.hasValue())
+            || oldSelf.?status.?state.orValue('''') == ''Suspended'' || (has(self.spec.runConfig) && has(self.spec.runConfig.adapters)
+            ? has(oldSelf.spec.runConfig) && has(oldSelf.spec.runConfig.adapters) && self.spec.runConfig.adapters
+            == oldSelf.spec.runConfig.adapters : !(has(oldSelf.spec.runConfig) && has(oldSelf.spec.runConfig.adapters)))'
+          message: 'cannot be changed once the job has started or ended: delete the job and apply it anew
+            or, if it has not ended, set suspend and wait until it is Suspended'
+          fieldPath: .spec.runConfig.adapters
         - rule: '(oldSelf.?status.?attempt.orValue(0) == 0 && !oldSelf.?status.?completionTime.hasValue())
             || oldSelf.?status.?state.orValue('''') == ''Suspended'' || (has(self.spec.podTemplate) ?
             has(oldSelf.spec.podTemplate) && self.spec.podTemplate == oldSelf.spec.podTemplate : !(has(oldSelf.spec.podTemplate)))'

@@ -17,6 +17,7 @@ class DrainMethod(enum.StrEnum):
     """From the one that asks least of the program."""
 
     CHECKPOINT = "Checkpoint"
+    STEP = "Step"
     SIGNAL_AND_CHECKPOINT = "SignalAndCheckpoint"
     NOTICE = "Notice"
     SIGNAL = "Signal"
@@ -26,7 +27,7 @@ class Drain(Model):
     reason: DrainReason
     """Why the workers are asked to stop. Move takes a STRICT_PACK job off a node that it avoids."""
     method: DrainMethod | None = None
-    """How: they stop at their next checkpoint, have been sent SIGTERM, or both, or are only told by
-    get_preemption_info(). Unset until the pods have answered."""
+    """How: they save their next step, stop at their next checkpoint, have been sent SIGTERM, or are
+    only told by get_preemption_info(). Unset until the pods have answered."""
     deadline: datetime.datetime | None = None
     """When they are stopped regardless. Unset if the job waits for as long as it takes."""

@@ -161,6 +161,9 @@ class RunConfig(Model):
     """Which checkpoints are kept."""
     callbacks: list[ShortText] = Field(default_factory=list, max_length=64)
     """Worker, train-context, report and user callbacks, as module:name. They run in the pods."""
+    adapters: bool = True
+    """Set to false to leave the Trainers of Transformers and Lightning alone. They then save,
+    resume and log only as the program tells them to."""
     failure_config: FailureConfig = Field(default_factory=FailureConfig)
     """How many failures of each kind the job survives."""
 

@@ -107,6 +107,7 @@ class Attempt:
             in_step=self._pod_progress.in_step,
             storage_problem=self._pod_progress.storage_problem,
             progress=self._progress(),
+            steps=self._pod_progress.steps,
             worker_times=[
                 dataclasses.replace(times, rank=times.rank + self._offset)
                 for times in self._pod_progress.worker_times
@@ -297,6 +298,9 @@ class Attempt:
                 self._pod_progress.note(**packet.fields)
                 if packet.fields["progress"]:  # times alone go with the monitor's next sample
                     self._on_change()
+            case Kind.STEPS:
+                self._pod_progress.note_steps(program, packet.fields)
+                self._on_change()
             case Kind.STORAGE:
                 self._pod_progress.note_storage(program, **packet.fields)
                 self._on_change()
@@ -311,7 +315,11 @@ class Attempt:
                 self._gateway.leave_election(program)
             case Kind.POD_STACKS if self._config:
                 self._stacks.answer(program, self._config)
+            case Kind.RESUME_DIR:
+                self._workdir.resume_dirs.add(packet.fields["path"])
             case Kind.QUESTION | Kind.ANSWER | Kind.COOPERATE:
+                self._to_server(packet)
+            case Kind.STEPPING | Kind.STOP_STEP | Kind.STEP_SAVED:
                 self._to_server(packet)
 
     def _deliver(self, packet: Packet) -> None:
@@ -323,6 +331,11 @@ class Attempt:
                 self._router.deliver(packet)
             case Kind.LEADER_GONE:
                 self._router.tell_all(packet)
+            case Kind.STOP_STEP:
+                self._channels.tell_all(packet)
+            case Kind.STEP_SAVED:
+                for worker in self._workers:
+                    worker.note_drained()
             case Kind.RESTORED:
                 self._all_restored.set()
             case Kind.ABSENT:

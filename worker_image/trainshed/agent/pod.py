@@ -66,7 +66,9 @@ class Pod:
 
     def prepare(self, config: attempt_config.AttemptConfig) -> None:
         """Write what the agent tells an attempt's workers."""
-        self.config_file.write_bytes(config.encode())
+        is_kept = self.placement.mode is not Mode.EPHEMERAL and self.job.keep_paths != []
+        told = dataclasses.replace(config, kept_dir=str(self.work_dir) if is_kept else None)
+        self.config_file.write_bytes(told.encode())
 
     def write_files(self) -> None:
         """They have one path in every pod, wherever they are."""

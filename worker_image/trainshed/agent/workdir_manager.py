@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import dataclasses
 import os
+import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from trainshed import errors
@@ -44,6 +45,7 @@ class WorkDirManager:
         on_change: Callable[[], None],
         on_failure: Callable[[errors.PermanentError], None],
     ) -> None:
+        self.resume_dirs: set[str] = set()  # the adapters' records, which success makes needless
         self._pod = pod
         self._on_change = on_change
         self._on_failure = on_failure
@@ -89,6 +91,9 @@ class WorkDirManager:
         timer = self._say_soon("saving")
         try:
             await watching
+            # A pod that shares them leaves them to rank 0's, which may still be at work.
+            if finished and (self._reads or self._strategy.copies):
+                await asyncio.to_thread(_remove_resume_dirs, self.resume_dirs)
             await self._save(finished)
             # What a program has reported as a checkpoint, it may well have left lying about.
             if finished and self._reads and not has_checkpoint:
@@ -196,6 +201,13 @@ class WorkDirManager:
         if (state := dataclasses.replace(self._state, **fields)) != self._state:
             self._state = state
             self._on_change()
+
+
+def _remove_resume_dirs(paths: Iterable[str]) -> None:
+    for path in paths:
+        shutil.rmtree(path, ignore_errors=True)
+        with contextlib.suppress(OSError):  # another run may have its own there
+            os.rmdir(os.path.dirname(path))
 
 
 def _is_much_the_same(one: Files | None, other: Files | None) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 
-from trainshed.integrations import lightning, ray, tempfile
+from trainshed.integrations import lightning, ray, tempfile, transformers
 from trainshed.integrations.accelerate import patches as accelerate
 from trainshed.integrations.torch import ddp_teardown, loopback_store, optimizer, process_group
 from trainshed.integrations.torchft import patches as torchft
@@ -19,3 +19,4 @@ def install() -> None:
     process_group.install()
     accelerate.install()
     lightning.install()
+    transformers.install()

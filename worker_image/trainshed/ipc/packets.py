@@ -34,6 +34,9 @@ class Kind(str, enum.Enum):
     RESULT = "result"  # pattern; its parts
     ERROR = "error"  # ranks, message, collateral
     COOPERATE = "cooperate"  # the program reports checkpoints, so a drain can wait for one
+    STEPPING = "stepping"  # active: a training call has begun or ended, which can stop at any step
+    STOP_STEP = "stop_step"  # round: make an offer. With step: an offer, or the agreement.
+    STEP_SAVED = "step_saved"  # every rank has saved that step
     QUESTION = "question"  # to, from, number, opening; one part
     ANSWER = "answer"  # to, number; one part. To ELECTION: number, and answer if there is one.
     LEADER_GONE = "leader_gone"  # rank 0 has exited, and will answer nothing more
@@ -50,6 +53,8 @@ class Kind(str, enum.Enum):
     HELLO = "hello"  # rank: this program takes that rank's questions and answers
     PROGRESS = "progress"  # times, progress
     STORAGE = "storage"  # busy, problem: the worker is in a call to storage, which may be away
+    RESUME_DIR = "resume_dir"  # path: remove it if the attempt succeeds
+    STEPS = "steps"  # what `ipc.steps` knows
     IN_STEP = "in_step"  # the worker's replica group has taken a step
     ELECTION = "election"  # number, candidate, question. With no fields: withdraw.
     DRAINED = "drained"  # the drain's checkpoint is committed

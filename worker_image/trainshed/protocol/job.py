@@ -17,6 +17,7 @@ STORAGE_DIR = "/trainshed/storage"  # the claim of a pvc:// storage path
 # Holds a directory for each Secret of the trainer's envFrom. Only the files' names are of use.
 ENV_SECRETS_DIR = "/trainshed/env-secrets"
 WORK_DIR = "workdir"  # in the run's directory: what the program has written in its own
+RESUME_DIR = ".trainshed"  # in the working directory: see `trainshed.resuming`
 
 # The environment of the agent's container.
 POD_NAME_VARIABLE = "TRAINSHED_POD_NAME"
@@ -72,10 +73,15 @@ class Job:
     checkpoint_score_attribute: str | None = None
     checkpoint_score_order: str | None = None
     callbacks: list[str] = dataclasses.field(default_factory=list)  # module:name
+    adapters: bool = True  # to Transformers and Lightning
 
     datasets: dict[str, str] = dataclasses.field(default_factory=dict)  # name -> module:function
     datasets_to_split: list[str] | None = None  # all of them when None
     start_ray: bool = False  # also true whenever there are `datasets`
+
+    @property
+    def run(self) -> str:
+        return self.run_name or self.default_run_name
 
     def encode(self) -> bytes:
         document = {"version": FORMAT_VERSION, **dataclasses.asdict(self)}

@@ -10,6 +10,7 @@ import dataclasses
 from typing import Any, Literal
 
 from trainshed.protocol import typed
+from trainshed.protocol.steps import Steps
 
 # An agent calls its workers quiet when they have shown no sign of progress for this long.
 QUIET_AFTER_S = 2.0
@@ -17,8 +18,8 @@ QUIET_AFTER_S = 2.0
 STORAGE_UNREACHABLE = "StorageUnreachable"
 
 # How a pod's workers are drained: they stop at their next checkpoint, they have been sent SIGTERM,
-# both of these, or they only ask for the notice.
-DrainKind = Literal["checkpoint", "signal", "both", "notice"]
+# both of these, they only ask for the notice, or an adapter saves their next step.
+DrainKind = Literal["checkpoint", "signal", "both", "notice", "step"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -173,6 +174,15 @@ class WorkDir:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Standby:
+    """The processes that have imported the program's libraries, and wait for the next attempt."""
+
+    ready: bool = False  # there is one for each of the pod's workers
+    memory: int = 0  # the bytes that they hold, and share with no worker
+    problem: str | None = None  # why restarts are cold: it follows "restarts are cold because "
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class AgentState:
     """How the agent's latest attempt stands.
 
@@ -196,6 +206,8 @@ class AgentState:
     storage_problem: str | None = None  # why a worker of the pod waits for storage
     in_step: bool = False  # its replica group has taken a step with the others
     work_dir: WorkDir = WorkDir()
+    standby: Standby = Standby()
+    steps: Steps | None = None
     # These two lag while the attempt runs, by a second and by ten, and are final once it ends.
     progress: Progress | None = None  # from rank 0's pod alone
     worker_times: list[WorkerTimes] = dataclasses.field(default_factory=list)

@@ -17,6 +17,7 @@ class AttemptConfig:
     job: Job
     attempt: int
     assignment: Assignment
+    kept_dir: str | None = None  # the working directory, if it outlives the pod
 
     @property
     def local_world_size(self) -> int:
@@ -44,6 +45,7 @@ def current() -> AttemptConfig | None:
         job=Job(**document["job"]),
         attempt=document["attempt"],
         assignment=parse_assignment(document["assignment"]),
+        kept_dir=document["kept_dir"],
     )
 
 

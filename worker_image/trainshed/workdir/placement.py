@@ -56,7 +56,7 @@ def _in_storage(job: Job, own: pathlib.Path, foreign: frozenset[str]) -> Placeme
     mounted = _mounted_path(job)
     # If it is there already, a volume or an init container has put something beside the files.
     if mounted and job.files and job.keep_paths is None and not own.is_dir():
-        return Placement(pathlib.Path(mounted, run_name(job), WORK_DIR), Mode.SHARED, foreign)
+        return Placement(pathlib.Path(mounted, job.run, WORK_DIR), Mode.SHARED, foreign)
     return Placement(own, Mode.MIRROR, foreign)
 
 
@@ -66,18 +66,14 @@ def mount_points() -> list[str]:
     return [re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), each) for each in points]
 
 
-def run_name(job: Job) -> str:
-    return job.run_name or job.default_run_name
-
-
 def run_directory(job: Job) -> str | None:
     """A path, or a URI that pyarrow opens."""
     if mounted := _mounted_path(job):
-        return os.path.join(mounted, run_name(job))
+        return os.path.join(mounted, job.run)
     if job.storage_path is None:
         return None
     path, mark, options = job.storage_path.partition("?")
-    return f"{path.rstrip('/')}/{urllib.parse.quote(run_name(job))}{mark}{options}"
+    return f"{path.rstrip('/')}/{urllib.parse.quote(job.run)}{mark}{options}"
 
 
 def _mounted_path(job: Job) -> str | None:

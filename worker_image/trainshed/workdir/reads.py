@@ -19,11 +19,11 @@ _EVENT = struct.Struct("iIII")
 
 class Reads:
     def __init__(self, root: str | os.PathLike[str], files: tree.Tree) -> None:
-        self._files = files
+        self._files = tree.of_program(files)
         self._paths: dict[int, str] = {}  # by watch
         self._descriptor: int | None = None
         self._newest: str | None = None
-        if 0 < len(files) <= MOST_WATCHED:
+        if 0 < len(self._files) <= MOST_WATCHED:
             try:
                 self._watch(root)
                 self._newest = ""

@@ -11,7 +11,7 @@ from trainshed.checkpoints import Storage, epochs, errors, layout
 from trainshed.checkpoints.arrow import ArrowFilesystem
 from trainshed.checkpoints.filesystem import read_if_present
 from trainshed.protocol.job import WORK_DIR, Job
-from trainshed.workdir import placement, records, tree
+from trainshed.workdir import records, tree
 from trainshed.workdir.records import Changes, Index
 from trainshed.workdir.tree import Entry, Tree
 
@@ -28,7 +28,7 @@ class Store:
 
     def __init__(self, job: Job, name: str = WORK_DIR) -> None:
         assert job.storage_path
-        self.run = Storage.at(job.storage_path, placement.run_name(job))
+        self.run = Storage.at(job.storage_path, job.run)
         self.name = name
         self._root = f"{self.run.path}/{layout.PRIVATE}/{name}"
         self.fence = epochs.Fence(self.run.files, self._root, epoch="")

@@ -10,6 +10,7 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from trainshed.protocol.job import RESUME_DIR
 from trainshed.protocol.messages import Files
 
 MAX_PATHS_NAMED = 5
@@ -117,9 +118,12 @@ class Scope:
         return marked and not self._is_asked_for(path)
 
     def _is_asked_for(self, path: str) -> bool:
-        return any(f"{pattern}/".startswith(f"{path}/") for pattern in self.patterns or ())
+        named = (RESUME_DIR, *(self.patterns or ()))
+        return any(f"{pattern}/".startswith(f"{path}/") for pattern in named)
 
     def _is_kept(self, path: str, by_default: bool) -> bool:
+        if path.partition("/")[0] == RESUME_DIR:
+            return True
         for pattern in reversed(self.patterns or ()):
             if path == pattern or fnmatch.fnmatchcase(path, pattern.removeprefix("!")):
                 return not pattern.startswith("!")
@@ -144,13 +148,19 @@ def only_files(entries: Mapping[str, Entry | None]) -> Tree:
     return {path: entry for path, entry in entries.items() if entry and entry.kind == "file"}
 
 
+def of_program(entries: Mapping[str, Entry | None]) -> Tree:
+    """The files that the program itself has written, and so not its adapter."""
+    files = only_files(entries).items()
+    return {path: entry for path, entry in files if RESUME_DIR not in path.split("/")}
+
+
 def parents(path: str) -> Iterator[str]:
     while path := path.rpartition("/")[0]:
         yield path
 
 
 def summarize(entries: Mapping[str, Entry]) -> Files | None:
-    if not (files := only_files(entries)):
+    if not (files := of_program(entries)):
         return None
     largest = heapq.nsmallest(MAX_PATHS_NAMED, files, key=lambda path: (-files[path].size, path))
     size = sum(entry.size for entry in files.values())
@@ -159,7 +169,7 @@ def summarize(entries: Mapping[str, Entry]) -> Files | None:
 
 def describe(entries: Mapping[str, Entry | None]) -> str:
     """What an attempt finds: "3 files, the newest out/last.ckpt"."""
-    if not (files := only_files(entries)):
+    if not (files := of_program(entries)):
         return ""
     newest = printable(max(files, key=lambda path: files[path].mtime_ns))
     return f"{len(files)} files, the newest {newest}" if len(files) > 1 else newest

@@ -17,11 +17,12 @@ _KUBELETS_HEAD_START = datetime.timedelta(seconds=2)
 
 _METHODS: dict[str | None, DrainMethod] = {
     "checkpoint": DrainMethod.CHECKPOINT,
+    "step": DrainMethod.STEP,
     "both": DrainMethod.SIGNAL_AND_CHECKPOINT,
     "notice": DrainMethod.NOTICE,
     "signal": DrainMethod.SIGNAL,
 }
-_AT_A_CHECKPOINT = (DrainMethod.CHECKPOINT, DrainMethod.SIGNAL_AND_CHECKPOINT)
+_AT_A_CHECKPOINT = (DrainMethod.CHECKPOINT, DrainMethod.STEP, DrainMethod.SIGNAL_AND_CHECKPOINT)
 _REMEDY = "the wait has no limit unless you set runConfig.failureConfig.drainTimeoutS"
 
 
@@ -172,6 +173,8 @@ def _describe(draft: Draft, drain: Drain) -> str:
         return f"{aim}: the workers were sent SIGTERM, and have until {until} to exit"
     if drain.method is DrainMethod.NOTICE:
         return f"{aim}: get_preemption_info() tells the workers, which have until {until} to exit"
+    if drain.method is DrainMethod.STEP:
+        return f"{aim} once the next step is saved" + (f", or at {until}" if until else "")
     text = f"{aim} at the next checkpoint" + (f", or at {until} without one" if until else "")
     if drain.method is DrainMethod.SIGNAL_AND_CHECKPOINT:
         text += "; the program handles SIGTERM, and was sent it"

@@ -100,6 +100,7 @@ def document(job: TrainJob, settings: PodSettings, trainer: Manifest) -> pod_lay
         checkpoint_score_attribute=checkpoints.checkpoint_score_attribute,
         checkpoint_score_order=checkpoints.checkpoint_score_order,
         callbacks=spec.run_config.callbacks,
+        adapters=spec.run_config.adapters,
         datasets=spec.datasets,
         datasets_to_split=spec.dataset_config.datasets_to_split if spec.dataset_config else None,
         start_ray=bool(spec.start_ray or spec.datasets),

@@ -9,6 +9,10 @@ from trainshed.protocol.messages import DrainKind, Notice
 class Drain:
     def __init__(self) -> None:
         self.promised = False  # the program checkpoints through us
+        self.round = 0  # of offers for the step to stop at
+        self._offers: dict[int, int] = {}
+        self._is_stepping = False
+        self._kind: DrainKind | None = None
         self._asks = False  # it asks for the notice
         self._notice: Notice | None = None
         self._final = False
@@ -19,8 +23,21 @@ class Drain:
         if self._notice:
             self._notice = _merged(self._notice, notice)
             return None
-        self._notice, self._generation, self._final = notice, 0, not self.promised
-        return "checkpoint" if self.promised else "notice" if self._asks else "signal"
+        self._notice, self._generation, self._final = notice, 0, False
+        return self._choose()
+
+    def note_stepping(self, active: bool) -> DrainKind | None:
+        """Say what the drain that is under way turns into, if anything."""
+        self._is_stepping = active
+        changes = self._kind in (("checkpoint", "notice") if active else ("step",))
+        return self._choose() if self._notice and changes else None
+
+    def offer(self, round: int, rank: int, size: int, step: int) -> int | None:
+        """The step to stop at, once every rank has made its offer."""
+        if round != self.round:
+            return None
+        self._offers[rank] = step
+        return max(self._offers.values()) if len(self._offers) == size else None
 
     def note_question(self) -> None:
         self._asks = True
@@ -42,6 +59,14 @@ class Drain:
             generation,
         )
         return has_changed
+
+    def _choose(self) -> DrainKind:
+        if self._is_stepping:
+            self._kind, self.round, self._offers = "step", self.round + 1, {}
+        else:
+            self._kind = "checkpoint" if self.promised else "notice" if self._asks else "signal"
+        self._final |= self._kind != "checkpoint"
+        return self._kind
 
 
 def _merged(one: Notice, other: Notice) -> Notice:

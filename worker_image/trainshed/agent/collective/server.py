@@ -14,7 +14,7 @@ from typing import Protocol
 from trainshed.agent import log
 from trainshed.agent.collective.drain import Drain
 from trainshed.ipc.packets import Kind, Packet, Pattern
-from trainshed.protocol.messages import Notice
+from trainshed.protocol.messages import DrainKind, Notice
 from trainshed.runtime.ranks import describe_ranks
 
 REMINDER_INTERVAL_S = 60.0
@@ -100,9 +100,13 @@ class CollectiveServer:
             self._tell_all(packet)
         elif packet.kind is Kind.COOPERATE:
             self._drain.promised = True
-        elif packet.kind is Kind.NOTICE and (kind := self._drain.add(Notice(**packet.fields))):
-            self._tell_all(Packet(Kind.DRAIN, {"kind": kind}))
-        elif packet.kind is Kind.CONTINUE and self._drain.withdraw(packet.fields["generation"]):
+        elif packet.kind is Kind.NOTICE:
+            self._announce(self._drain.add(Notice(**packet.fields)))
+        elif packet.kind is Kind.STEPPING:
+            self._announce(self._drain.note_stepping(**packet.fields))
+        elif packet.kind is Kind.STOP_STEP and (step := self._drain.offer(**packet.fields)):
+            self._tell_all(Packet(Kind.STOP_STEP, {"round": self._drain.round, "step": step}))
+        elif packet.kind is Kind.STEP_SAVED or (packet.kind is Kind.CONTINUE and self._drain.withdraw(packet.fields["generation"])):
             self._tell_all(packet)
 
     def close(self) -> None:
@@ -110,6 +114,12 @@ class CollectiveServer:
         members, self._members = self._members, {}
         for member in members:
             member.close()
+
+    def _announce(self, kind: DrainKind | None) -> None:
+        if kind:
+            self._tell_all(Packet(Kind.DRAIN, {"kind": kind}))
+        if kind == "step":
+            self._tell_all(Packet(Kind.STOP_STEP, {"round": self._drain.round}))
 
     def _on_call(self, call: Packet) -> None:
         if call.fields["pattern"] == Pattern.FINISH:

@@ -28,6 +28,10 @@ class Channels:
     def of(self, pid: int) -> Channel | None:
         return next((channel for channel in reversed(self._open) if channel.pid == pid), None)
 
+    def tell_all(self, packet: Packet) -> None:
+        for channel in self._open:
+            channel.send(packet)
+
     def listen(self, config_file: pathlib.Path) -> None:
         with contextlib.ExitStack() as unless_listening, agent_path(config_file) as path:
             listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)

@@ -5,12 +5,14 @@ from typing import Any
 from trainshed.agent import log
 from trainshed.agent.ipc.channel import Channel
 from trainshed.protocol.messages import CheckpointSummary, Progress, WorkerTimes
+from trainshed.protocol.steps import Steps
 
 
 class PodProgress:
     def __init__(self) -> None:
         self.run: Progress | None = None  # in rank 0's pod
         self.in_step = False
+        self.steps: Steps | None = None
         self._times: dict[int, WorkerTimes] = {}
         self._at_storage: dict[Channel, str | None] = {}  # who is in a call to it, and any problem
 
@@ -34,6 +36,9 @@ class PodProgress:
             known, self.run = self.run, Progress(**progress)
             if (found := self.run.resumed_from) and not (known and known.resumed_from):
                 log.say(f"resuming from the checkpoint {found}")
+
+    def note_steps(self, program: Channel, fields: dict[str, Any]) -> None:
+        self.steps = Steps(**fields)
 
     def note_storage(self, program: Channel, busy: bool, problem: str | None) -> None:
         if problem and not self.storage_problem:

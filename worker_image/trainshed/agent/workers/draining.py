@@ -16,6 +16,7 @@ _HOST_SIGNAL_WAIT_S = 1.0
 
 _ANNOUNCEMENTS = {
     "checkpoint": "the workers will stop at their next checkpoint",
+    "step": "the workers will save their next step, and stop",
     "notice": "get_preemption_info() will tell the workers",
     "signal": "the program reports no checkpoints, so its workers get SIGTERM",
 }
@@ -96,7 +97,7 @@ class Draining:
         self._on_change()
 
     def _is_due_sigterm(self, worker: Worker) -> bool:
-        if worker in self._signalled:
+        if worker in self._signalled or self._kind == "step":  # a handler might end it too soon
             return False
         if self._kind == "signal":  # one that ignores it is not told, and may still finish
             return not (worker.channel and processes.ignores(worker.channel.pid, signal.SIGTERM))

@@ -115,6 +115,10 @@ class Worker:
         for channel in self.channels:
             channel.probe()
 
+    def note_drained(self) -> None:
+        self._drained.set()
+        self._leave()
+
     async def wait(self) -> None:
         """Until it has exited, or has nothing left to do in a drain."""
         await any_of([self._exited, self._drained], None)
@@ -222,8 +226,7 @@ class Worker:
         """Carry one of the worker's collective calls to the collective server."""
         self._caller = caller
         if call.kind is Kind.DRAINED:
-            self._drained.set()
-            self._leave()
+            self.note_drained()
             return
         if self._terminated and call.fields["pattern"] == Pattern.FINISH:
             self._leave()  # it was cut short, so the others are not to blame

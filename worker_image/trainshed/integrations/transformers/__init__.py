@@ -1,0 +1,5 @@
+"""The adapter to the Trainer of Transformers."""
+
+
+def install() -> None:
+    pass

@@ -1,0 +1,234 @@
+"""One call of `train()` or `fit()`. Every rank calls the same methods, in the same order."""
+
+import contextlib
+import hashlib
+import os
+import pathlib
+import shutil
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from trainshed.ipc import channel, steps, stop_step
+from trainshed.ipc.packets import Kind
+from trainshed.protocol.job import RESUME_DIR
+from trainshed.resuming import records
+from trainshed.resuming.records import Record, Save
+from trainshed.resuming.world import World
+from trainshed.runtime import attempt_config
+
+_MOST_CANDIDATES = 8  # older saves are remembered only as this call's
+
+
+class Call:
+    def __init__(self, world: World, output: str, shape: object) -> None:
+        """`output` is where the program saves. The `repr` of `shape` tells its calls apart, and
+        must be the same in every attempt, at any world size."""
+        config = attempt_config.current()
+        assert config
+        self.world = world
+        # Without storage, only the program's own directory may be on a volume.
+        self._base = os.path.realpath(config.kept_dir or ("." if _is_url(output) else output))
+        self._directory = pathlib.Path(self._base, RESUME_DIR, config.job.run)
+        self._record = Record(
+            name="",
+            identity=_digest([sys.argv, self._stored(output), shape]),
+            shape=_digest(shape),
+            output=self._stored(output),
+            job_uid=config.job.uid,
+            attempt=config.attempt,
+        )
+        self._others: list[Record] = []
+        self._agreement: stop_step.Agreement | None = None
+        self.is_kept = False  # there is a place for its record and its checkpoint
+
+    def choose(self, own: str | None, step_if_whole: Callable[[str], int | None]) -> str | None:
+        """The checkpoint to resume from. `own` is the program's choice, which may differ by rank.
+
+        `step_if_whole` judges one that no record vouches for, by its files alone.
+        """
+        opened = self.world.ask_rank_zero(lambda: self._open(own))
+        if opened is None:
+            return own
+        self._record, self._others, is_first = opened
+        self.is_kept = True
+        if self.world.leads_pod:
+            channel.send(Kind.RESUME_DIR, {"path": str(self._directory)})
+        self._protect_earlier_calls()
+        if is_first:
+            return own
+        known = {save.path for one in (self._record, *self._others) for save in one.saves}
+        is_foreign = self.world.all(own is not None and self._stored(own) not in known)
+        candidates = self._record.saves[-_MOST_CANDIDATES:]
+        whole = next((s for s in reversed(candidates) if self._is_whole(s, step_if_whole)), None)
+        if own and is_foreign:  # such as one that `report()` holds
+            found = self.world.gather(step_if_whole(own))
+            if not whole or (len(set(found)) == 1 and (found[0] or 0) > whole.step):
+                return own
+        first = self._record.first_choice
+        return self._resolved(whole.path) if whole else first and self._resolved(first)
+
+    def begin(self) -> None:
+        """From here to `end`, a drain stops the call at a step."""
+        if self.is_kept:
+            self._agreement = stop_step.Agreement(self.world.rank, self.world.size)
+            self.world.gather(None)  # all can answer before any is asked
+            self._agreement.announce()
+
+    def must_stop(self) -> bool:
+        """After each step at which a save is possible. If so, save that step, and `stop`."""
+        return bool(self._agreement and self._agreement.is_last_step())
+
+    def has_saved(self, step: int) -> bool:
+        """Whether a restart could resume from `step`, even if the program's own saves were lost."""
+        saves = [save for save in self._record.saves if save.step == step and save.files]
+        return self.world.ask_rank_zero(
+            lambda: any(
+                _outlives_pod(save.path) and os.path.exists(self._resolved(save.path))
+                for save in saves
+            )
+        )
+
+    def own_path(self, name: str) -> str:
+        """For a checkpoint that the program has not asked for. Each replaces the one before."""
+        return str(self._directory / self._record.name / name)
+
+    def note_saving(self, path: str, step: int) -> None:
+        """Before any rank writes a checkpoint."""
+        if not self.is_kept:
+            return
+        stored = self._stored(path)
+        for record in (self._record, *self._others):
+            kept = [save for save in record.saves if save.path != stored]
+            has_changed, record.saves = kept != record.saves, kept
+            if record is self._record:
+                record.saves.append(Save(path=stored, step=step))
+            if has_changed or record is self._record:
+                self._write(record)
+        self.world.gather(None)
+
+    def note_saved(self, path: str) -> None:
+        """Once this rank has written its part. Only then may an older checkpoint be removed."""
+        if not self.is_kept:
+            return
+        self.world.gather(None)
+        listings = self.world.gather(records.list_files(path) if self.world.leads_pod else {})
+        *earlier, save = self._record.saves
+        assert save.path == self._stored(path)
+        save.files = {name: size for one in listings for name, size in one.items()} or None
+        replaced = [old for old in earlier if self._is_own(old) and self._is_own(save)]
+        earlier = [old for old in earlier if old not in replaced]
+        for old in earlier[:-_MOST_CANDIDATES]:
+            old.files = None
+        self._record.saves = [*earlier, save]
+        self._write(self._record)
+        self.world.gather(None)
+        for old in replaced if self.world.leads_pod else ():
+            _remove(self._resolved(old.path))
+
+    def stop(self) -> NoReturn:
+        """End the drain, and wait to be killed."""
+        assert self._agreement
+        for output in (sys.stdout, sys.stderr):
+            with contextlib.suppress(AttributeError, OSError, ValueError):
+                output.flush()
+        self.world.gather(None)
+        self._agreement.leave()
+
+    def end(self) -> None:
+        """However the call ends. It makes no collective."""
+        if self._agreement:
+            self._agreement.close()
+            self._agreement = None
+
+    def _open(self, own: str | None) -> tuple[Record, list[Record], bool] | None:
+        """On rank 0: this call's record, the other calls', and whether this is its first start."""
+        call = self._record
+        try:
+            known = records.read_all(self._directory)
+            if found := records.claim(known, call):
+                call.name, call.first_choice = found.name, found.first_choice
+                call.saves = found.saves
+            else:
+                call.name = str(1 + max((int(record.name) for record in known), default=0))
+                call.first_choice = own and self._stored(own)
+            records.write(self._directory, call)
+        except PermissionError as error:
+            steps.warn(
+                f"it cannot save or resume by itself, since {error.filename} is not writable"
+            )
+            return None
+        return call, [record for record in known if record is not found], found is None
+
+    def _is_whole(self, save: Save, step_if_whole: Callable[[str], int | None]) -> bool:
+        path = self._resolved(save.path)
+        if not self.world.leads_pod:
+            return self.world.all(True)
+        if save.files:
+            return self.world.all(records.has_files(path, save.files))
+        # The save was cut short. Under a name that is used again, the file may be the last one.
+        return self.world.all(step_if_whole(path) is not None)
+
+    def _protect_earlier_calls(self) -> None:
+        """This call may overwrite or rotate away the checkpoint that one of them ended with."""
+        now = self._record.job_uid, self._record.attempt
+        for other in self._others:
+            is_rival = (other.job_uid, other.attempt) == now and other.output == self._record.output
+            last = other.saves[-1] if is_rival and other.saves else None
+            if not (last and last.files) or self._is_own(last):
+                continue
+            copy = self._directory / other.name / os.path.basename(last.path)
+            # Rank 0 first, so that pods which share the directory find nothing left to copy.
+            for has_turn in (self.world.rank == 0, self.world.leads_pod):
+                for name in last.files if has_turn else ():
+                    _copy_if_missing(pathlib.Path(self._resolved(last.path), name), copy / name)
+                self.world.gather(None)
+            other.saves.append(Save(path=self._stored(str(copy)), step=last.step, files=last.files))
+            self._write(other)
+
+    def _write(self, record: Record) -> None:
+        if self.world.rank == 0:
+            records.write(self._directory, record)
+
+    def _is_own(self, save: Save) -> bool:
+        return save.path.startswith(f"{RESUME_DIR}/")
+
+    def _stored(self, path: str) -> str:
+        if _is_url(path):
+            return path
+        real = os.path.realpath(path)
+        return os.path.relpath(real, self._base) if _is_within(real, self._base) else real
+
+    def _resolved(self, stored: str) -> str:
+        return stored if _is_url(stored) else os.path.join(self._base, stored)
+
+
+def _outlives_pod(stored: str) -> bool:
+    """In doubt it does not, and the adapter saves a checkpoint of its own."""
+    config = attempt_config.current()
+    return not os.path.isabs(stored) and bool(config and config.job.keep_paths is None)
+
+
+def _is_url(path: str) -> bool:
+    return "://" in path
+
+
+def _is_within(path: str, directory: str) -> bool:
+    return os.path.commonpath([path, directory]) == directory
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:16]
+
+
+def _copy_if_missing(source: pathlib.Path, target: pathlib.Path) -> None:
+    if source.exists() and not (target.exists() and target.stat().st_size == source.stat().st_size):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)
+
+
+def _remove(path: str) -> None:
+    """Every pod that shares the directory does so at once."""
+    shutil.rmtree(path, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        os.unlink(path)

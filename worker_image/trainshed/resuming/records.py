@@ -1,0 +1,82 @@
+"""What is stored about each training call of a run: see docs/reference/run-directory.md."""
+
+import dataclasses
+import json
+import os
+import pathlib
+
+from trainshed import errors
+
+FORMAT_VERSION = 1
+
+_FILE = "call.json"
+
+
+@dataclasses.dataclass(kw_only=True)
+class Save:
+    path: str  # relative, if it is within the directory that holds the records
+    step: int
+    files: dict[str, int] | None = None  # every rank's, with their sizes, once all have finished
+
+
+@dataclasses.dataclass(kw_only=True)
+class Record:
+    name: str  # of its directory, which also holds the checkpoint that the adapter has made
+    identity: str  # a hash of the command line, the output directory and `shape`
+    shape: str  # a hash of the model, the data and the settings
+    output: str
+    job_uid: str = ""  # these two made the call last
+    attempt: int = 0
+    first_choice: str | None = None  # the checkpoint that the program named at its first start
+    saves: list[Save] = dataclasses.field(default_factory=list)  # oldest first
+
+
+def read_all(directory: pathlib.Path) -> list[Record]:
+    """In the order in which the calls were first made."""
+    found = [_read(file) for file in directory.glob(f"*/{_FILE}")]
+    return sorted(found, key=lambda record: int(record.name))
+
+
+def write(directory: pathlib.Path, record: Record) -> None:
+    file = directory / record.name / _FILE
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_suffix(".partial")
+    partial.write_text(json.dumps({"version": FORMAT_VERSION, **dataclasses.asdict(record)}))
+    partial.replace(file)
+
+
+def claim(known: list[Record], call: Record) -> Record | None:
+    """The record that an earlier attempt left of `call`, if any."""
+    now = call.job_uid, call.attempt
+    unclaimed = [record for record in known if (record.job_uid, record.attempt) != now]
+    if same := [record for record in unclaimed if record.identity == call.identity]:
+        return same[0]
+    # A job's only call is the same one under another name, such as a directory named by the time.
+    alike = [one for one in known if (one.job_uid, one.shape) == (call.job_uid, call.shape)]
+    return alike[0] if len(alike) == 1 and alike[0] in unclaimed else None
+
+
+def list_files(path: str) -> dict[str, int]:
+    """A checkpoint that is one file has the name `""`."""
+    if os.path.isfile(path):
+        return {"": os.path.getsize(path)}
+    files = (file for file in pathlib.Path(path).rglob("*") if file.is_file())
+    return {str(file.relative_to(path)): file.stat().st_size for file in files}
+
+
+def has_files(path: str, files: dict[str, int]) -> bool:
+    try:
+        return all(pathlib.Path(path, name).stat().st_size == size for name, size in files.items())
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def _read(file: pathlib.Path) -> Record:
+    try:
+        document = json.loads(file.read_bytes())
+        if (version := document.pop("version")) != FORMAT_VERSION:
+            raise ValueError(f"its version is {version}, and this release reads {FORMAT_VERSION}")
+        return Record(**document | {"saves": [Save(**save) for save in document["saves"]]})
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        summary = f"cannot read {file}, which says what to resume from ({error})"
+        raise errors.PermanentError("RunUnreadable", summary) from None

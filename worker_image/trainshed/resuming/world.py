@@ -1,0 +1,32 @@
+"""The ranks of a training call. They meet in torch's process group, which all of them have."""
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class World:
+    rank: int
+    size: int
+    leads_pod: bool  # it looks at the files for its pod
+
+    def gather(self, value: T) -> list[T]:
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        sys.modules["torch.distributed"].all_gather_object(values, value)
+        return values
+
+    def all(self, holds: bool) -> bool:
+        return all(self.gather(holds))
+
+    def ask_rank_zero(self, answer: Callable[[], T]) -> T:
+        values: list[Any] = [answer() if self.rank == 0 else None]
+        if self.size > 1:
+            sys.modules["torch.distributed"].broadcast_object_list(values, 0)
+        told: T = values[0]
+        return told
