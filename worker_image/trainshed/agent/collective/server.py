@@ -106,8 +106,10 @@ class CollectiveServer:
             self._announce(self._drain.note_stepping(**packet.fields))
         elif packet.kind is Kind.STOP_STEP and (step := self._drain.offer(**packet.fields)):
             self._tell_all(Packet(Kind.STOP_STEP, {"round": self._drain.round, "step": step}))
-        elif packet.kind is Kind.STEP_SAVED or (packet.kind is Kind.CONTINUE and self._drain.withdraw(packet.fields["generation"])):
+        elif packet.kind is Kind.STEP_SAVED:
             self._tell_all(packet)
+        elif packet.kind is Kind.CONTINUE:
+            self._withdraw(packet)
 
     def close(self) -> None:
         self._stop_reminding()
@@ -120,6 +122,10 @@ class CollectiveServer:
             self._tell_all(Packet(Kind.DRAIN, {"kind": kind}))
         if kind == "step":
             self._tell_all(Packet(Kind.STOP_STEP, {"round": self._drain.round}))
+
+    def _withdraw(self, order: Packet) -> None:
+        if self._drain.withdraw(order.fields["generation"]):
+            self._tell_all(order)
 
     def _on_call(self, call: Packet) -> None:
         if call.fields["pattern"] == Pattern.FINISH:
