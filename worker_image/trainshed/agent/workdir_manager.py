@@ -13,7 +13,6 @@ from trainshed import errors
 from trainshed.agent import log
 from trainshed.agent.pod import Pod
 from trainshed.protocol.messages import Files, WorkDir, WorkDirStage
-from trainshed.runtime import first_step
 from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.workdir import tree, unkept_models
 from trainshed.workdir.ephemeral import Ephemeral
@@ -75,7 +74,6 @@ class WorkDirManager:
     async def restore(self, config: AttemptConfig) -> None:
         """Once every pod has joined, and so has saved what the last attempt wrote."""
         await self._wait("restoring", lambda: self._restore(config))
-        first_step.watch(self._pod.config_file, bool(self._strategy.found.inherited_from))
         self._refresh("changing" if self._strategy.copies else "idle")
         self._workers_gone = asyncio.Event()
         self._watching = asyncio.create_task(self._watch())
@@ -183,7 +181,6 @@ class WorkDirManager:
         read = self._reads.newest() if self._reads else None
         if read and not self._state.read:
             log.say(f"attempt {self._attempt} resumes from {read}")
-        steps = first_step.count(self._pod.config_file)
         self._update(
             stage=stage,
             unsaved=before if _is_much_the_same(before, unsaved) and not is_final else unsaved,
@@ -192,9 +189,8 @@ class WorkDirManager:
             found=strategy.found.files,
             read=read,
             inherited_from=strategy.found.inherited_from,
-            # Without an optimizer to go by, any file that it writes may be the fruit of training.
-            trained=is_final and strategy.was_written() if steps is None else steps > 1,
-            stepped=bool(steps),
+            # For want of an optimizer to go by, any file that it writes may come of training.
+            trained=is_final and strategy.was_written(),
         )
 
     def _update(self, **fields: Any) -> None:

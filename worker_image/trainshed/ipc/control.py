@@ -17,7 +17,7 @@ import time
 import traceback
 from collections.abc import Callable
 
-from trainshed.ipc import activity, channel, probe, stacks
+from trainshed.ipc import activity, channel, probe, stacks, steps
 from trainshed.ipc.packets import Kind, Packet
 from trainshed.protocol.messages import Failure
 from trainshed.runtime import background, failures
@@ -76,6 +76,7 @@ class Control:
         if os.getpid() == self.pid:
             for flush in before_last_probe:
                 flush()
+            steps.flush()
             channel.send(Kind.PROBE, dataclasses.asdict(self._take_probe()))
 
     def _take_probe(self) -> probe.ProbeResult:
@@ -92,6 +93,7 @@ class Control:
     def _on_probe(self, _: Packet) -> None:
         taken = self._take_probe()
         try:
+            steps.flush(0)  # this thread must wait for nothing
             for observe in on_probe:
                 observe(taken)
         finally:
@@ -111,6 +113,7 @@ class Control:
 
     def _on_stop(self, stop: Packet) -> None:
         self._released.set()
+        steps.flush(0)
         try:
             background.start(lambda: self._prepare_for_kill(stop))
         except RuntimeError:  # as above

@@ -60,4 +60,6 @@ def _written(state: AgentState) -> tuple[object, ...]:
 
 def _urgent(state: AgentState) -> tuple[object, ...]:
     failure = state.failure and (state.failure.rank, state.failure.reason, state.failure.collateral)
-    return _milestone(state), failure, state.progressed, state.quiet, state.work_dir.stage
+    has_stepped = bool(state.steps and state.steps.leads and state.steps.count)  # it has recovered
+    signs = state.progressed, state.quiet, has_stepped
+    return _milestone(state), failure, signs, state.work_dir.stage

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 from trainshed import errors
 from trainshed.checkpoints import Checkpoint, Storage, Upload, json_safe
-from trainshed.ipc import channel, draining
+from trainshed.ipc import channel, draining, steps
 from trainshed.ipc.packets import Pattern
 from trainshed.runtime import failures
 from trainshed.training import storage_faults, summaries
@@ -71,9 +71,11 @@ class Reporter:
             is_elected = self._is_elected(bool(with_files))
             index = self.count
             self.count += 1
+            steps.note_report(self.count)
             if self.committer and is_elected:
                 self.progress.update(reports=self.count, metrics=summaries.of_metrics(metrics))
             if with_files:
+                steps.note_save()
                 # A lone worker's collective has not been to the collective server, so it asks for
                 # the notice.
                 is_last = bool(notice[0] if notice else draining.ask("report"))

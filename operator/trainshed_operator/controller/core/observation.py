@@ -70,6 +70,7 @@ class Agent:
     state: AgentState | None = None
     failure_heard_at: datetime.datetime | None = None
     quiet_since: datetime.datetime | None = None  # when it said so, by our clock
+    clock_lag_s: float = 0  # how far its pod's clock is behind ours, if it has told of steps
     connected: bool = False
     disconnected_at: datetime.datetime | None = None
     problem: str | None = None  # why it is not connected

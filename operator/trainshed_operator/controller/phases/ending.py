@@ -72,7 +72,7 @@ def finish(draft: Draft) -> None:
         if resuming.ignores_files(draft):
             message += ", which read nothing that earlier attempts had saved"
     if earlier := draft.controller.inherited_from:
-        but = " beyond a single step" if resuming.reported(draft)[1].stepped else ""
+        but = " beyond a single step" if resuming.has_stepped(draft) else ""
         message += f", but trained nothing{but}: {earlier} had already finished this run"
         message += " (to start afresh, change runConfig.name)"
     _shut_down(draft, State.FINISHED, message, State.FINISHED)

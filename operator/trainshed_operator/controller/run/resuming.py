@@ -1,6 +1,6 @@
 """What an attempt resumes from, and whether a job has added anything to a run that it found."""
 
-from trainshed.protocol.messages import Progress, WorkDir
+from trainshed.protocol.messages import AgentState, Progress, WorkDir
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.wording import one_line
 from trainshed_operator.controller.run import replicas
@@ -20,8 +20,8 @@ def note(draft: Draft) -> None:
             controller.inherited_from = "an earlier job"
     # Also if the earlier job left nothing: the next attempt will find this one's files.
     if controller.inherited_from or (work_dir.inherited_from and not controller.trained):
-        trained = any(member.state.work_dir.trained for member in draft.members if member.state)
-        trained |= work_dir.stepped and work_dir.read == ""  # the step of a program of one step
+        trained = any(_has_trained(member.state) for member in draft.members if member.state)
+        trained |= has_stepped(draft) and work_dir.read == ""  # the step of a program of one step
         if trained or progress.reports > progress.resumed_reports:
             controller.inherited_from, controller.trained = None, True
 
@@ -29,6 +29,24 @@ def note(draft: Draft) -> None:
     if source and history and not history[-1].end_time and history[-1].resumed_from != source:
         resumed = history[-1].model_copy(update={"resumed_from": source})
         draft.status.history = [*history[:-1], resumed]
+
+
+def _has_trained(state: AgentState) -> bool:
+    """Files say little: a program that resumes at its last step still writes its model again.
+
+    Nor does a single step, which Transformers takes before it looks at `max_steps`.
+    """
+    if state.steps and state.steps.has_optimizer:
+        return state.steps.count > 1
+    return state.work_dir.trained
+
+
+def has_stepped(draft: Draft) -> bool:
+    """Only the first release's agent says so with its working directory."""
+    leader = draft.members[0].state if draft.members else None
+    if leader and leader.steps and leader.steps.has_optimizer:
+        return leader.steps.count > 0
+    return bool(leader and leader.work_dir.stepped)
 
 
 def is_inherited(draft: Draft, progress: Progress) -> bool:

@@ -17,9 +17,11 @@ from trainshed.protocol.messages import (
     Failure,
     Files,
     Progress,
+    Standby,
     WorkDir,
     WorkerTimes,
 )
+from trainshed.protocol.steps import MAX_WARNINGS, Saved, Steps
 from trainshed_operator.api.spec import UNLIMITED
 
 MAX_METRICS = 32
@@ -31,9 +33,13 @@ MAX_DETAIL_CHARACTERS = 4096
 MAX_WORKER_TIMES = 1024  # the most that workersPerPod can be
 MAX_FILES_NAMED = 5
 MAX_NAME_CHARACTERS = 200
+MAX_WARNING_CHARACTERS = 400
 
 _LARGEST_INTEGER = 2**31 - 1
 _LARGEST_SIZE = 2**46  # the sum over every pod and attempt must fit in 64 bits
+_LARGEST_STEP = 2**53
+_LONGEST_TIME_S = 1e10  # and the latest: a date must be able to hold a few of them
+_MAX_HASH_CHARACTERS = 20
 _AGENT_STATE = pydantic.TypeAdapter(AgentState)
 _REASON = re.compile(r"[A-Z][A-Za-z0-9]{0,62}")
 _LIMITS = ("max_failures", "controller_failure_limit", "max_preemption_failures")
@@ -55,6 +61,51 @@ def parse(document: dict[str, Any], show_path: ShowPath = str) -> AgentState:
         failure=state.failure and _failure(state.failure),
         progress=state.progress and _progress(state.progress, show_path),
         work_dir=_work_dir(state.work_dir, show_path),
+        steps=state.steps and _steps(state.steps, show_path),
+        standby=Standby(
+            ready=state.standby.ready,
+            memory=min(max(state.standby.memory, 0), _LARGEST_SIZE),
+            problem=state.standby.problem and _text(state.standby.problem, MAX_WARNING_CHARACTERS),
+        ),
+    )
+
+
+def _steps(told: Steps, show_path: ShowPath) -> Steps:
+    def path(text: str) -> str:
+        return show_path(_text(text, MAX_PATH_CHARACTERS))
+
+    def step(number: int) -> int:
+        return min(max(number, 0), _LARGEST_STEP)
+
+    def time(seconds: float) -> float:
+        return min(_seconds(seconds), _LONGEST_TIME_S)
+
+    def saved(one: Saved | None) -> Saved | None:
+        return one and Saved(
+            path=path(one.path), step=step(one.step), metrics=_metrics(one.metrics)
+        )
+
+    return dataclasses.replace(
+        told,
+        count=step(told.count),
+        seconds=time(told.seconds),
+        first_at=time(told.first_at),
+        last_at=time(told.last_at),
+        sent_at=time(told.sent_at),
+        loop=_text(told.loop, _MAX_HASH_CHARACTERS),
+        start=told.start and step(told.start),
+        weights=_text(told.weights, _MAX_HASH_CHARACTERS),
+        step=told.step and step(told.step),
+        total=told.total and step(told.total),
+        saved=told.saved and step(told.saved),
+        step_s=time(told.step_s),
+        period_s=time(told.period_s),
+        metrics=_metrics(told.metrics),
+        checkpoint=saved(told.checkpoint),
+        best_checkpoint=saved(told.best_checkpoint),
+        resumed_from=told.resumed_from and path(told.resumed_from),
+        kept_dir=told.kept_dir and path(told.kept_dir),
+        warnings=[_text(one, MAX_WARNING_CHARACTERS) for one in told.warnings[:MAX_WARNINGS]],
     )
 
 

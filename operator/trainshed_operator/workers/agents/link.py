@@ -147,14 +147,16 @@ class Link:
                 previous and previous.attempt == state.attempt and previous.succeeded
             )
             state = dataclasses.replace(state, succeeded=had_succeeded)
+        lag_s = time.time() - state.steps.sent_at if state.steps else self.agent.clock_lag_s
         if previous and self._is_sound() and pacing.is_only_progress(previous, state):
-            self.agent = dataclasses.replace(self.agent, state=state)
+            self.agent = dataclasses.replace(self.agent, state=state, clock_lag_s=lag_s)
             self._on_progress()
             return
         earlier = self.agent if previous and previous.attempt == state.attempt else Agent()
         now = datetime.datetime.now(datetime.UTC)
         self._update(
             state=state,
+            clock_lag_s=lag_s,
             failure_heard_at=(earlier.failure_heard_at or now) if state.failure else None,
             quiet_since=(earlier.quiet_since or now) if state.quiet else None,
             connected=True,

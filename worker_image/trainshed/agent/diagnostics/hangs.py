@@ -29,6 +29,7 @@ class Counters(NamedTuple):
 
     reporting_s: float = 0
     collectives: int = 0
+    steps: int = 0
     stdout_bytes: int = 0
     stderr_bytes: int = 0
     finished: bool = False  # a script goes on after its training
@@ -49,7 +50,8 @@ class Monitor:
         while True:
             for worker in workers:
                 worker.probe()
-            for program in router.programs.values():  # one that no runner runs has progress too
+            # One that no runner runs has progress too.
+            for program in (*router.programs.values(), *progress.stepping):
                 program.probe()
             await asyncio.sleep(_SAMPLE_INTERVAL_S)
             self.note(_read_counters(workers, router, progress), time.monotonic())
@@ -58,9 +60,10 @@ class Monitor:
     def note(self, counters: Counters, now: float) -> None:
         last = self._counters
         self._collective_changes += counters.collectives != last.collectives
-        trained = (counters.reporting_s, counters.collectives) != (
+        trained = (counters.reporting_s, counters.collectives, counters.steps) != (
             last.reporting_s,
             last.collectives,
+            last.steps,
         )
         # A heartbeat thread prints on through a hang, so output counts only for want of better.
         in_step = counters.collectives and self._collective_changes >= _LOOP_SAMPLES
@@ -81,6 +84,7 @@ def _read_counters(workers: Sequence[Worker], router: Router, progress: PodProgr
     return Counters(
         reporting_s=sum(times.report_s for times in progress.worker_times),
         collectives=sum(worker.last_probe.torch_collectives for worker in workers),
+        steps=steps.count if (steps := progress.steps) else 0,
         stdout_bytes=sum(worker.stdout.byte_count for worker in workers),
         stderr_bytes=sum(worker.stderr.byte_count for worker in workers),
         finished=router.has_finished,

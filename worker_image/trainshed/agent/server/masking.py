@@ -20,6 +20,7 @@ from trainshed.agent.pod import Pod
 from trainshed.protocol import job as layout
 from trainshed.protocol import redaction
 from trainshed.protocol.messages import AgentState, CheckpointSummary, Failure, Progress, WorkDir
+from trainshed.protocol.steps import Saved, Steps
 
 MASK = "***"
 SHORTEST_SECRET = 6  # Secrets also hold "true" and "5432", which would garble all that is said
@@ -74,12 +75,31 @@ class Mask:
         return self._masked(text, None)
 
     def state(self, state: AgentState) -> AgentState:
+        cold = state.standby.problem
         return dataclasses.replace(
             state,
             failure=state.failure and self._failure(state.failure),
             storage_problem=state.storage_problem and self.text(state.storage_problem),
             progress=state.progress and self._progress(state.progress),
             work_dir=self._work_dir(state.work_dir),
+            standby=dataclasses.replace(state.standby, problem=cold and self.text(cold)),
+            steps=state.steps and self._steps(state.steps),
+        )
+
+    def _steps(self, told: Steps) -> Steps:
+        def saved(one: Saved | None) -> Saved | None:
+            return one and Saved(
+                path=self._path(one.path), step=one.step, metrics=self._metrics(one.metrics)
+            )
+
+        return dataclasses.replace(
+            told,
+            metrics=self._metrics(told.metrics),
+            checkpoint=saved(told.checkpoint),
+            best_checkpoint=saved(told.best_checkpoint),
+            resumed_from=told.resumed_from and self._path(told.resumed_from),
+            kept_dir=told.kept_dir and self._path(told.kept_dir),
+            warnings=list(map(self.text, told.warnings)),
         )
 
     def _work_dir(self, told: WorkDir) -> WorkDir:

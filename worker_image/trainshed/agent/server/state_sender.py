@@ -8,6 +8,7 @@ from collections.abc import Callable
 from trainshed.agent.server.masking import Mask
 from trainshed.protocol import messages, pacing, stream
 from trainshed.protocol.messages import AgentState
+from trainshed.protocol.steps import Steps
 
 # These change each second in every pod, and one operator hears them all. By themselves they are
 # sent no more often than this.
@@ -46,15 +47,24 @@ class StateSender:
 
     def _wait_s(self, state: AgentState, now: float) -> float:
         wait_s, sent = self._allowance.spend(0, now), self._sent
-        if sent and sent.worker_times and _without_routine(sent) == _without_routine(state):
-            interval_s = TIMES_INTERVAL_S if sent.progress == state.progress else METRICS_INTERVAL_S
+        has_routine = sent and (sent.worker_times or sent.steps)
+        if sent and has_routine and _without_routine(sent) == _without_routine(state):
+            has_led_on = state.steps and state.steps.leads and state.steps != sent.steps
+            is_shown = has_led_on or sent.progress != state.progress
+            interval_s = METRICS_INTERVAL_S if is_shown else TIMES_INTERVAL_S
             return max(wait_s, self._sent_at + interval_s - now)
         return wait_s
 
     def _encode(self, state: AgentState) -> bytes:
+        steps = state.steps and dataclasses.replace(state.steps, sent_at=time.time())
+        state = dataclasses.replace(state, steps=steps)
         return stream.encode(messages.to_json(self._mask.state(state)))
 
 
 def _without_routine(state: AgentState) -> AgentState:
     progress = state.progress and dataclasses.replace(state.progress, reports=0, metrics={})
-    return dataclasses.replace(state, progress=progress, worker_times=[])
+    steps = state.steps and Steps(warnings=state.steps.warnings)
+    standby = dataclasses.replace(state.standby, memory=0)
+    return dataclasses.replace(
+        state, progress=progress, steps=steps, standby=standby, worker_times=[]
+    )
