@@ -54,6 +54,8 @@ def main() -> None:
     # list or scrape begins one. With this, one begins after a million new objects at the soonest.
     gc.freeze()
     gc.set_threshold(5_000, 3, 50)
+    # While a thread renders a scrape, the loop waits this long for the GIL after each system call.
+    sys.setswitchinterval(0.0002)
     try:
         uvloop.run(_run_until_signalled(options))
     except ConfigException as error:
