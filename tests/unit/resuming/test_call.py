@@ -147,7 +147,7 @@ def test_the_adapter_keeps_one_checkpoint_of_its_own(attempt):
     save(call, "out/10", 10)
     for step in (13, 17):
         save(call, call.own_path(str(step)), step)
-    assert sorted(os.listdir(".trainshed/run/1")) == ["17", "call.json"]
+    assert sorted(os.listdir(".trainshed-resume/run/1")) == ["17", "call.json"]
     assert [call.has_saved(step) for step in (10, 13, 17)] == [True, False, True]
 
 
@@ -161,7 +161,7 @@ def test_without_storage_the_records_are_beside_the_output(attempt):
 
 def test_a_record_of_a_later_release_is_refused_and_left_alone(attempt):
     start()
-    file = pathlib.Path(".trainshed/run/1/call.json")
+    file = pathlib.Path(".trainshed-resume/run/1/call.json")
     file.write_text(later := json.dumps({"version": 2}))
     attempt(2)
     with pytest.raises(errors.PermanentError, match="its version is 2"):

@@ -110,8 +110,8 @@ def test_a_growing_log_and_a_stream_of_files_hold_up_no_save_for_long():
 @pytest.mark.parametrize("patterns", [None, ["out"], ["!*.pt"]])
 def test_the_adapters_files_are_always_kept_and_never_named(tmp_path, monkeypatch, patterns):
     monkeypatch.setenv("HOME", str(tmp_path))
-    (tmp_path / ".trainshed/run").mkdir(parents=True)
-    (tmp_path / ".trainshed/run/step.pt").touch()
+    (tmp_path / ".trainshed-resume/run").mkdir(parents=True)
+    (tmp_path / ".trainshed-resume/run/step.pt").touch()
     found = tree.Scope.of_program(tmp_path, patterns, (), {}).scan()
-    assert list(tree.only_files(found)) == [".trainshed/run/step.pt"]
+    assert list(tree.only_files(found)) == [".trainshed-resume/run/step.pt"]
     assert (tree.describe(found), tree.summarize(found)) == ("", None)

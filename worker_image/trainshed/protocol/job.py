@@ -17,7 +17,7 @@ STORAGE_DIR = "/trainshed/storage"  # the claim of a pvc:// storage path
 # Holds a directory for each Secret of the trainer's envFrom. Only the files' names are of use.
 ENV_SECRETS_DIR = "/trainshed/env-secrets"
 WORK_DIR = "workdir"  # in the run's directory: what the program has written in its own
-RESUME_DIR = ".trainshed"  # in the working directory: see `trainshed.resuming`
+RESUME_DIR = ".trainshed-resume"  # in the working directory: see `trainshed.resuming`
 
 # The environment of the agent's container.
 POD_NAME_VARIABLE = "TRAINSHED_POD_NAME"

@@ -41,7 +41,10 @@ def write(directory: pathlib.Path, record: Record) -> None:
     file = directory / record.name / _FILE
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_suffix(".partial")
-    partial.write_text(json.dumps({"version": FORMAT_VERSION, **dataclasses.asdict(record)}))
+    with partial.open("w") as output:
+        json.dump({"version": FORMAT_VERSION, **dataclasses.asdict(record)}, output)
+        output.flush()
+        os.fsync(output.fileno())  # an empty record would end the run
     partial.replace(file)
 
 
@@ -79,4 +82,4 @@ def _read(file: pathlib.Path) -> Record:
         return Record(**document | {"saves": [Save(**save) for save in document["saves"]]})
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         summary = f"cannot read {file}, which says what to resume from ({error})"
-        raise errors.PermanentError("RunUnreadable", summary) from None
+        raise errors.PermanentError("RunDamaged", summary) from None
