@@ -134,6 +134,14 @@ def test_a_directory_that_is_named_by_the_time(attempt):
     assert start(output="thursday")[1] is None
 
 
+def test_a_fold_does_not_take_the_state_of_one_that_the_restart_skips(attempt):
+    call, _ = start(output="fold-0")
+    save(call, "fold-0/10", 10)
+    call.end()
+    attempt(2)
+    assert start(output="fold-1")[1] is None
+
+
 def test_a_later_job_resumes_only_the_same_call(attempt):
     save(start()[0], "out/10", 10)
     attempt(1, uid="later")

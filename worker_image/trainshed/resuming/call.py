@@ -140,6 +140,9 @@ class Call:
         if self._agreement:
             self._agreement.close()
             self._agreement = None
+        if self.is_kept and sys.exc_info()[1] is None:
+            self._record.has_returned = True
+            self._write(self._record)
 
     def _open(self, own: str | None) -> tuple[Record, list[Record], bool] | None:
         """On rank 0: this call's record, the other calls', and whether this is its first start."""

@@ -27,6 +27,7 @@ class Record:
     output: str
     job_uid: str = ""  # these two made the call last
     attempt: int = 0
+    has_returned: bool = False  # so a restart of the program may skip it
     first_choice: str | None = None  # the checkpoint that the program named at its first start
     saves: list[Save] = dataclasses.field(default_factory=list)  # oldest first
 
@@ -54,9 +55,10 @@ def claim(known: list[Record], call: Record) -> Record | None:
     unclaimed = [record for record in known if (record.job_uid, record.attempt) != now]
     if same := [record for record in unclaimed if record.identity == call.identity]:
         return same[0]
-    # A job's only call is the same one under another name, such as a directory named by the time.
+    # A job's only, unfinished call is the same under another name, such as one with the time.
     alike = [one for one in known if (one.job_uid, one.shape) == (call.job_uid, call.shape)]
-    return alike[0] if len(alike) == 1 and alike[0] in unclaimed else None
+    is_sure = len(alike) == 1 and alike[0] in unclaimed and not alike[0].has_returned
+    return alike[0] if is_sure else None
 
 
 def list_files(path: str) -> dict[str, int]:
