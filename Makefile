@@ -127,7 +127,7 @@ simulate: setup ## Drive the controller through 100,000 random histories and 1,0
 	$(BIN)/python -m tests.unit.operator.controller.simulation 100000
 	$(BIN)/python -m tests.unit.operator.controller.cluster 1000
 
-chaos: setup tools ## Train through 200 random faults, and compare the weights (slow)
+chaos: setup tools ## Train through 252 random faults, and compare the weights (slow)
 	hack/sandbox run pytest tests/chaos --capture=no --show-capture=no
 
 bench: setup tools ## Measure against torchrun, an Indexed Job and Ray Train (slow); CASES=...

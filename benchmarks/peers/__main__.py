@@ -30,6 +30,7 @@ MEASURES = {
 IN_TURNS = (
     ("start:trainshed:2", "start:job:2"),
     ("step:trainshed-every-step:2", "step:plain:2"),
+    *((f"step:{name}-unsaved:2", f"step:{name}-unadapted:2") for name in targets.FRAMEWORKS),
 )
 FAULTS = {
     "kill": ("trainshed", "trainshed-reporting", "torchrun", "job-restarting", "ray"),
@@ -43,7 +44,12 @@ RECOVERIES = [
     for size in targets.SIZES
     for name in names
 ]
-ALONE = ["report:trainshed:2", *RECOVERIES]
+HEADLINE = [
+    f"{case.format(name)}:2"
+    for name in targets.FRAMEWORKS
+    for case in (*targets.WARM_CASES, "kill:{}-torchrun", "evict:{}-unsaved")
+]
+ALONE = [*HEADLINE, "report:trainshed:2", *RECOVERIES]
 CASES = [*(case for pair in IN_TURNS for case in pair), *ALONE]
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from benchmarks.peers import steps
+from benchmarks.peers.targets import FRAMEWORKS
 from tests.e2e.cluster import JOBS, Api, kubectl, wait_until
 from trainshed.protocol.job import POD_NAME_VARIABLE
 
@@ -25,6 +26,10 @@ UNSHARED_STORE = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
 OWN_STORE = ("--no-python", "env", "TORCHELASTIC_USE_AGENT_STORE=False", "MASTER_PORT=29501")
 WARMING_S = 6  # the status counts a spare before it has imported torch
 EVERY_STEP = {"CHECKPOINT_EVERY": "1"}
+NO_SAVES = {"CHECKPOINT_EVERY": "100000"}
+SHELL_SCRIPT = (
+    "#!/bin/bash\nset -e\nexport TOKENIZERS_PARALLELISM=false\npython train.py\necho done\n"
+)
 
 
 def environment(folder: Path) -> dict[str, str]:
@@ -187,9 +192,54 @@ class EveryStepJob(TrainJob):
         return manifest
 
 
+class FrameworkJob(TrainJob):
+    """A plain program of a framework, sent as `files` to a job with mounted storage."""
+
+    def __init__(
+        self,
+        framework: str,
+        command: str = "python train.py",
+        *,
+        adapters: bool = True,
+        variables: dict[str, str] | None = None,
+        **scaling: Any,
+    ) -> None:
+        super().__init__(**scaling)
+        self._source = (WORKLOAD / f"train_{framework}.py").read_text()
+        self._command, self._adapters, self._variables = command, adapters, variables or {}
+
+    def manifest(self, folder: Path) -> dict[str, Any]:
+        manifest = super().manifest(folder)
+        manifest["spec"]["runConfig"] |= {"storagePath": str(folder), "adapters": self._adapters}
+        manifest["spec"] |= {
+            "command": self._command.split(),
+            "files": {"train.py": self._source, "train.sh": SHELL_SCRIPT},
+            "podTemplate": {"spec": pod_spec(folder, self._variables)},
+        }
+        return manifest
+
+
+def _torchrun(count: int, script: str) -> Local:
+    flags = ("--standalone", f"--nproc-per-node={count}", "--max-restarts=99")
+    return Local(count, *TORCHRUN, *flags, script, **UNSHARED_STORE)
+
+
+def _of_framework(name: str) -> dict[str, Launcher]:
+    return {
+        name: FrameworkJob(name),
+        f"{name}-shell": FrameworkJob(name, "./train.sh"),
+        f"{name}-accelerate": FrameworkJob(name, "accelerate launch train.py"),
+        f"{name}-spare": FrameworkJob(name, sparePods=1),
+        f"{name}-torchrun": _torchrun(2, str(WORKLOAD / f"train_{name}.py")),
+        f"{name}-unsaved": FrameworkJob(name, variables=NO_SAVES),
+        f"{name}-unadapted": FrameworkJob(name, variables=NO_SAVES, adapters=False),
+    }
+
+
 def with_workers(count: int) -> dict[str, Launcher]:
     each_rank = 'for rank in $(seq 0 $((WORLD_SIZE - 1))); do RANK=$rank "$@" & done; wait'
     return {
+        **{name: one for each in FRAMEWORKS for name, one in _of_framework(each).items()},
         "trainshed": TrainJob(count),
         "trainshed-spare": TrainJob(count, sparePods=1),
         "trainshed-reporting": TrainJob(count, reporting=True),
@@ -204,12 +254,7 @@ def with_workers(count: int) -> dict[str, Launcher]:
             WORLD_SIZE=str(count),
             **EVERY_STEP,
         ),
-        "torchrun": Local(
-            count,
-            *TORCHRUN,
-            *("--standalone", f"--nproc-per-node={count}", "--max-restarts=99", SCRIPT),
-            **UNSHARED_STORE,
-        ),
+        "torchrun": _torchrun(count, SCRIPT),
         "job": IndexedJob(count),
         "job-restarting": IndexedJob(count, "--max-restarts=99", *OWN_STORE, sys.executable),
         "ray": Local(

@@ -26,6 +26,7 @@ class Step(NamedTuple):
 class StepLog:
     def __init__(self, folder: Path) -> None:
         self.steps: list[Step] = []
+        self.folder = folder
         self._path = folder / "steps.log"
         self._offset = 0
 

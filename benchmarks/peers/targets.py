@@ -7,6 +7,9 @@ import statistics
 from collections.abc import Iterator
 
 SIZES = (2, 8)
+FRAMEWORKS = ("transformers", "lightning")
+# Of each framework's program.
+WARM_CASES = ("kill:{}", "kill:{}-shell", "kill:{}-accelerate", "vanish:{}-spare")
 
 FIRST_STEP = "seconds to the first step"
 STEP = "ms a step"
@@ -14,6 +17,9 @@ REPORT = "ms in a metrics-only report()"
 SECONDS = "seconds to the next step"
 REDONE = "steps redone"
 GOODPUT = "goodput %"
+GOODPUT_ERROR = "points between the status's goodput and ours"
+TOLD_SECONDS = "seconds to the next step, by the status"
+STANDBY_MEMORY = "MiB in standbys"
 WITH_LEADER = "the operator's leader was cut off too"
 
 FIRST_AGENT, OTHER_AGENT, IDLE_AGENT = AGENTS = (
@@ -40,6 +46,12 @@ Figures = dict[str, Samples]
 _KILLED_PEERS = ("kill:torchrun", "kill:job-restarting", "kill:ray")
 # Our case, its peers, the figure, and the most that its median may be of the best peer's.
 _RATIOS = (
+    *(
+        (case.format(name), (f"kill:{name}-torchrun",), SECONDS, 1 / 8)
+        for name in FRAMEWORKS
+        for case in WARM_CASES
+    ),
+    *((f"step:{name}-unsaved", (f"step:{name}-unadapted",), STEP, 1.01) for name in FRAMEWORKS),
     ("start:trainshed", ("start:job",), FIRST_STEP, MOST_START_RATIO),
     ("step:trainshed-every-step", ("step:plain",), STEP, MOST_STEP_RATIO),
     ("kill:trainshed", _KILLED_PEERS, SECONDS, 0.1),
@@ -56,6 +68,11 @@ _CEILINGS = (
     ),
     ("report:trainshed", REPORT, statistics.median, 1),
     ("evict:trainshed-reporting", REDONE, max, 0),
+    *((f"evict:{name}-unsaved", REDONE, max, 0) for name in FRAMEWORKS),
+    *(
+        (f"kill:{name}", GOODPUT_ERROR, max, 2)
+        for name in (*FRAMEWORKS, "trainshed", "trainshed-reporting")
+    ),
     ("cut:trainshed-spread", SECONDS, max, 30),
 )
 _WITH_GOODPUT = "kill:trainshed"  # that of the other cases is only reported
@@ -80,7 +97,7 @@ def _judge_one_size(cases: Figures) -> Iterator[tuple[bool, str, str]]:
             ratio = statistics.median(cases[case][what]) / theirs[best]
             yield ratio <= most, case, f"{what}: {ratio:.3f} of {best}; wants at most {most}"
     for case, what, summary, most in _CEILINGS:
-        if case in cases:
+        if what in cases.get(case, ()):
             value = summary(cases[case][what])
             yield value <= most, case, f"{what}: {value:.2f}; wants at most {most}"
     if values := cases.get(_WITH_GOODPUT, {}).get(GOODPUT):  # it takes two kills

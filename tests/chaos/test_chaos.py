@@ -14,7 +14,7 @@ import time
 
 import pytest
 
-from benchmarks.peers import launchers, steps
+from benchmarks.peers import launchers, steps, targets
 from tests.e2e.cluster import cut_off, kubectl, merged, wait_until
 
 JOBS = int(os.environ.get("CHAOS_JOBS", 2))
@@ -34,8 +34,40 @@ FAULTS = {
     "drain": 2,
     "cut": 1,
 }
+# 26 for each framework's program. It saves by itself, every ten steps.
+FRAMEWORK_FAULTS = {
+    "kill": 9,
+    "kill_in_save": 6,
+    "hang": 1,
+    "kill_operator_and_worker": 1,
+    "vanish": 2,
+    "evict": 2,
+    "preempt": 1,
+    "suspend": 2,
+    "drain": 1,
+    "cut": 1,
+}
+# Runs the program. When the test asks, its next save stops halfway through a file.
+WITH_FAULTY_SAVES = """
+import os, runpy, time
+import steplog, torch
+
+def save(value, file, *args, save=torch.save, **kwargs):
+    save(value, file, *args, **kwargs)
+    if os.environ["RANK"] == "0" and (steplog.RUN_DIR / "hold-save").exists():
+        if isinstance(file, str):
+            os.truncate(file, os.path.getsize(file) // 2)
+        (steplog.RUN_DIR / "hold-save").rename(steplog.RUN_DIR / "saving")
+        while (steplog.RUN_DIR / "saving").exists():
+            time.sleep(0.01)
+        os.kill(os.getpid(), 9)
+
+torch.save = save
+runpy.run_path("train.py", run_name="__main__")
+"""
 ANNOUNCED = ("evict", "evict_and_kill_operator", "preempt", "suspend", "drain")
 BUDGETS = {"kill": "worker", "hang": "worker", "kill_operator_and_worker": "worker"}
+BUDGETS |= {"kill_in_save": "worker"}
 BUDGETS |= dict.fromkeys({"vanish", "cut", *ANNOUNCED} - {"suspend"}, "preemption")
 
 
@@ -71,6 +103,12 @@ class Chaos:
 
     def kill(self):
         self.signal_worker(signal.SIGKILL)
+        return self.restarted()
+
+    def kill_in_save(self):
+        (self.log.folder / "hold-save").touch()
+        wait_until((saving := self.log.folder / "saving").exists, self.job.describe)
+        saving.unlink()
         return self.restarted()
 
     def hang(self):
@@ -138,9 +176,9 @@ class Chaos:
             return self.restarted()
 
 
-def schedule(chance):
+def schedule(counts, chance):
     """Shuffled, but a node is lost only once none must be emptied: the job needs the other."""
-    faults = [fault for fault, count in FAULTS.items() for _ in range(count)]
+    faults = [fault for fault, count in counts.items() for _ in range(count)]
     chance.shuffle(faults)
     faults.remove("cut")
     last_emptying = max(i for i, fault in enumerate(faults) if fault in ("drain", "preempt"))
@@ -148,28 +186,30 @@ def schedule(chance):
     return faults
 
 
-def undisturbed_weights(folder, last_step):
+def undisturbed_weights(folder, script, last_step):
     folder.mkdir()
     variables = launchers.environment(folder) | {"STEPS": str(last_step), "STEP_SECONDS": "0"}
+    variables |= {"GLOO_SOCKET_IFNAME": "lo"} | launchers.NO_SAVES
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launch += ["--master-addr=127.0.0.1", launchers.SCRIPT]
-    subprocess.run(launch, env=os.environ | variables | {"GLOO_SOCKET_IFNAME": "lo"}, check=True)
+    launch += ["--master-addr=127.0.0.1", script]
+    subprocess.run(launch, env=os.environ | variables, cwd=folder, check=True)
     return (folder / "weights.sha").read_text()
 
 
-@pytest.mark.timeout(3600)
-@pytest.mark.parametrize("seed", range(SEED, SEED + JOBS))
-def test_no_fault_changes_the_weights(jobs, operator, tmp_path, seed):
-    chance, folder = random.Random(seed), tmp_path / "chaos"
-    folder.mkdir()
-    manifest = launchers.TrainJob(reporting=True).manifest(folder)
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "chaos").mkdir()
+    return tmp_path / "chaos"
+
+
+def train_through(faults, manifest, script, jobs, operator, folder, seed):
     hang_timeout = {"runConfig": {"failureConfig": {"hangTimeoutS": 5}}}
     job = jobs.apply(merged(manifest, {"spec": hang_timeout}))
-    log = steps.StepLog(folder)
+    chance, log = random.Random(seed), steps.StepLog(folder)
     chaos = Chaos(job, operator, log, chance)
 
     charged = collections.Counter()
-    for number, fault in enumerate(schedule(chance)):
+    for number, fault in enumerate(schedule(faults, chance)):
         print(f"fault {number}: {fault}", flush=True)
         if resumed := chaos.strike(fault):
             redone = log.steps_redone(resumed)
@@ -181,6 +221,22 @@ def test_no_fault_changes_the_weights(jobs, operator, tmp_path, seed):
     last_step = log.latest(0).number + 100
     (folder / "last-step").write_text(str(last_step))
     job.wait(state="Finished")
-    expected = undisturbed_weights(tmp_path / "undisturbed", last_step)
+    expected = undisturbed_weights(folder.with_name("undisturbed"), script, last_step)
     assert (folder / "weights.sha").read_text() == expected
-    print(f"{sum(FAULTS.values())} faults, {last_step} steps, weights {expected[:12]}")
+    print(f"{sum(faults.values())} faults, {last_step} steps, weights {expected[:12]}")
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("framework", targets.FRAMEWORKS)
+def test_no_fault_changes_a_plain_programs_weights(jobs, operator, folder, framework):
+    manifest = launchers.FrameworkJob(framework, "python faulty.py").manifest(folder)
+    manifest["spec"]["files"]["faulty.py"] = WITH_FAULTY_SAVES
+    script = launchers.WORKLOAD / f"train_{framework}.py"
+    train_through(FRAMEWORK_FAULTS, manifest, script, jobs, operator, folder, SEED)
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("seed", range(SEED, SEED + JOBS))
+def test_no_fault_changes_the_weights(jobs, operator, folder, seed):
+    manifest = launchers.TrainJob(reporting=True).manifest(folder)
+    train_through(FAULTS, manifest, launchers.SCRIPT, jobs, operator, folder, seed)

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import model
+import steplog
 import torch
 
 
@@ -39,7 +40,7 @@ if __name__ == "__main__":
         lambda: train_on(ray.train),
         scaling_config=ray.train.ScalingConfig(num_workers=workers),
         run_config=ray.train.RunConfig(
-            storage_path=str(model.RUN_DIR),
+            storage_path=str(steplog.RUN_DIR),
             failure_config=ray.train.FailureConfig(max_failures=-1),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
         ),

@@ -1,10 +1,11 @@
 """The workload on plain torch.distributed, with its own checkpoints: for `torchrun`."""
 
 import model
+import steplog
 import torch
 import torch.distributed as dist
 
-LATEST = model.RUN_DIR / "latest.pt"
+LATEST = steplog.RUN_DIR / "latest.pt"
 
 
 def save(state):
