@@ -29,12 +29,28 @@ spec:
     - name: Attempt
       type: integer
       jsonPath: .status.attempt
+    - name: Step
+      type: integer
+      jsonPath: .status.progress.step
+    - name: Total
+      type: integer
+      jsonPath: .status.progress.totalSteps
+    - name: Loss
+      type: string
+      jsonPath: .status.loss
+    - name: ETA
+      type: string
+      jsonPath: .status.progress.estimatedEndTime
     - name: Reports
       type: integer
       jsonPath: .status.reports
     - name: Last failure
       type: string
       jsonPath: .status.lastFailure.reason
+    - name: Metrics
+      type: string
+      jsonPath: .status.metrics
+      priority: 1
     - name: Image
       type: string
       jsonPath: .status.image
@@ -726,7 +742,7 @@ spec:
                     description: How often all workers have come back after a failure or a preemption.
                     type: integer
                   totalSeconds:
-                    description: How long that took in all, from each fault until they ran again.
+                    description: How long that took in all, from each fault to the next training step.
                     type: number
                   lastSeconds:
                     type: number
@@ -736,22 +752,23 @@ spec:
                     type: string
                     description: When the recovery that is under way began.
                 type: object
-                description: How long the workers have taken to come back from faults.
+                description: How long the workers have taken from a fault to their next step. Where steps
+                  cannot be seen, it only tells of workers that are down.
               goodput:
                 properties:
                   productiveSeconds:
-                    description: Time in which the workers ran, less lostSeconds.
+                    description: The steps that the job has kept, times the median time of a step.
                     type: number
                   elapsedSeconds:
-                    description: Time since they first ran, less each suspension and the wait for pods
-                      after it.
+                    description: Time since the workers first ran, less each suspension and the wait for
+                      pods after it.
                     type: number
                   lostSeconds:
-                    description: Work that was thrown away, because no checkpoint held it when its attempt
-                      ended.
+                    description: The time of steps that a restart has repeated, or that were unsaved when
+                      the job failed or was aborted.
                     type: number
                   unsavedSeconds:
-                    description: The part of productiveSeconds that no reported checkpoint holds yet.
+                    description: The part of productiveSeconds since the program last saved.
                     type: number
                   time:
                     description: When these figures were true. They are not rewritten just because time
@@ -760,12 +777,50 @@ spec:
                     type: string
                   rate:
                     type: number
-                    description: 'Productive seconds in each second since: 1 while all workers run, and
-                      0 while none does. Unset while the clock stands still.'
+                    description: 'Productive seconds in each second since: 0 while no steps are taken.
+                      Unset while the clock stands still.'
                 required:
                 - time
                 type: object
-                description: How much of the job's time went into work that it kept.
+                description: How much of the job's time went into steps that it kept. Unset if no steps
+                  can be seen.
+              progress:
+                properties:
+                  step:
+                    description: The latest training step, as the framework or the optimizer numbers it.
+                    type: integer
+                  totalSteps:
+                    type: integer
+                    description: The step at which the present train() or fit() ends, if the framework
+                      knows.
+                  estimatedEndTime:
+                    format: date-time
+                    type: string
+                    description: When it gets there, at this attempt's pace. Unset while the workers are
+                      down.
+                type: object
+                description: How far the training has come. Unset if no torch optimizer's steps can be
+                  seen.
+              standby:
+                properties:
+                  ready:
+                    description: 'A restart would be warm: every worker and every spare pod has a process
+                      that waits with the program''s libraries imported.'
+                    type: boolean
+                  memoryBytes:
+                    description: What those processes hold, over all pods, to within a tenth.
+                    type: integer
+                  message:
+                    type: string
+                    description: Why restarts are cold.
+                type: object
+                description: Whether restarts are warm.
+              warnings:
+                items:
+                  type: string
+                type: array
+                description: 'What may not work with the program''s libraries: an untested version, or
+                  a hook that does not fit.'
               reports:
                 type: integer
                 description: How many times the workers have called report().
@@ -773,8 +828,12 @@ spec:
                 additionalProperties:
                   type: string
                 type: object
-                description: 'Rank 0''s latest report: a few seconds old, or more if many jobs report
-                  at once. It is final once the job has ended. Long ones are cut.'
+                description: 'Rank 0''s latest report, and what Transformers or Lightning has logged:
+                  a few seconds old, or more if many jobs report at once. It is final once the job has
+                  ended. Long ones are cut.'
+              loss:
+                type: string
+                description: The one of the metrics that seems to be the training loss, to five digits.
               runPath:
                 type: string
                 description: The run's directory, which ray.train.Result.from_path opens. For pvc://claim/dir,
@@ -782,12 +841,16 @@ spec:
               checkpoint:
                 properties:
                   path:
-                    description: Its directory.
+                    description: Its directory or file.
                     type: string
+                  step:
+                    type: integer
+                    description: Its step. Set only for the latest that Transformers or Lightning has
+                      saved.
                   metrics:
                     additionalProperties:
                       type: string
-                    description: What rank 0 reported with it.
+                    description: What rank 0 reported with it, or had logged by then.
                     type: object
                   time:
                     format: date-time
@@ -800,12 +863,16 @@ spec:
               bestCheckpoint:
                 properties:
                   path:
-                    description: Its directory.
+                    description: Its directory or file.
                     type: string
+                  step:
+                    type: integer
+                    description: Its step. Set only for the latest that Transformers or Lightning has
+                      saved.
                   metrics:
                     additionalProperties:
                       type: string
-                    description: What rank 0 reported with it.
+                    description: What rank 0 reported with it, or had logged by then.
                     type: object
                   time:
                     format: date-time
@@ -814,7 +881,7 @@ spec:
                 required:
                 - path
                 type: object
-                description: The best by checkpointConfig's score.
+                description: The best by checkpointConfig's score, or by the framework's own choice.
               workDirPath:
                 type: string
                 description: Where the program's working directory is kept.
@@ -1232,6 +1299,108 @@ spec:
                     type: object
                     description: A driver script's own FailureConfig, which applies where the spec is
                       silent.
+                  ledger:
+                    properties:
+                      unseen:
+                        properties:
+                          productiveSeconds:
+                            description: The steps that the job has kept, times the median time of a step.
+                            type: number
+                          elapsedSeconds:
+                            description: Time since the workers first ran, less each suspension and the
+                              wait for pods after it.
+                            type: number
+                          lostSeconds:
+                            description: The time of steps that a restart has repeated, or that were unsaved
+                              when the job failed or was aborted.
+                            type: number
+                          unsavedSeconds:
+                            description: The part of productiveSeconds since the program last saved.
+                            type: number
+                          time:
+                            description: When these figures were true. They are not rewritten just because
+                              time passes.
+                            format: date-time
+                            type: string
+                          rate:
+                            type: number
+                            description: 'Productive seconds in each second since: 0 while no steps are
+                              taken. Unset while the clock stands still.'
+                        required:
+                        - time
+                        type: object
+                        description: The job's clock, for as long as no steps can be seen.
+                      loops:
+                        description: The latest training calls, or runs of one optimizer's steps, oldest
+                          first.
+                        items:
+                          properties:
+                            key:
+                              description: Hashes of the program's name and arguments, and the loop's
+                                number in that program.
+                              type: string
+                            attempt:
+                              description: The latest attempt that ran it.
+                              type: integer
+                            start:
+                              description: The step from which that attempt began.
+                              type: integer
+                            weights:
+                              type: string
+                              description: A hash of the weights that it loaded.
+                            step:
+                              description: The latest step.
+                              type: integer
+                            saved:
+                              description: The step of the latest save.
+                              type: integer
+                            stepSeconds:
+                              description: The time of a step.
+                              type: number
+                          required:
+                          - key
+                          - attempt
+                          - start
+                          - step
+                          - saved
+                          - stepSeconds
+                          type: object
+                        type: array
+                      count:
+                        description: The steps that have been booked of the last loop's attempt.
+                        type: integer
+                      seconds:
+                        description: Their time.
+                        type: number
+                      offset:
+                        description: What turns the numbers of the last loop's steps into the run's.
+                        type: integer
+                      steppedAt:
+                        format: date-time
+                        type: string
+                        description: When the latest step was taken.
+                      byReports:
+                        type: boolean
+                        description: The program has no optimizer, so its reports stand in for steps.
+                      hidden:
+                        type: boolean
+                        description: A CUDA graph takes the steps, unseen.
+                      fault:
+                        properties:
+                          time:
+                            description: When it struck.
+                            format: date-time
+                            type: string
+                          attempt:
+                            description: The latest attempt at that time.
+                            type: integer
+                        required:
+                        - time
+                        - attempt
+                        type: object
+                        description: The fault that no step has followed yet.
+                    type: object
+                    description: The steps that have been counted.
                   startSeconds:
                     description: Time taken by the worker group's successful starts.
                     type: number

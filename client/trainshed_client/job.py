@@ -58,7 +58,7 @@ class Job:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """Rank 0's latest report. The status holds text; what reads as a number is one here."""
+        """What rank 0 has reported or logged. What reads as a number in the status is one here."""
         return {name: as_number(text) for name, text in self.raw_status.get("metrics", {}).items()}
 
     @property

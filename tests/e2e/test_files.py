@@ -124,7 +124,7 @@ def test_without_storage_the_status_says_what_is_lost(jobs):
     jobs.kubectl("delete", "pod", job.pod_names()[0], "--force")
     status = job.wait_for_message("attempt 2, with nothing kept to resume from")
     assert status["lostFiles"]["paths"] == ["out/1-0"]
-    assert status["goodput"]["lostSeconds"] > 0
+    assert "goodput" not in status, "its steps cannot be seen"
 
     wait_until((jobs.shared / "wrote-0-2.json").exists)
     jobs.signal("finish")

@@ -23,6 +23,7 @@ SCRAPE_JOB = f"{plugin_release.NAMESPACE}/trainshed"
 TRAINER = """
 import pathlib, random, tempfile, time
 import trainshed
+from trainshed.ipc import steps
 
 def save():
     with tempfile.TemporaryDirectory() as directory:
@@ -30,8 +31,12 @@ def save():
         trainshed.report({}, trainshed.Checkpoint(directory))
 
 def healthy():
-    while True:
+    steps.begin(0, 10**6, None)  # as a framework's adapter does
+    for step in range(1, 10**6):
+        steps.note_step(step)
+        steps.note_metrics({"loss": 1 / step})
         save()
+        steps.note_checkpoint("out")
         time.sleep(1)
 
 def unsaved():
@@ -41,8 +46,9 @@ def unsaved():
         time.sleep(1)
 
 def crashing():
-    trainshed.report({})
-    time.sleep(1.5)
+    for _ in range(3):
+        trainshed.report({})
+        time.sleep(0.5)
     raise ValueError(random.choices("abcdefgh", k=20))  # the same error would be backed off
 """
 

@@ -126,10 +126,10 @@ groups:
         for: 15m
         labels: {severity: info}
         annotations:
-          summary: A TrainJob loses much of its time to faults.
+          summary: A TrainJob spends much of its time on other things than steps.
           description: >-
             Only {{ $value | humanizePercentage }} of the time of
-            {{ $labels.namespace }}/{{ $labels.trainjob }} went into work that it kept.
+            {{ $labels.namespace }}/{{ $labels.trainjob }} went into steps that it kept.
 
       - alert: TrainshedCallbackBlocked
         expr: |

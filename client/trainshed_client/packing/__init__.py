@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from trainshed.protocol.job import RESUME_DIR
 from trainshed_client.argv import MANIFEST_SUFFIXES
 from trainshed_client.credentials import files as credential_files
 from trainshed_client.credentials.detection import ALLOW_MARK
@@ -22,7 +23,7 @@ __all__ = ["Packed", "pack"]
 
 _NEVER_WANTED = (
     *(".git", ".hg", ".svn", ".DS_Store", "__pycache__", ".ipynb_checkpoints"),
-    *(".mypy_cache", ".pytest_cache", ".ruff_cache"),
+    *(".mypy_cache", ".pytest_cache", ".ruff_cache", RESUME_DIR),
 )
 _SNIFF_BYTES = 8192
 _MOST_NAMED = 10

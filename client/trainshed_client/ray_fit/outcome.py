@@ -135,6 +135,8 @@ def _from_status(status: Status) -> Summary:
         return Entry(directory=directory, metrics=metrics)
 
     latest, best = status.checkpoint, status.best_checkpoint
+    if latest and latest.step is not None:  # a framework's own, which is no part of Ray's run
+        latest = best = None
     return Summary(
         latest=entry(latest) if latest else None, best=[entry(best)] if best else [], returned=None
     )

@@ -30,6 +30,8 @@ def describe(job: Job, pods: Sequence[Body], now: datetime.datetime) -> list[str
         "Failures": failures(job),
         "Goodput": goodput(job, now),
         "Progress": summary.progress(job),
+        "Ends": estimated_end(job, now),
+        "Standby": standby(job),
         "Run": status.run_path,
         **files.facts(job),
         "Checkpoint": checkpoint(latest, now),
@@ -38,6 +40,7 @@ def describe(job: Job, pods: Sequence[Body], now: datetime.datetime) -> list[str
     }
     sections = {
         "Failed first" if job.state == "Errored" else "Last failure": summary.failure(job),
+        "Warnings": status.warnings or [],
         "Attempts": attempts(job, now),
         "Pods": pod_table(pods, now, _MOST_PODS),
         "Avoided nodes": text.columns((n.name, n.reason) for n in status.avoided_nodes or ()),
@@ -91,7 +94,7 @@ def goodput(job: Job, now: datetime.datetime) -> str:
     if stored is None or (ratio := stored.ratio(now)) is None:
         return ""
     if (job.status.reason or "").startswith("Entrypoint") and not job.status.reports:
-        return ""  # the time went on looking for the program
+        return ""  # the first release counted the time that went on looking for the program
     figures = stored.at(now)
     parts = [f"{ratio:.1%} of {text.duration(figures.elapsed_seconds)}"]
     if figures.lost_seconds >= 1:
@@ -101,11 +104,25 @@ def goodput(job: Job, now: datetime.datetime) -> str:
     return ", ".join(parts)
 
 
+def estimated_end(job: Job, now: datetime.datetime) -> str:
+    if not (job.status.progress and (end := job.status.progress.estimated_end_time)):
+        return ""
+    return f"in about {summary.time_left(job, now)}, at {end.astimezone(now.tzinfo):%b %d %H:%M:%S}"
+
+
+def standby(job: Job) -> str:
+    if not (told := job.status.standby):
+        return ""
+    said = told.message or f"Restarts are {'warm' if told.ready else 'not warm yet'}"
+    return said + (f" ({text.amount(told.memory_bytes)} held)" if told.memory_bytes else "")
+
+
 def checkpoint(saved: Checkpoint | None, now: datetime.datetime) -> str:
     if saved is None:
         return ""
     age = f"{text.since(saved.time, now)} ago" if saved.time else ""
-    notes = "; ".join(filter(None, [age, text.metrics(saved.metrics)]))
+    step = "" if saved.step is None else f"step {saved.step}"
+    notes = "; ".join(filter(None, [step, age, text.metrics(saved.metrics)]))
     return f"{saved.path} ({notes})" if notes else saved.path
 
 

@@ -33,7 +33,12 @@ class ViewState:
 
     def note(self, job: Job) -> None:
         self.job, self.notice = job, ""
-        self.curve.note(job.status.reports or 0, job.status.metrics or {})
+        status = job.status
+        # Without an adapter, new metrics come only with a report.
+        by_step = status.progress if status.progress and not status.reports else None
+        if (unit := "step" if by_step else "report") != self.curve.unit:
+            self.curve.unit, self.curve.points = unit, []
+        self.curve.note(by_step.step if by_step else status.reports or 0, status.metrics or {})
 
 
 def screen(view: ViewState, now: datetime.datetime, width: int, height: int) -> list[Line]:
@@ -46,8 +51,11 @@ def screen(view: ViewState, now: datetime.datetime, width: int, height: int) -> 
     facts = {
         "Progress": _bar(job),
         "Latest": summary.progress(job),
+        "Ends": details.estimated_end(job, now),
         "Workers": details.workers(job),
         "Restarts": ", ".join(f"{n} ({cause})" for cause, n in (job.status.restarts or {}).items()),
+        "Standby": details.standby(job),
+        "Warnings": " ".join(job.status.warnings or ()),
         "Previous": _previous_attempt(job, now),
         "Resumed": summary.resumption(job),
         "Goodput": details.goodput(job, now),
@@ -59,26 +67,32 @@ def screen(view: ViewState, now: datetime.datetime, width: int, height: int) -> 
     # The plot gets what a few pods leave, and the other pods what the plot leaves.
     spare = height - len(lines) - min(len(view.pods), _FEWEST_PODS + 1) - 4
     if len(view.curve.points) > 1:
+        unit = view.curve.unit
         tall = min(max(spare, _PLOT_HEIGHTS[0]), _PLOT_HEIGHTS[-1])
         lines += [("", ""), (text.printable(view.curve.name or ""), "bold")]
-        lines += [(line, "cyan") for line in plot.draw(view.curve.points, width, tall)]
+        lines += [(line, "cyan") for line in plot.draw(view.curve.points, width, tall, unit)]
     room = height - len(lines) - 2
     lines += _table(details.pod_table(view.pods, now, max(room - (len(view.pods) > room), 0)))
     return lines[:height]
 
 
 def _bar(job: Job) -> str:
-    metrics = job.status.metrics or {}
+    if (progress := job.status.progress) and (last := progress.total_steps):
+        return _draw_bar("step", progress.step, last)
+    metrics: dict[str, object] = {"step": progress.step} if progress else {}
+    metrics |= job.status.metrics or {}
     known = {**job.raw_spec.get("trainLoopConfig", {}), **metrics}
     for counter, names in _TOTALS.items():
         done = plot.number(metrics.get(counter))
         total = next(filter(None, (plot.number(known.get(name)) for name in names)), 0)
         if done is not None and 0 <= done <= total and total:
-            filled = round(_BAR_WIDTH * done / total)
-            return (
-                f"{'█' * filled}{'░' * (_BAR_WIDTH - filled)} {counter} {done:.10g} of {total:.10g}"
-            )
+            return _draw_bar(counter, done, total)
     return ""
+
+
+def _draw_bar(counter: str, done: float, total: float) -> str:
+    filled = round(_BAR_WIDTH * min(done / total, 1))
+    return f"{'█' * filled}{'░' * (_BAR_WIDTH - filled)} {counter} {done:.10g} of {total:.10g}"
 
 
 def _previous_attempt(job: Job, now: datetime.datetime) -> str:

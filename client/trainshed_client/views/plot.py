@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 
-Point = tuple[int, float]  # a report's number, and the value
+Point = tuple[int, float]  # a report's or a step's number, and the value
 
 _MOST_POINTS = 2000
 _COUNTERS = ("epoch", "step", "global_step", "iteration", "training_iteration", "timestamp")
@@ -25,6 +25,7 @@ class Curve:
     def __init__(self, name: str | None = None) -> None:
         """With no `name`, it takes the loss, or else the first metric that is no counter."""
         self.name = name
+        self.unit = "report"
         self.points: list[Point] = []
 
     def note(self, report: int, metrics: Mapping[str, str]) -> None:
@@ -41,8 +42,8 @@ class Curve:
             self.points = [*self.points[:-1:2], self.points[-1]]
 
 
-def draw(points: Sequence[Point], width: int, height: int) -> list[str]:
-    """`height` lines of at most `width`, the last of which is the axis of reports."""
+def draw(points: Sequence[Point], width: int, height: int, unit: str = "report") -> list[str]:
+    """`height` lines of at most `width`, the last of which is the axis."""
     low, high = min(y for _, y in points), max(y for _, y in points)
     labels = [f"{high:.4g}", *[""] * (height - 3), f"{low:.4g}"]
     margin = max(map(len, labels))
@@ -65,6 +66,6 @@ def draw(points: Sequence[Point], width: int, height: int) -> list[str]:
         f"{label:>{margin}} │{''.join(chr(_BLANK + cell) if cell else ' ' for cell in row)}"
         for label, row in zip(labels, cells, strict=True)
     ]
-    start = f"{'':{margin}}  report {first}"
+    start = f"{'':{margin}}  {unit} {first}"
     axis = start + (f" {last}".rjust(width - len(start)) if last > first else "")
     return [line[:width].rstrip() for line in [*lines, axis]]

@@ -42,9 +42,20 @@ def headline(job: Job) -> str:
 
 def progress(job: Job) -> str:
     status = job.raw_status
-    if not status.get("reports"):
-        return ""
-    return text.printable(f"report {status['reports']}: {text.metrics(status.get('metrics', {}))}")
+    count = f"report {status['reports']}" if status.get("reports") else ""
+    parts = [", ".join(filter(None, [step(job), count])), text.metrics(status.get("metrics", {}))]
+    return text.printable(": ".join(filter(None, parts)))
+
+
+def step(job: Job) -> str:
+    told = job.raw_status.get("progress", {})
+    total = f" of {told['totalSteps']}" if "totalSteps" in told else ""
+    return f"step {told['step']}{total}" if "step" in told else ""
+
+
+def time_left(job: Job, now: datetime.datetime) -> str:
+    end = job.raw_status.get("progress", {}).get("estimatedEndTime")
+    return text.since(now, datetime.datetime.fromisoformat(end)) if end else ""
 
 
 def resumption(job: Job) -> str:
@@ -81,7 +92,7 @@ class RunningTable:
 
     def more(self, jobs: Sequence[Job], now: datetime.datetime) -> list[str]:
         rows = {job.uid: _row(job, now, self._wide, self._namespaces) for job in jobs}
-        ageless = {uid: row | {"AGE": ""} for uid, row in rows.items()}
+        ageless = {uid: row | {"AGE": "", "ETA": ""} for uid, row in rows.items()}
         fresh = [row for uid, row in rows.items() if ageless[uid] != self._shown.get(uid)]
         self._shown = ageless
         if fresh and not self._widest:
@@ -101,6 +112,9 @@ def _row(job: Job, now: datetime.datetime, wide: bool, namespaces: bool) -> dict
         "STATE": job.state or UNSEEN,
         "WORKERS": str(status.get("workers", 0)),
         "ATTEMPT": str(status.get("attempt", 0)),
+        "STEP": step(job).removeprefix("step ").replace(" of ", "/"),
+        "LOSS": status.get("loss"),
+        "ETA": time_left(job, now),
         "REPORTS": status.get("reports"),
         "AGE": text.since(job.manifest["metadata"].get("creationTimestamp"), now),
         "LAST FAILURE": status.get("lastFailure", {}).get("reason"),

@@ -1,4 +1,4 @@
-"""What a status keeps of a job's past: its attempts, restarts, recoveries and goodput."""
+"""What a status keeps of a job's past: its attempts, restarts, steps, recoveries and goodput."""
 
 import datetime
 import enum
@@ -54,20 +54,30 @@ class Files(Model):
     """The largest few, relative to the working directory."""
 
 
+class Progress(Model):
+    step: int = 0
+    """The latest training step, as the framework or the optimizer numbers it."""
+    total_steps: int | None = None
+    """The step at which the present train() or fit() ends, if the framework knows."""
+    estimated_end_time: datetime.datetime | None = None
+    """When it gets there, at this attempt's pace. Unset while the workers are down."""
+
+
 class Goodput(Model):
     productive_seconds: float = 0
-    """Time in which the workers ran, less lostSeconds."""
+    """The steps that the job has kept, times the median time of a step."""
     elapsed_seconds: float = 0
-    """Time since they first ran, less each suspension and the wait for pods after it."""
+    """Time since the workers first ran, less each suspension and the wait for pods after it."""
     lost_seconds: float = 0
-    """Work that was thrown away, because no checkpoint held it when its attempt ended."""
+    """The time of steps that a restart has repeated, or that were unsaved when the job failed or
+    was aborted."""
     unsaved_seconds: float = 0
-    """The part of productiveSeconds that no reported checkpoint holds yet."""
+    """The part of productiveSeconds since the program last saved."""
     time: datetime.datetime
     """When these figures were true. They are not rewritten just because time passes."""
     rate: float | None = None
-    """Productive seconds in each second since: 1 while all workers run, and 0 while none does.
-    Unset while the clock stands still."""
+    """Productive seconds in each second since: 0 while no steps are taken. Unset while
+    the clock stands still."""
 
     def at(self, moment: datetime.datetime) -> "Goodput":
         """The figures at a later moment, if nothing has happened since."""
@@ -93,7 +103,7 @@ class Recovery(Model):
     count: int = 0
     """How often all workers have come back after a failure or a preemption."""
     total_seconds: float = 0
-    """How long that took in all, from each fault until they ran again."""
+    """How long that took in all, from each fault to the next training step."""
     last_seconds: float | None = None
     """How long it took the last time."""
     since: datetime.datetime | None = None

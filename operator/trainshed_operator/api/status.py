@@ -7,9 +7,10 @@ from typing import Literal
 from pydantic import Field
 
 from trainshed_operator.api.drain import Drain
+from trainshed_operator.api.ledger import Ledger
 from trainshed_operator.api.model import JsonValue, Model
 from trainshed_operator.api.pinned_defaults import PinnedDefaults
-from trainshed_operator.api.record import Attempt, Files, Goodput, Recovery
+from trainshed_operator.api.record import Attempt, Files, Goodput, Progress, Recovery
 from trainshed_operator.api.replicas import Replicas
 
 FORMAT_VERSION = 1
@@ -89,11 +90,23 @@ class LastFailure(Model):
 
 class Checkpoint(Model):
     path: str
-    """Its directory."""
+    """Its directory or file."""
+    step: int | None = None
+    """Its step. Set only for the latest that Transformers or Lightning has saved."""
     metrics: dict[str, str] = Field(default_factory=dict)
-    """What rank 0 reported with it."""
+    """What rank 0 reported with it, or had logged by then."""
     time: datetime.datetime | None = None
     """When the operator learnt of it."""
+
+
+class Standby(Model):
+    ready: bool = False
+    """A restart would be warm: every worker and every spare pod has a process that waits with the
+    program's libraries imported."""
+    memory_bytes: int = 0
+    """What those processes hold, over all pods, to within a tenth."""
+    message: str | None = None
+    """Why restarts are cold."""
 
 
 class Condition(Model):
@@ -287,6 +300,10 @@ class ControllerStatus(Model):
     script_limits: dict[str, int] | None = None
     """A driver script's own FailureConfig, which applies where the spec is silent."""
 
+    # status.goodput
+    ledger: Ledger | None = None
+    """The steps that have been counted."""
+
     # status.history
     start_seconds: float = 0
     """Time taken by the worker group's successful starts."""
@@ -326,21 +343,31 @@ class Status(Model):
     restarts: dict[str, int] | None = None
     """How often workers were stopped to be started again, by cause."""
     recovery: Recovery | None = None
-    """How long the workers have taken to come back from faults."""
+    """How long the workers have taken from a fault to their next step. Where steps cannot be seen,
+    it only tells of workers that are down."""
     goodput: Goodput | None = None
-    """How much of the job's time went into work that it kept."""
+    """How much of the job's time went into steps that it kept. Unset if no steps can be seen."""
+    progress: Progress | None = None
+    """How far the training has come. Unset if no torch optimizer's steps can be seen."""
+    standby: Standby | None = None
+    """Whether restarts are warm."""
+    warnings: list[str] | None = None
+    """What may not work with the program's libraries: an untested version, or a hook that does not
+    fit."""
     reports: int | None = None
     """How many times the workers have called report()."""
     metrics: dict[str, str] | None = None
-    """Rank 0's latest report: a few seconds old, or more if many jobs report at once. It is final
-    once the job has ended. Long ones are cut."""
+    """Rank 0's latest report, and what Transformers or Lightning has logged: a few seconds old, or
+    more if many jobs report at once. It is final once the job has ended. Long ones are cut."""
+    loss: str | None = None
+    """The one of the metrics that seems to be the training loss, to five digits."""
     run_path: str | None = None
     """The run's directory, which ray.train.Result.from_path opens. For pvc://claim/dir, mount
     the claim and give it dir under the mount."""
     checkpoint: Checkpoint | None = None
     """The latest committed checkpoint: the one that a restart resumes from."""
     best_checkpoint: Checkpoint | None = None
-    """The best by checkpointConfig's score."""
+    """The best by checkpointConfig's score, or by the framework's own choice."""
     work_dir_path: str | None = None
     """Where the program's working directory is kept."""
     unsaved_files: Files | None = None

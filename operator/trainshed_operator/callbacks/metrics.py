@@ -2,9 +2,10 @@
 
 They are read from its status at each scrape, so a new leader goes on from the same values, and
 goodput moves on between writes. Only the workers' times are counted here. Every label's value is
-an object's name or comes from a closed set.
+an object's name or comes from a closed set, but for the names of a bounded few of a job's metrics.
 """
 
+import contextlib
 import datetime
 import functools
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from trainshed_operator.controller.core import reasons
 
 PREFIX = "trainshed_"
 MAX_RANKS = 256  # with series of their own: every scrape renders them all
+MAX_METRICS = 16  # names in a job's life: a program may make up a new one at each step
 
 # A counter's samples end in _total, and a summary's in _count and _sum.
 FAMILIES = {
@@ -33,15 +35,23 @@ FAMILIES = {
     "callback_blocked": ("gauge", "1 while a plug-in's hook holds the job up."),
     "workers": ("gauge", "The world size, or the size that the job waits for."),
     "completion_timestamp_seconds": ("gauge", "When the job ended."),
+    "step": ("gauge", "The latest training step."),
+    "total_steps": ("gauge", "The step at which the training ends."),
+    "estimated_end_timestamp_seconds": ("gauge", "When it will get there, at its present pace."),
+    "loss": ("gauge", "The one of the job's metrics that seems to be the training loss."),
+    "metric": ("gauge", "A number that the program has logged or reported, under its own name."),
+    "warnings": ("gauge", "Untested versions of libraries, and hooks that do not fit."),
+    "standby_ready": ("gauge", "1 while a restart would be warm."),
+    "standby_memory_bytes": ("gauge", "What the processes that wait for a restart hold."),
     "failures": ("counter", "Failures, by the budget that they were counted against."),
     "restarts": ("counter", "Times that workers were stopped to be started again."),
-    "recovery_seconds": ("summary", "Time from a fault until all workers ran again."),
+    "recovery_seconds": ("summary", "Time from a fault to the next training step."),
     "recovery_start_timestamp_seconds": ("gauge", "When the recovery under way began."),
     "goodput_ratio": ("gauge", "Productive time over elapsed time."),
-    "productive_seconds": ("gauge", "Time in which the workers ran, less the work that was lost."),
+    "productive_seconds": ("gauge", "The steps that were kept, times the median time of a step."),
     "elapsed_seconds": ("gauge", "Time since the workers first ran, less suspensions."),
-    "lost_work_seconds": ("counter", "Work that no checkpoint held when its attempt ended."),
-    "unsaved_work_seconds": ("gauge", "Work that no reported checkpoint holds yet."),
+    "lost_work_seconds": ("counter", "The time of steps that were repeated or thrown away."),
+    "unsaved_work_seconds": ("gauge", "The time of the steps since the last save."),
     "checkpoint_timestamp_seconds": ("gauge", "When the operator learnt of the latest checkpoint."),
     "worker_group_start_seconds": ("counter", "Time in successful starts, with the wait for pods."),
     "worker_group_shutdown_seconds": ("counter", "Time in the worker group's shutdowns."),
@@ -91,6 +101,7 @@ class MetricsCallback(ControllerCallback, WorkerGroupCallback, ReplicaGroupCallb
         self._jobs, self._key = collector.jobs, (self.job.namespace, self.job.name)
         self._states = {self.job.status.state or State.INITIALIZING}
         self._blocked = False
+        self._metric_names: set[str] = set()
         # By family and rank. Agents give totals for their attempt, and the counters run on.
         self._totals: dict[tuple[str, int], float] = {}
         self._told: dict[tuple[str, int], float] = {}
@@ -125,10 +136,20 @@ class MetricsCallback(ControllerCallback, WorkerGroupCallback, ReplicaGroupCallb
             yield "controller_state", "", {"state": state.value}, float(state is current)
         yield "callback_blocked", "", {}, float(self._blocked)
         yield from _course(status)
+        yield from _training(status)
+        yield from self._metrics(status)
         yield from _faults(status)
         yield from _goodput(status, now)
         for (family, rank), total in self._totals.copy().items():
             yield family, "_total", {"rank": str(rank)}, total
+
+    def _metrics(self, status: Status) -> Iterator[Sample]:
+        for name, text in (status.metrics or {}).items():
+            if name in self._metric_names or len(self._metric_names) < MAX_METRICS:
+                with contextlib.suppress(ValueError):
+                    value = float(text)
+                    self._metric_names.add(name)
+                    yield "metric", "", {"name": name}, value
 
     def _count(self, key: tuple[str, int], total: float) -> None:
         told = self._told.get(key, 0.0)
@@ -147,6 +168,22 @@ def _course(status: Status) -> Iterator[Sample]:
     else:
         yield "workers", "", {}, status.workers
         yield "stuck", "", {}, float(status.reason in reasons.STUCK)
+
+
+def _training(status: Status) -> Iterator[Sample]:
+    if progress := status.progress:
+        yield "step", "", {}, progress.step
+        if progress.total_steps is not None:
+            yield "total_steps", "", {}, progress.total_steps
+        if end := progress.estimated_end_time:
+            yield "estimated_end_timestamp_seconds", "", {}, end.timestamp()
+    with contextlib.suppress(ValueError):  # there is none
+        yield "loss", "", {}, float(status.loss or "")
+    if status.warnings:
+        yield "warnings", "", {}, len(status.warnings)
+    if status.standby:
+        yield "standby_ready", "", {}, float(status.standby.ready)
+        yield "standby_memory_bytes", "", {}, status.standby.memory_bytes
 
 
 def _faults(status: Status) -> Iterator[Sample]:

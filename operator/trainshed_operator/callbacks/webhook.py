@@ -29,6 +29,7 @@ _WORTH_RETRYING = (408, 425, 429)
 _STATUS_FIELDS = (
     *("state", "reason", "message", "attempt", "workers", "startTime", "completionTime"),
     *("failures", "lastFailure", "metrics", "runPath", "checkpoint", "bestCheckpoint"),
+    "progress",
 )
 
 

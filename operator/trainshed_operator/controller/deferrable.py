@@ -13,13 +13,20 @@ _PROGRESS_FIELDS = (
     "checkpoint",
     "best_checkpoint",
     "goodput",
+    "progress",
+    "loss",
+    "standby",
+    "warnings",
 )
 
 
 def is_only_progress(stored: Status, new: Status) -> bool:
     """Whether a new leader would do the same with either, but for repeating a hook."""
     before, after = stored.controller, new.controller
-    put_back: dict[str, object] = {"progress_written": before.progress_written}
+    put_back: dict[str, object] = {
+        "progress_written": before.progress_written,
+        "ledger": before.ledger,
+    }
     if after.hooks.sequence == before.hooks.sequence:
         put_back["hooks"] = before.hooks
     if after.phase is Phase.PLACING:  # a pod that vanishes before the launch is just made again

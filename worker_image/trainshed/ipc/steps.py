@@ -160,7 +160,7 @@ def follow(loop: Loop, weights: str = "") -> None:
             _this.first_at, _this.last_at = _this.first_at or last.first_at, last.last_at
         _this.loop = loop
         _this.loops += 1
-        key = f"{_hash([sys.argv[:1], _this.loops])}-{_hash(sys.argv[1:])}"
+        key = f"{_hash(sys.argv[:1])}-{_hash(sys.argv[1:])}-{_this.loops}"
         _this.facts.update(loop=key, weights=weights)
     flush()
 

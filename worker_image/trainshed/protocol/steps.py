@@ -32,7 +32,7 @@ class Steps:
     hidden: bool = False  # a CUDA graph takes the steps, unseen
 
     # The latest loop: one training call, or one optimizer's steps.
-    loop: str = ""  # PLACE-ARGUMENTS, two hashes by which a later attempt finds it again
+    loop: str = ""  # PROGRAM-ARGUMENTS-NUMBER, by which a later attempt finds it again
     source: Source = "optimizer"
     start: int | None = None  # None if it has loaded weights of an unknown step, and counts from 0
     weights: str = ""  # a hash of those

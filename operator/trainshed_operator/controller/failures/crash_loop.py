@@ -20,7 +20,11 @@ def note(draft: Draft, cause: Cause) -> str | None:
     """Take in a worker's failure. If the restart must wait, say why."""
     before = draft.controller.streak or Streak()
     reported = progress.latest(draft)
-    checkpoint = (reported and reported.checkpoint) or draft.status.checkpoint
+    stored = draft.status.checkpoint
+    # A framework's may be the one of a drain long ago, and is written too late to go by.
+    checkpoint = (reported and reported.checkpoint) or (
+        stored if stored and stored.step is None else None
+    )
     seen = (cause.reason, re.sub(r"\d+", "", cause.error), checkpoint and checkpoint.path)
     error = zlib.crc32(repr((seen, checkpoint and sorted(checkpoint.metrics.items()))).encode())
     repeated = error == before.error and (bool(checkpoint) or not _seems_to_progress(draft, cause))

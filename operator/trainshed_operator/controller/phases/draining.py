@@ -174,7 +174,10 @@ def _describe(draft: Draft, drain: Drain) -> str:
     if drain.method is DrainMethod.NOTICE:
         return f"{aim}: get_preemption_info() tells the workers, which have until {until} to exit"
     if drain.method is DrainMethod.STEP:
-        return f"{aim} once the next step is saved" + (f", or at {until}" if until else "")
+        text = f"{aim} once the next step is saved" + (f", or at {until}" if until else "")
+        if not (silence := hangs.describe_silence(draft)):
+            return text
+        return f"{text}, but {silence}" + ("" if until else f"; {_REMEDY}")
     text = f"{aim} at the next checkpoint" + (f", or at {until} without one" if until else "")
     if drain.method is DrainMethod.SIGNAL_AND_CHECKPOINT:
         text += "; the program handles SIGTERM, and was sent it"

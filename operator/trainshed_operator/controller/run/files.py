@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from trainshed.protocol import messages
 from trainshed_operator.api.record import Files
-from trainshed_operator.api.status import Phase, State
+from trainshed_operator.api.status import State
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.wording import count
@@ -101,12 +101,6 @@ def _lose(draft: Draft, files: Files | None) -> None:
     status.lost_files = _total(filter(None, [status.lost_files, files]))
     if draft.controller.ending is State.FINISHED:
         draft.say(f"{status.message}, but no storage keeps {_describe(files)}", State.FINISHED)
-    # Without storage, or peers to heal from, they held all that the program had saved.
-    starts_over = not (draft.job.storage_path or draft.controller.phase is Phase.TRAINING)
-    if starts_over and not draft.controller.ending and (figures := status.goodput):
-        lost = round(figures.lost_seconds + figures.productive_seconds, 3)
-        update = {"lost_seconds": lost, "productive_seconds": 0, "unsaved_seconds": 0}
-        status.goodput = figures.model_copy(update=update)
 
 
 def _describe(files: Files) -> str:

@@ -3,7 +3,7 @@
 from trainshed.protocol.messages import AgentState, Progress, WorkDir
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.wording import one_line
-from trainshed_operator.controller.run import replicas
+from trainshed_operator.controller.run import replicas, steps
 
 MAX_SOURCE_CHARACTERS = 300
 
@@ -25,7 +25,7 @@ def note(draft: Draft) -> None:
         if trained or progress.reports > progress.resumed_reports:
             controller.inherited_from, controller.trained = None, True
 
-    history, source = draft.status.history, _source(progress, work_dir)
+    history, source = draft.status.history, _source(draft)
     if source and history and not history[-1].end_time and history[-1].resumed_from != source:
         resumed = history[-1].model_copy(update={"resumed_from": source})
         draft.status.history = [*history[:-1], resumed]
@@ -58,14 +58,17 @@ def is_inherited(draft: Draft, progress: Progress) -> bool:
 
 def ignores_files(draft: Draft) -> bool:
     """Whether the attempt has found files to resume from, and has used none."""
-    progress, work_dir = reported(draft)
-    return bool(work_dir.found) and not _source(progress, work_dir)
+    return bool(reported(draft)[1].found) and not _source(draft) and _start(draft) is None
 
 
 def describe(draft: Draft) -> str | None:
-    progress, work_dir = reported(draft)
-    if source := _source(progress, work_dir):
+    work_dir = reported(draft)[1]
+    if source := _source(draft):
         return f"resumed from {source}"
+    if start := _start(draft):
+        return f"resumed at step {start}"
+    if start == 0 and draft.status.attempt > 1:
+        return "from step 0"
     if ignores_files(draft):
         found = one_line(work_dir.found or "", MAX_SOURCE_CHARACTERS)
         return f"not resumed so far: it has read nothing of what it found ({found})"
@@ -73,9 +76,20 @@ def describe(draft: Draft) -> str | None:
     return "with nothing kept to resume from" if afresh else None
 
 
-def _source(progress: Progress, work_dir: WorkDir) -> str | None:
+def _start(draft: Draft) -> int | None:
+    """The step from which it began, if an adapter or the optimizer's state vouches for that."""
+    told = steps.of_rank_zero(draft)
+    if told is None or told.source == "report":
+        return None
+    return told.start if told.source == "adapter" else told.start or None
+
+
+def _source(draft: Draft) -> str | None:
+    (progress, work_dir), told = reported(draft), steps.of_rank_zero(draft)
     used = work_dir.found if work_dir.read is None else work_dir.read
     files = used and f"{work_dir.path or 'its working directory'} ({used})"
+    if told and told.source == "adapter":  # it knows, whatever else the program has read
+        files = told.resumed_from and steps.path_for_user(told.resumed_from, told, work_dir.path)
     source = progress.resumed_from or files
     return one_line(source, MAX_SOURCE_CHARACTERS) if source else None
 

@@ -1,81 +1,98 @@
-"""How much of a job's time goes into work that it keeps, and how long its recoveries take.
+"""How far a job has come, and how much of its time has gone into steps that it keeps.
 
-The status holds the figures at one moment and the rate since. They are brought up to date only
-when that rate changes, a checkpoint comes or an attempt ends: all of which are written anyway.
+The status holds the figures at one moment and the rate since. They are brought up to date only when
+there are new steps or that rate changes, so a job at rest causes no write.
 """
 
 import datetime
 
-from trainshed_operator.api.record import Goodput, Recovery
-from trainshed_operator.api.status import Phase, State
+from trainshed_operator.api.ledger import Ledger
+from trainshed_operator.api.record import Goodput, Progress
+from trainshed_operator.api.status import TERMINAL_STATES, State
 from trainshed_operator.controller.core.draft import Draft
-from trainshed_operator.controller.failures import hangs
-from trainshed_operator.controller.status import history
+from trainshed_operator.controller.run import progress, steps
+from trainshed_operator.controller.run.steps import Told
+from trainshed_operator.controller.status import booking, recovery
 
-# Workers that stop in Resizing were asked to, and in Scheduling they have yet to start.
-_FAULT_STATES = (State.RUNNING, State.PREEMPTING, State.RESTARTING)
+_LONGEST_ESTIMATE_S = 1e9
 
 
 def note(draft: Draft) -> None:
-    stored = draft.status.goodput or Goodput(time=draft.now)
-    rate, ended = _rate(draft, stored), history.has_attempt_ended(draft)
-    if rate is None and stored.rate is None:
+    status, controller = draft.status, draft.controller
+    if draft.job.status.state in TERMINAL_STATES:
         return
-    saved = draft.status.checkpoint != draft.job.status.checkpoint
-    if rate == stored.rate and not (saved or ended):
-        return
-    slowing = rate is not None and stored.rate and rate <= stored.rate
-    figures = stored.at(_work_stopped_at(draft, stored.time) if slowing else draft.now)
-    figures.rate = rate
-    if ended and not saved and _loses_unsaved_work(draft):
-        lost = min(figures.unsaved_seconds, figures.productive_seconds)
-        figures.productive_seconds = round(figures.productive_seconds - lost, 3)
-        figures.lost_seconds = round(figures.lost_seconds + lost, 3)
-    if saved or ended:
-        figures.unsaved_seconds = 0
-    draft.status.goodput = figures
-    _note_recovery(draft, figures)
+    stored = controller.ledger or Ledger()
+    # The first release's figures have no ledger. They counted start-up as work, and are dropped.
+    before = (stored.unseen or status.goodput) if controller.ledger else None
+    was_ticking = before is not None and before.rate is not None
+    share = recovery.share_at_work(controller)
+    # The first wait for pods is the cluster's, and so is the one after a suspension.
+    is_ticking = (was_ticking or share > 0) and not (controller.ending or controller.suspending)
+    told = steps.latest(draft) if was_ticking or is_ticking else None
+
+    groups = controller.replicas
+    booked = booking.book(stored, told, groups.first_attempt if groups else None)
+    rate = round(_flow(told) * share, 3) if is_ticking else None
+    figures = before
+    if booked.ledger != stored or rate != (before.rate if before else None):
+        figures = _add(draft, before or Goodput(time=draft.now), booked, rate)
+    is_seen = figures is not None and bool(figures.productive_seconds or figures.lost_seconds)
+    is_seen = is_seen and not booked.ledger.hidden
+    ledger = booked.ledger.model_copy(update={"unseen": None if is_seen else figures})
+    recovered, ledger.fault = recovery.follow(draft, ledger, told, is_ticking=is_ticking)
+    if recovered and not controller.ledger:
+        recovered.last_seconds = None
+
+    # If nothing has been seen up to a suspension, the clock starts anew: the agent may be new too.
+    kept = ledger if is_ticking or ledger.loops else None
+    shown = figures if is_seen else None
+    how_far = _progress(draft, ledger, told, is_at_work=is_ticking and share > 0)
+    if recovered != status.recovery:
+        status.recovery = recovered
+    changed = (kept, shown, how_far) != (controller.ledger, status.goodput, status.progress)
+    if changed and (not told or ledger.fault != stored.fault or progress.may_write(draft)):
+        controller.ledger, status.goodput, status.progress = kept, shown, how_far
 
 
-def _rate(draft: Draft, stored: Goodput) -> float | None:
-    controller = draft.controller
-    if controller.ending or controller.suspending:
+def _flow(told: Told | None) -> float:
+    """The share of the time that goes into steps, while they keep coming."""
+    if not (told and told.is_heard and told.steps.period_s) or told.steps.resting:
+        return 0
+    return min(told.steps.step_s / told.steps.period_s, 1)
+
+
+def _add(draft: Draft, before: Goodput, booked: booking.Booking, rate: float | None) -> Goodput:
+    # While steps keep coming, the figures are those at the last one that we have heard of.
+    figures = before.at((rate and booked.ledger.stepped_at) or draft.now)
+    # Replica groups that are away take no part in the others' steps.
+    share = recovery.share_at_work(draft.job.status.controller) or 1
+    lost = min(booked.repeated_s, before.productive_seconds)
+    productive = before.productive_seconds - lost + booked.gained_s * share
+    productive = max(min(productive, figures.elapsed_seconds - before.lost_seconds - lost), 0)
+    unsaved = min(booking.unsaved_seconds(booked.ledger), productive)
+    if draft.controller.ending in (State.ERRORED, State.ABORTED):
+        productive, lost = productive - unsaved, lost + unsaved
+    return Goodput(
+        productive_seconds=round(productive, 3),
+        elapsed_seconds=figures.elapsed_seconds,
+        lost_seconds=round(before.lost_seconds + lost, 3),
+        unsaved_seconds=0 if draft.controller.ending else round(unsaved, 3),
+        time=figures.time,
+        rate=rate,
+    )
+
+
+def _progress(
+    draft: Draft, ledger: Ledger, told: Told | None, *, is_at_work: bool
+) -> Progress | None:
+    if not ledger.loops or ledger.by_reports or ledger.hidden:
         return None
-    if controller.phase not in (Phase.TRAINING, Phase.DRAINING):
-        return None if stored.rate is None else 0  # the first wait for pods is the cluster's
-    if not (controller.replicas and controller.replicas.repairs):
-        return 1
-    groups = controller.pods.count // controller.replicas.pods_per_group
-    return round(1 - len(controller.replicas.repairs) / groups, 6)
-
-
-def _work_stopped_at(draft: Draft, earliest: datetime.datetime) -> datetime.datetime:
-    """Earlier than now after a hang, or if no operator was there to hear of a failure."""
-    if draft.controller.hung:
-        return max(earliest, hangs.quiet_since(draft, draft.members) or draft.now)
-    # These are by the pods' clocks, so one that cannot be true is passed over.
-    times = [member.failure.time for member in draft.members if member.failure]
-    credible = [t for t in times if earliest.timestamp() - 1e-3 <= t <= draft.now.timestamp()]
-    return datetime.datetime.fromtimestamp(min(credible), datetime.UTC) if credible else draft.now
-
-
-def _loses_unsaved_work(draft: Draft) -> bool:
-    """A program that never reports may keep checkpoints of its own, of which we see nothing."""
-    reports = bool(draft.status.reports or draft.status.checkpoint)
-    return reports and draft.controller.ending is not State.FINISHED
-
-
-def _note_recovery(draft: Draft, figures: Goodput) -> None:
-    recovery = draft.status.recovery or Recovery()
-    if recovery.since is None:
-        if figures.rate is not None and figures.rate < 1 and draft.status.state in _FAULT_STATES:
-            draft.status.recovery = recovery.model_copy(update={"since": figures.time})
-    elif figures.rate is None:  # it was suspended or has ended, so it never recovered
-        given_up = recovery.model_copy(update={"since": None})
-        draft.status.recovery = given_up if recovery.count else None
-    elif figures.rate == 1:
-        lasted = round(max((draft.now - recovery.since).total_seconds(), 0), 3)
-        total = round(recovery.total_seconds + lasted, 3)
-        draft.status.recovery = Recovery(
-            count=recovery.count + 1, total_seconds=total, last_seconds=lasted
-        )
+    stored, step = draft.status.progress or Progress(), ledger.loops[-1].step
+    total = told.steps.total if told else stored.total_steps
+    end = stored.estimated_end_time if is_at_work else None
+    if told and (step, total) != (stored.step, stored.total_steps):
+        left_s = ((total or 0) - step) * told.steps.period_s
+        end = None
+        if is_at_work and 0 < left_s < _LONGEST_ESTIMATE_S:
+            end = (told.last_at + datetime.timedelta(seconds=left_s)).replace(microsecond=0)
+    return Progress(step=step, total_steps=total, estimated_end_time=end)

@@ -94,6 +94,27 @@ Pods:
     )
 
 
+def test_every_view_shows_how_far_a_framework_has_come():
+    training = job(
+        state="Running",
+        metrics={"loss": "0.25"},
+        loss="0.25",
+        progress={"step": 40, "totalSteps": 160, "estimatedEndTime": ago(-3900)},
+        standby={"message": "Restarts are cold because memory is short"},
+        warnings=["Lightning 9 is untested"],
+    )
+    view = live.ViewState(training, plot.Curve())
+    view.note(training)
+    assert (view.curve.unit, view.curve.points) == ("step", [(40, 0.25)])
+    screen = [line for line, _ in live.screen(view, NOW, 100, 24)]
+    for lines in (details.describe(training, [], NOW), screen):
+        for said in ("step 40 of 160: loss=0.25", "in about 1h5m, at May 01 13:05:00"):
+            assert said in "\n".join(lines)
+        assert sum("memory is short" in line or "9 is untested" in line for line in lines) == 2
+    row = dict(zip(*map(str.split, summary.table([training], NOW)), strict=True))
+    assert (row["STEP"], row["LOSS"], row["ETA"]) == ("40/160", "0.25", "1h5m")
+
+
 def test_a_program_that_was_never_found_has_no_goodput():
     status = running().raw_status | {"reports": 0}
     assert details.goodput(job(**status), NOW)

@@ -48,7 +48,7 @@ def test_a_new_leader_goes_on_from_the_status_and_no_label_is_an_agents():
     world = started(maxFailures=-1)
     for reason in ("Exception", "MadeUpByAnAgent"):
         world.fail(1, reason=reason)
-        world.settle()
+        world.train(5)
     leader = Leader()
     leader.adopt(world)
     samples = leader.scrape()
@@ -66,6 +66,22 @@ def test_a_deleted_job_takes_its_series_along_but_not_its_namesakes():
     assert leader.scrape()["controller_state", "Running"] == 1
     new.close()
     assert leader.scrape() == {}
+
+
+def test_steps_and_a_bounded_few_of_the_programs_metrics_have_series():
+    leader, world = Leader(), started()
+    dispatcher = leader.adopt(world)
+    hostile = 'a"} 1\n\\'
+    for batch in range(3):
+        logged = {hostile: "2", "note": "text", "train/loss": "0.5"}
+        logged |= {f"m{batch}-{number}": "1" for number in range(10)}
+        world.train(10, total=100, source="adapter", metrics=logged)
+        follow(dispatcher, world)
+        samples = leader.scrape()
+    assert (samples["step",], samples["total_steps",], samples["loss",]) == (30, 100, 0.5)
+    assert samples["estimated_end_timestamp_seconds",] == world.now.timestamp() + 70
+    assert (samples["metric", hostile], ("metric", "note") in samples) == (2, False)
+    assert sum(key[0] == "metric" for key in samples) <= metrics.MAX_METRICS
 
 
 def test_only_the_first_ranks_have_series(monkeypatch):

@@ -20,7 +20,7 @@ def server(monkeypatch):
 
 def tell_of_a_failure(previous=State.SHUTTING_DOWN):
     world = started()
-    world.wait(10)
+    world.train(10, saved=10)
     world.fail(1, summary="raised ValueError: <!channel>")
     state = world.settle().state
     webhook.Webhook(TrainRunContext(world.job)).after_controller_state_update(previous, state)

@@ -8,6 +8,7 @@ from trainshed_operator.controller.status import history
 
 NO_RECORD = dict.fromkeys(("history", "restarts", "recovery", "goodput"))
 ROUNDING_S = 0.05
+FIRST_STEP_S = 1  # it is part of a recovery, and productive too
 
 
 class Audit:
@@ -50,21 +51,25 @@ class Audit:
     def check_goodput(self, before, after, now):
         passed, self.last_step = (now - (self.last_step or now)).total_seconds(), now
         self.elapsed += passed * self.ticking
-        self.trained += passed * (before.controller.phase in (Phase.TRAINING, Phase.DRAINING))
+        self.trained += passed * (before.controller.phase in LIVE_PHASES)
         controller = after.controller
         stopped = bool(controller.ending or controller.suspending)
         self.ticking = not stopped and (self.ticking or controller.phase is Phase.TRAINING)
-        if after.goodput is None:
-            assert not self.ticking
+        if controller.ledger is None:
+            assert (self.ticking, after.goodput) == (False, None)
+            self.elapsed = 0
             return
-        figures = after.goodput.at(now)
+        assert (after.goodput is None) != (controller.ledger.unseen is None)
+        stored = after.goodput or controller.ledger.unseen
+        figures = stored.at(now)
         assert abs(figures.elapsed_seconds - self.elapsed) < ROUNDING_S
         assert 0 <= figures.productive_seconds <= figures.elapsed_seconds
-        ran = figures.productive_seconds + figures.lost_seconds
+        ran = stored.productive_seconds + stored.lost_seconds
         assert ran < self.trained + ROUNDING_S, "time counts in which no worker ran"
         assert figures.lost_seconds >= (before.goodput or figures).lost_seconds
         if after.recovery:
             assert self.ticking or not after.recovery.since
             assert after.recovery.count <= after.attempt
             if not controller.replicas:
-                assert after.recovery.total_seconds < self.elapsed - ran + ROUNDING_S
+                idle = after.recovery.total_seconds - after.recovery.count * FIRST_STEP_S
+                assert idle < self.elapsed - ran + ROUNDING_S

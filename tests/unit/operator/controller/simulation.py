@@ -40,6 +40,7 @@ class History:
         self.final = None
         self.audit = Audit()
         self.defers = seed % 2 == 1
+        self.sees_steps = seed % 3 > 0
         self.patience = 0.7  # the chance that a write which can wait does
         self.put_off = None  # the status that the last pass did not write
         self.tally = collections.Counter()
@@ -116,7 +117,10 @@ class History:
 
     def tick(self):
         self.view = None
-        self.world.now += datetime.timedelta(seconds=self.random.choice([1, 5, 30, 700]))
+        seconds = self.random.choice([1, 5, 30, 700])
+        self.world.now += datetime.timedelta(seconds=seconds)
+        if self.sees_steps and self.world.status.controller.phase is Phase.TRAINING:
+            self.world.take_steps(seconds)
 
     def boot(self):
         for name, pod in self.world.pods.items():

@@ -67,7 +67,11 @@ def test_every_history_ends_with_all_groups_training_under_one_lighthouse(seed):
             case 2:
                 let_pods_work(world)
             case 3:
-                world.wait(chance.choice([0.5, 3, 30]))
+                world.settle()
+                trains = world.status.controller.phase == "Training"
+                world.wait(seconds := chance.choice([0.5, 3, 30]))
+                if trains:
+                    world.take_steps(1, step_s=seconds / 2)
             case 4:
                 world.write()  # and the operator crashes
             case 5 if chance.random() < 0.2:

@@ -5,6 +5,7 @@ import datetime
 
 from tests.unit.builders import make_job
 from trainshed.protocol.messages import AgentState, Failure
+from trainshed.protocol.steps import Steps
 from trainshed_operator.api.spec import Spec
 from trainshed_operator.api.status import Budget
 from trainshed_operator.controller import machine, plan
@@ -222,6 +223,39 @@ class World:
                 self.tell(name, continued=order.generation)
         elif order.verb == "stop" and order.attempt == state.attempt and state.phase == "running":
             self.tell(name, phase="ended")
+
+    def take_steps(self, count, step_s=1, skew_s=0, **fields):
+        """The running pods tell of so many more steps, the last of which ends now."""
+        now = self.now.timestamp() + skew_s
+        groups = self.status.controller.replicas
+        for slot in range(self.status.controller.pods.count):
+            agent = self.agents.get(name := self.name(slot))
+            if not (agent and agent.connected and agent.state.phase == "running"):
+                continue
+            leads = slot % groups.pods_per_group == 0 if groups else slot == 0
+            known = agent.state.steps or Steps(leads=leads, has_optimizer=True)
+            if fields.get("loop", known.loop or "train-0-1") != known.loop:
+                begun = {"loop": "train-0-1", "start": 0, "saved": None} | fields
+                known = dataclasses.replace(known, step=begun["start"] or 0, **begun)
+            told = {
+                "count": known.count + count,
+                "step": known.step + count,
+                "seconds": known.seconds + count * step_s,
+                "first_at": known.first_at or (count and now - (count - 1) * step_s),
+                "last_at": now,
+                "step_s": step_s,
+                "period_s": step_s,
+            }
+            state = dataclasses.replace(
+                agent.state, steps=dataclasses.replace(known, **told | fields)
+            )
+            self.agents[name] = dataclasses.replace(agent, state=state, clock_lag_s=-skew_s)
+
+    def train(self, seconds, **fields):
+        """A step each second, unless `step_s` says otherwise."""
+        self.wait(seconds)
+        self.take_steps(round(seconds / fields.get("step_s", 1)), **fields)
+        return self.settle()
 
     def succeed(self, *slots):
         for slot in slots or range(self.status.controller.pods.count):

@@ -62,10 +62,9 @@ class PodProgress:
                 log.say(f"resuming from the checkpoint {found}")
 
     def note_steps(self, program: Channel, fields: dict[str, Any]) -> None:
-        saves = {
-            key: fields[key] and Saved(**fields[key]) for key in ("checkpoint", "best_checkpoint")
-        }
-        told = Steps(**fields | saves)
+        for key in ("checkpoint", "best_checkpoint"):
+            fields[key] = fields[key] and Saved(**fields[key])
+        told = Steps(**fields)
         self.stepping = {one for one in (*self.stepping, program) if not one.closed.is_set()}
         self._warnings = [*dict.fromkeys(self._warnings + told.warnings)][:MAX_WARNINGS]
         if program is not self._counter and (known := self.steps):

@@ -82,7 +82,7 @@ class _Counter:
                 return None
         done = 0
         with contextlib.suppress(Exception):
-            state = next(iter(optimizer.state.values()), {})
+            state: Any = next(iter(optimizer.state.values()), {})
             step = state.get("step", optimizer.param_groups[0].get("step"))
             if not self._is_capturing() and (isinstance(step, int) or _is_readable(step)):
                 done = max(int(step) - 1, 0)

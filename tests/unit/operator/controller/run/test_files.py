@@ -39,34 +39,38 @@ def test_a_lost_pods_files_are_lost_work(vanishes):
     world = started()
     tell(world, 0, unsaved=MODEL)
     tell(world, 1, unsaved=LOG)
-    world.wait(100)
+    world.train(100, saved=100)
 
     world.vanish(world.name(0)) if vanishes else world.lose(world.name(0), EVICTED)
     status = world.settle()
 
     assert (status.lost_files.count, status.lost_files.paths) == (2, MODEL.paths)
     assert status.unsaved_files.paths == LOG.paths
-    assert (status.goodput.lost_seconds, status.goodput.productive_seconds) == (100, 0)
+    world.start()
+    figures = world.train(5).goodput
+    assert (figures.lost_seconds, figures.productive_seconds) == (100, 5)
 
 
 def test_a_suspension_counts_what_it_loses():
     world = started()
     tell(world, unsaved=MODEL)
-    world.wait(50)
+    world.train(50, saved=50)
     world.edit(suspend=True)
     world.settle()
     world.reach_checkpoint()
     status = world.settle()
     assert (status.state, status.lost_files.count) == (State.SUSPENDED, 2)
-    assert status.goodput.lost_seconds == 50
+    world.edit(suspend=False)
+    world.start()
+    assert world.train(5).goodput.lost_seconds == 50
 
 
 def test_a_restart_in_the_same_pods_loses_nothing():
     world = started(maxFailures=1)
     tell(world, unsaved=MODEL)
-    world.wait(50)
+    world.train(50, saved=50)
     world.fail(1)
-    status = world.settle()
+    status = world.train(5, start=50)
     assert (status.attempt, status.lost_files, status.goodput.lost_seconds) == (2, None, 0)
 
 

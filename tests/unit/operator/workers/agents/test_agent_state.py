@@ -29,6 +29,16 @@ def test_progress_is_cut_to_the_size_of_a_status():
     assert progress.failure_limits == {}
 
 
+def test_steps_are_cut_to_the_size_of_a_status_and_of_a_date():
+    long, metrics = "x" * 100_000, {f"{number}" + "k" * 1000: "v" * 1000 for number in range(99)}
+    told = {"step": 10**30, "total": -1, "last_at": 1e300, "seconds": float("nan"), "loop": long}
+    told |= {"metrics": metrics, "warnings": [long] * 99, "checkpoint": {"path": long}}
+    state = agent_state.parse({"steps": told, "standby": {"memory": 10**30, "problem": long}})
+    assert len(repr(state)) < 12_000
+    steps = state.steps
+    assert (steps.step, steps.total, steps.last_at, steps.seconds) == (2**53, 0, 1e10, 0)
+
+
 @pytest.mark.parametrize(
     ("text", "kept"),
     [
