@@ -10,31 +10,32 @@ import sys
 from typing import Any
 
 from trainshed.launchers import world
+from trainshed.resuming import hooks
 from trainshed.runtime import import_hooks
 
 _SETTINGS = "_trainshed_settings"
 _SPAWNING = ("ddp_spawn", "ddp_fork", "ddp_notebook")
+_UNSHAPED = "the program must set devices, num_nodes and strategy itself"
 
 _has_joined_a_trainer = False
 
 
 def install() -> None:
-    hooks = {}
+    patches = {}
     for package in ("lightning.pytorch", "pytorch_lightning"):
-        hooks[f"{package}.trainer.connectors.accelerator_connector"] = _patch_connector
-        hooks[f"{package}.trainer.trainer"] = _patch_trainer
+        patches[f"{package}.trainer.connectors.accelerator_connector"] = _patch_connector
+        patches[f"{package}.trainer.trainer"] = _patch_trainer
     for package in ("lightning.fabric", "lightning_fabric"):
-        hooks[f"{package}.connector"] = _patch_connector
-        hooks[f"{package}.fabric"] = _patch_fabric
-    import_hooks.after_import(hooks)
+        patches[f"{package}.connector"] = _patch_connector
+        patches[f"{package}.fabric"] = _patch_fabric
+    import_hooks.after_import(patches)
 
 
 def _patch_connector(module: Any) -> None:
-    connector = getattr(module, "_AcceleratorConnector", None) or getattr(
-        module, "_Connector", None
-    )
-    if not connector:
+    name = "_AcceleratorConnector" if "accelerator_" in module.__name__ else "_Connector"
+    if not hooks.fit("Lightning", module, name, otherwise=_UNSHAPED):
         return
+    connector = getattr(module, name)
     construct = connector.__init__
 
     @functools.wraps(construct)
@@ -111,7 +112,9 @@ def _patch_trainer(module: Any) -> None:
 def _join(trainer: Any) -> None:
     """Give a Trainer that has chosen a single device by itself the strategy for the job's world."""
     global _has_joined_a_trainer
-    here, connector = world.guarded(), getattr(trainer, "_accelerator_connector", None)
+    if not hooks.fit("Lightning", trainer, "_accelerator_connector", otherwise=_UNSHAPED):
+        return
+    here, connector = world.guarded(), trainer._accelerator_connector
     settings = getattr(connector, _SETTINGS, None)
     if not (here and here.config.job.command and settings) or here.is_workstation:
         return

@@ -1,0 +1,361 @@
+"""One call of `Trainer.fit`. Each handler takes, as `proceed`, the method that it stands in for."""
+
+import inspect
+import os
+import pickle
+import time
+from collections.abc import Callable
+from typing import Any
+
+from trainshed.integrations.lightning import figures, files, identity, memory, places
+from trainshed.integrations.lightning.data import Data
+from trainshed.integrations.lightning.model_checkpoint import ModelCheckpoints
+from trainshed.integrations.lightning.places import Place
+from trainshed.integrations.lightning.reentry import Reentry
+from trainshed.integrations.torch.ddp_buckets import BucketOrder
+from trainshed.ipc import steps
+from trainshed.resuming import random_state
+from trainshed.resuming.call import Call
+from trainshed.resuming.world import World
+from trainshed.runtime import attempt_config
+
+KEY = "trainshed"  # in a checkpoint: see docs/reference/run-directory.md
+FORMAT_VERSION = 1
+
+_METRICS_INTERVAL_S = 1.0
+
+Proceed = Callable[..., Any]
+
+
+class Fit:
+    def __init__(self, pl: Any, trainer: Any, model: Any) -> None:
+        self.trainer = trainer
+        self.reentry: Reentry | None = None  # until its state is restored
+        self._pl = pl
+        self._shape = identity.shape(trainer, model)
+        self._checkpoints = ModelCheckpoints(pl, trainer)
+        self._data = Data(pl, trainer)
+        self._call: Call | None = None
+        self._name = self._settings = ""
+        self._own_choice: Any = None
+        self._resumed_from: str | None = None
+        self._is_loading = False
+        self._has_own_state = False  # the checkpoint is one of this very call
+        self._is_trusted = False  # this run wrote the checkpoint
+        self._depth = 0  # of fit loops: the Tuner's callbacks run their own
+        self._is_ready = False  # for the real one
+        self._step_before_batch = 0
+        self._metrics_due = 0.0
+        self._before_validation: dict[str, Any] = {}
+        self._addition: dict[str, Any] | None = None  # to the checkpoint that is being saved
+        self._is_saved = False  # a resume would repeat nothing that the program could notice
+        self._owes_save = False
+        self._is_draining = False
+
+    def load(self, proceed: Proceed, own: Any = None, weights_only: bool | None = None) -> None:
+        self._own_choice = path = own
+        if identity.is_the_jobs_training(self.trainer):
+            path = self._choose(own)
+        self._resumed_from = path and str(path)
+        # Hyperparameters may be of any class, and the program never asked to load them.
+        self._is_trusted = weights_only is False or (weights_only is None and path is not own)
+        weights_only = False if self._is_trusted else weights_only
+        is_asked = "weights_only" in inspect.signature(proceed).parameters
+        self._is_loading = True
+        proceed(path, *[weights_only] * is_asked)
+
+    def take_state(self, proceed: Proceed) -> None:
+        checkpoint = self.trainer._checkpoint_connector._loaded_checkpoint
+        is_loading, self._is_loading = self._is_loading, False
+        if is_loading and self._call and checkpoint.get(KEY, {}).get("call") == self._name:
+            self._checkpoints.keep_directories(checkpoint.get("callbacks", {}))
+            self._plan_reentry(self._call.world, checkpoint)
+        proceed()
+
+    def restore_for_tuner(self, proceed: Proceed, *args: Any, **kwargs: Any) -> None:
+        """A finder would have Lightning forget the checkpoint that it has loaded only half of."""
+        connector = self.trainer._checkpoint_connector
+        loaded = {"_loaded_checkpoint": connector._loaded_checkpoint} if self.reentry else {}
+        with places.replaced(connector, **loaded):
+            proceed(*args, **kwargs)
+
+    def check_sanity(self, proceed: Proceed) -> None:
+        self._is_ready = True
+        if not self.reentry:
+            proceed()
+
+    def run_loop(self, proceed: Proceed) -> None:
+        self._depth += 1
+        try:
+            if self._is_training:
+                self._train(proceed)
+            else:
+                with places.replaced(self._data, is_asleep=False):
+                    proceed()
+        finally:
+            self._depth -= 1
+
+    def set_up_data(self, proceed: Proceed) -> None:
+        self._data.set_up(proceed)
+
+    def iterate(self, proceed: Proceed) -> Any:
+        return self._data.iterate(proceed) if self._call else proceed()
+
+    def start_loop(self, proceed: Proceed) -> None:
+        if self._is_training and (reentry := self.reentry):
+            self._restore(reentry, proceed)
+            reentry.finish_epoch()
+        else:
+            proceed()
+
+    def run_batch(self, proceed: Proceed, *args: Any) -> None:
+        if not self._is_training:
+            return proceed(*args)  # type: ignore[no-any-return]
+        self._step_before_batch, self._is_saved = self.trainer.global_step, False
+        proceed(*args)
+        if self._has_stepped:
+            self._buckets.close()
+            steps.note_step(self.trainer.global_step)
+        if time.monotonic() >= self._metrics_due:
+            self._note_metrics()
+        return None
+
+    def end_batch(self, proceed: Proceed, *args: Any) -> None:
+        proceed(*args)
+        if self._is_training and self._call and self._has_stepped:
+            self._is_draining |= self._call.must_stop()
+            # An epoch's end comes first, since it may need what only this process holds.
+            if (self._is_draining or self._owes_save) and not self.trainer.fit_loop.epoch_loop.done:
+                self._pause(self._call, places.BETWEEN_BATCHES)
+
+    def validate(self, proceed: Proceed) -> Any:
+        if not self._is_training:
+            return proceed()
+        self._is_saved = False
+        self._note_validation()
+        results = proceed()
+        self._note_metrics()
+        return results
+
+    def end_epoch(self, proceed: Proceed) -> None:
+        self._is_saved = False
+        proceed()
+        if self._is_training:
+            self._note_metrics()
+            if self._call and (self._is_draining or (self._owes_save and self._has_stepped)):
+                self._pause(self._call, places.BETWEEN_EPOCHS)
+
+    def save_for_program(self, proceed: Proceed, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        def save() -> None:
+            proceed(filepath, *args, **kwargs)
+
+        weights_only = args[0] if args else kwargs.get("weights_only")
+        trainer, call = self.trainer, self._call
+        self._is_saved = False
+        if weights_only or not (call and self._is_training) or self.reentry:
+            return save()
+        place = places.find(self._pl, trainer)
+        if not places.all_ranks_save(trainer, place):
+            return save()
+        path = call.world.ask_rank_zero(lambda: os.fspath(filepath))
+        is_reported = _is_rays(place.saver)  # `report()` keeps that one
+        is_exact = place.name != places.ELSEWHERE and (
+            self._has_stepped or self._memory.can_hold_gradients()
+        )
+        self._owes_save = not is_exact
+        with places.replaced(self, _addition=self._gather(call.world, place, path)):
+            if not is_reported:
+                call.note_saving(path, trainer.global_step)
+            save()
+        self._checkpoints.note_kept()
+        if writer := files.background_writer(trainer):
+            writer.submit(lambda: os.path.exists(path) and steps.note_checkpoint(path))
+        elif not is_reported:
+            call.note_saved(path)
+            steps.note_checkpoint(path)
+            called = places.count_called(self._pl, trainer, place)
+            is_last = place.name in places.HOOKS and not places.program_hears(
+                self._pl, trainer, place.name, called
+            )
+            self._is_saved = is_exact and is_last
+        return None
+
+    def add_state(self, proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
+        checkpoint = proceed(*args, **kwargs)
+        if self._addition:
+            checkpoint[KEY] = self._addition
+        return checkpoint
+
+    def may_remove(self, proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
+        """Lightning spares the file that a call resumed from, so each restart leaves one."""
+        connector = self.trainer._checkpoint_connector
+        spared = None if self._has_own_state else connector._ckpt_path
+        with places.replaced(connector, _ckpt_path=spared):
+            return proceed(*args, **kwargs)
+
+    def close(self) -> None:
+        self._data.close()
+        if self._call:
+            self.trainer._checkpoint_connector._ckpt_path = self._own_choice
+
+    @property
+    def _is_training(self) -> bool:
+        return self._is_ready and self._depth == 1
+
+    @property
+    def _has_stepped(self) -> bool:
+        """If not, gradients are waiting for a step."""
+        return bool(self.trainer.global_step != self._step_before_batch)
+
+    def _choose(self, own: Any) -> Any:
+        trainer = self.trainer
+        leads_pod = trainer.local_rank == 0
+        world = World(rank=trainer.global_rank, size=trainer.world_size, leads_pod=leads_pod)
+        output = self._checkpoints.named_directory or trainer.default_root_dir
+        call = Call(world, output, self._shape)
+        chosen = call.choose(own and os.fspath(own), files.step_if_whole)
+        if not call.is_kept:
+            return own
+        self._call = call
+        self._name = world.ask_rank_zero(lambda: identity.name(call, self._shape))
+        self._settings = identity.settings(trainer, trainer.lightning_module)
+        is_own = chosen and own and os.path.realpath(chosen) == os.path.realpath(own)
+        is_stale = world.ask_rank_zero(
+            lambda: (
+                chosen and not is_own and identity.is_another_trial(call, chosen, self._settings)
+            )
+        )
+        return own if is_own or is_stale else chosen
+
+    def _plan_reentry(self, world: World, checkpoint: dict[str, Any]) -> None:
+        self._has_own_state = True
+        trainer, state = self.trainer, None
+        ranks = checkpoint[KEY]["ranks"] if checkpoint[KEY]["version"] == FORMAT_VERSION else []
+        try:
+            if ranks:
+                packed = ranks[world.rank % len(ranks)]
+                state = memory.unpack(packed, trainer.strategy.root_device, not self._is_trusted)
+        except pickle.UnpicklingError:  # a loader's own state holds more than tensors
+            pass
+        if not (world.all(state is not None) and state):
+            steps.warn("it resumed as Lightning does by itself, which repeats or skips batches")
+            return
+        if len(ranks) != world.size:
+            state["memory"]["gradients"] = []
+        elif not (state["has_stepped"] or state["memory"]["gradients"]):
+            steps.warn("it resumed from between two steps, without the gradients of that one")
+        self._data.is_asleep = True
+        self.reentry = Reentry(
+            pl=self._pl,
+            trainer=trainer,
+            data=self._data,
+            checkpoints=self._checkpoints,
+            checkpoint=checkpoint,
+            state=state,
+            old_size=len(ranks),
+        )
+
+    def _train(self, proceed: Proceed) -> None:
+        trainer, call, reentry = self.trainer, self._call, self.reentry
+        self._memory = memory.Memory(self._pl, trainer)
+        self._buckets = BucketOrder(trainer.model if call else None)
+        if reentry:
+            reentry.prepare()
+        trainer.fit_loop.setup_data()
+        first_step = trainer.global_step
+        self._step_before_batch = first_step - (reentry.state["has_stepped"] if reentry else 1)
+        self._checkpoints.note_kept()
+        steps.begin(first_step, figures.total_steps(trainer), self._resumed_from)
+        try:
+            if reentry and reentry.place == places.END:
+                return self._restore(reentry, proceed)
+            if call and not self._drains_by_report():
+                call.begin()
+            proceed()
+            if call and (reentry or trainer.global_step != first_step):
+                self._is_saved &= not places.program_hears(self._pl, trainer, "on_train_end")
+                self._save(call, places.END)
+            self._note_metrics()
+        finally:
+            self._buckets.close()
+            steps.end()
+            if call:
+                call.end()
+        return None
+
+    def _drains_by_report(self) -> bool:
+        """Where no directory outlives the pod, only a checkpoint of `report()` does."""
+        config = attempt_config.current()
+        return not (config and config.kept_dir) and any(map(_is_rays, self.trainer.callbacks))
+
+    def _restore(self, reentry: Reentry, start: Proceed) -> None:
+        reentry.restore(start, self._memory, self._buckets)
+        self.reentry = None
+        self._note_validation()  # it may be within one
+        if self._resumed_from and self._resumed_from != self._own_choice:
+            steps.note_checkpoint(self._resumed_from)
+        self._note_metrics()
+
+    def _pause(self, call: Call, place: str) -> None:
+        self._save(call, place)
+        if self._is_draining:
+            self._note_metrics()
+            for logger in self.trainer.loggers:
+                logger.save()
+            call.stop()
+
+    def _save(self, call: Call, place: str) -> None:
+        """Save a checkpoint that the program has not asked for, and so must not fail by."""
+        trainer, step = self.trainer, self.trainer.global_step
+        self._owes_save = False
+        if call.world.all(self._is_saved) and call.has_saved(step):
+            return
+        path = call.own_path(f"step={step}-{place.split()[-1]}.ckpt")
+        addition, failure = self._gather(call.world, Place(place), path), None
+        call.note_saving(path, step)
+        try:
+            checkpoint = trainer._checkpoint_connector.dump_checkpoint(False)
+            trainer.strategy.save_checkpoint(checkpoint | {KEY: addition}, path)
+            if files.background_writer(trainer):
+                trainer.strategy.checkpoint_io.teardown()  # it waits, and starts again on demand
+        except Exception as error:
+            failure = repr(error)
+        if failure := next(filter(None, call.world.gather(failure)), None):
+            steps.warn(f"trainshed could not save a checkpoint of its Trainer: {failure}")
+        else:
+            call.note_saved(path)
+            steps.note_checkpoint(path)
+
+    def _gather(self, world: World, place: Place, path: str) -> dict[str, Any]:
+        """What every rank needs to go on from `place`."""
+        addition = {"version": FORMAT_VERSION, "call": self._name, "settings": self._settings}
+        if place.name == places.ELSEWHERE:
+            return addition | {"ranks": []}
+        with_gradients = not self._has_stepped and self._memory.can_hold_gradients()
+        state = {
+            "place": place.name,
+            "called": places.count_called(self._pl, self.trainer, place),
+            "outputs": memory.portable(place.outputs),
+            "has_stepped": self._has_stepped,
+            "random": random_state.capture(),
+            "memory": self._memory.capture(with_gradients),
+            "data": self._data.capture(),
+            "checkpoints": self._checkpoints.capture(place, path),
+            "buckets": self._buckets.capture(),
+        }
+        if self.trainer.validating:
+            state["memory"]["modes"] = self._before_validation["modes"]
+        if place.name == places.BEFORE_VALIDATION:
+            state["random"] = self._before_validation["random"]
+        return addition | {"ranks": list(map(memory.as_tensor, world.gather(memory.pack(state))))}
+
+    def _note_validation(self) -> None:
+        self._before_validation = {"random": random_state.capture(), "modes": self._memory.modes()}
+
+    def _note_metrics(self) -> None:
+        figures.note_metrics(self.trainer)
+        self._metrics_due = time.monotonic() + _METRICS_INTERVAL_S
+
+
+def _is_rays(callback: object) -> bool:
+    return any(kind.__name__ == "RayTrainReportCallback" for kind in type(callback).__mro__)
