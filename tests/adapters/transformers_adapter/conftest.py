@@ -1,0 +1,35 @@
+import pathlib
+
+import pytest
+
+from tests.agent.conftest import pods  # noqa: F401
+
+ROOT = pathlib.Path(__file__).parents[3]
+PROGRAMS = {
+    file.name: file.read_text()
+    for file in pathlib.Path(__file__).with_name("programs").glob("*.py")
+}
+
+
+@pytest.fixture
+def start(pods, tmp_path):  # noqa: F811
+    """Pods that share a working directory. `libraries` names one of the .venv-* directories."""
+
+    def start(*command, count=1, libraries=None, env=None, **fields):
+        env = {"HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"} | (env or {})
+        if libraries:
+            env["PYTHONPATH"] = str(ROOT / f".venv-{libraries}")
+        fields = {
+            "framework": "torch",
+            "storage_path": str(tmp_path / "runs"),
+            "pod_local_mounts": [],
+            "files": PROGRAMS,
+        } | fields
+        return pods.start(count, command=list(command), env=env, **fields)
+
+    return start
+
+
+@pytest.fixture(params=[None, "transformers-old"], ids=["newest", "oldest"])
+def release(request):
+    return request.param

@@ -1,0 +1,27 @@
+"""A resumed program ends as an undisturbed one does, bit for bit."""
+
+import pytest
+
+from tests.agent import harness
+
+
+@pytest.fixture(autouse=True)
+def _long_programs(monkeypatch):
+    monkeypatch.setattr(harness, "TIMEOUT_S", 280)
+
+
+async def assert_no_check_fails(group):
+    await group.succeed()
+    failures = await group.get("failures-0")
+    assert failures
+    assert not any(failures.values()), "\n".join(f"{k}: {v}" for k, v in failures.items() if v)
+
+
+async def test_one_worker(start, release):
+    await assert_no_check_fails(await start("python", "exactness.py", libraries=release))
+
+
+async def test_three_workers_whose_sums_depend_on_their_order(start, release):
+    names = ["accumulation", "early-stopping", "unseeded-sampler", "stream"]
+    group = await start("python", "exactness.py", *names, workers_per_pod=3, libraries=release)
+    await assert_no_check_fails(group)
