@@ -5,7 +5,6 @@ An attempt here is a new Trainer under a new attempt's number, and an exception 
 
 import dataclasses
 import gc
-import itertools
 import os
 import pathlib
 import sys
@@ -39,7 +38,8 @@ class Run(transformers.TrainerCallback):
 
     def __call__(self, program):
         Call.must_stop, Call.stop, steps.warn = self._must_stop, self._stop, self.warnings.append
-        for self.attempt in itertools.count(self.attempt + 1):
+        while True:
+            self.attempt += 1
             config = dataclasses.replace(CONFIG, job=self._job, attempt=self.attempt)
             attempt_config.current, self.calls = lambda config=config: config, 0
             transformers.set_seed(0)
@@ -47,7 +47,6 @@ class Run(transformers.TrainerCallback):
                 return program(self)
             except Interrupted:
                 barrier()
-        return None
 
     def trainer(self, kind=transformers.Trainer, callbacks=(), **parts):
         trainer = kind(callbacks=[self, *callbacks], **parts)
