@@ -1,13 +1,14 @@
 """Finds the modules that are the caller's own, and so in no image. It imports none of them."""
 
+import ast
 import functools
 import importlib.machinery
 import importlib.util
 import pathlib
 import sys
-from collections.abc import Collection, Iterable
+import warnings
+from collections.abc import Collection, Iterable, Iterator
 
-from trainshed.forking import source
 from trainshed_client.errors import ManifestError
 
 _NEVER = ("__main__", "trainshed", "trainshed_client", "trainshed_operator")
@@ -29,8 +30,23 @@ def sources(names: Iterable[str], leave_out: Collection[str]) -> dict[str, str]:
         path, stem = pathlib.Path(str(spec.origin)), name.replace(".", "/")
         is_package = spec.submodule_search_locations is not None
         text = files[f"{stem}/__init__.py" if is_package else f"{stem}.py"] = _read(name, path)
-        pending += sorted(source.read(text, name if is_package else parent, is_main=False).imports)
+        pending += sorted(_imports(text, name if is_package else parent))
     return files
+
+
+def _imports(text: str, package: str) -> Iterator[str]:
+    """`from a import b` gives "a.b", which may be no module."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the worker will give them
+            tree = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            yield from (".".join(filter(None, [start, node.module, a.name])) for a in node.names)
 
 
 def _read(name: str, path: pathlib.Path) -> str:

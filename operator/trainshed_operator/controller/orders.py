@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trainshed.protocol.messages import Assignment, Lighthouse, Notice, Order, Replica
+from trainshed.protocol.messages import Assignment, Lighthouse, Notice, Order, Replica, Teacher
 from trainshed_operator.api.replicas import RepairPhase
 from trainshed_operator.api.status import LIVE_PHASES, Phase, Status
 from trainshed_operator.controller.core import group
@@ -34,6 +34,23 @@ def due(draft: Draft) -> Orders:
         yield from _to_all(members, _drain(draft))
     elif phase is Phase.STOPPING:
         yield from _to_all(members, Order(verb="stop", attempt=attempt, hung=draft.controller.hung))
+
+
+def for_those_that_wait(draft: Draft) -> Orders:
+    """Whom spares and new pods ask what to import. Most ranks are like the last, not the first."""
+    is_live = draft.controller.phase in LIVE_PHASES
+    waiting = [spare for spare in draft.spares if spare.ready]
+    if not is_live or draft.controller.replicas:
+        new = (m for m in draft.members if m.ready and not _has_run(m))
+        waiting += [m for m in new if m.awaiting_replacement or not is_live]
+    pods = (m.pod for m in reversed(draft.members) if _has_run(m) and not m.loss)
+    if waiting and (pod := next(pods, None)) and pod.ip:
+        teacher = Teacher(pod=pod.name, host=pod.ip, port=pod.port)
+        yield from _to_all(waiting, Order(verb="stop", attempt=0, teacher=teacher))
+
+
+def _has_run(member: Member) -> bool:
+    return bool(member.agent.state and member.agent.state.attempt)
 
 
 def with_context_args(order: Order, status: Status, args: Mapping[str, list[Any]]) -> Order:

@@ -72,6 +72,7 @@ def actions(draft: Draft) -> Iterator[Action]:
     else:
         wanted = members + spares
         yield from (SendOrder(pod, order) for pod, order in orders.due(draft))
+        yield from (SendOrder(pod, order) for pod, order in orders.for_those_that_wait(draft))
         yield from _creations(draft)
         yield from _labels(draft, wanted)
 

@@ -20,6 +20,7 @@ from trainshed.agent.launch import commands, environment, launcher_watch, shims,
 from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes, shared_memory
 from trainshed.agent.replicas.gateway import Gateway
+from trainshed.agent.standby.pool import Pool
 from trainshed.agent.workdir_manager import WorkDirManager
 from trainshed.agent.workers.draining import Draining
 from trainshed.agent.workers.worker import Worker
@@ -45,6 +46,7 @@ class Attempt:
         tree: processes.Tree,
         gateway: Gateway,
         workdir: WorkDirManager,
+        standbys: Pool,
         number: int,
         assignment: Assignment | None,
         previous: "Attempt | None",
@@ -55,6 +57,7 @@ class Attempt:
         self._tree = tree
         self._gateway = gateway
         self._workdir = workdir
+        self._standbys = standbys
         self._offset = assignment.rank_offset if assignment else 0  # outside, ranks are the world's
         self._previous = previous
         self._on_change = on_change
@@ -189,6 +192,8 @@ class Attempt:
         await self._draining.close()
         self._workers_gone = True
         self._channels.close()
+        if not self._succeeded():
+            self._standbys.end()
         await leftovers.remove()
         await asyncio.to_thread(temporary.clear, self._pod.config_file, keep=self._succeeded())
         try:
@@ -260,6 +265,7 @@ class Attempt:
             shared |= await self._gateway.open(replica)
         if isinstance(program.command, tuple):
             shared |= shims.install(self._pod, shared)
+        await self._standbys.begin(config, is_script=isinstance(program.command, tuple))
         groups = [config.ranks] if program.per_pod else [range(r, r + 1) for r in config.ranks]
         for local_rank, ranks in enumerate(groups):
             if program.per_pod:
@@ -267,7 +273,7 @@ class Attempt:
             else:
                 own = environment.for_worker(config, local_rank)
             request = spawning.Request(program, local_rank, shared | own, self._pod)
-            process = await spawning.start(request, self._tree)
+            process = await spawning.start(request, self._tree, self._standbys)
             self._workers.append(
                 Worker(
                     process,
@@ -315,6 +321,10 @@ class Attempt:
                 self._gateway.leave_election(program)
             case Kind.POD_STACKS if self._config:
                 self._stacks.answer(program, self._config)
+            case Kind.IMPORTS:
+                self._standbys.note_record(program.pid, packet.parts[0])
+            case Kind.UNFIT:
+                self._standbys.note_unfit(program.pid, packet.fields)
             case Kind.RESUME_DIR:
                 self._workdir.resume_dirs.add(packet.fields["path"])
             case Kind.QUESTION | Kind.ANSWER | Kind.COOPERATE:

@@ -6,7 +6,6 @@ import resource
 import signal
 
 from trainshed.agent import log, supervisor
-from trainshed.agent.launch import spawning
 from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes
 from trainshed.agent.server import listener
@@ -44,9 +43,9 @@ async def _serve(pod: Pod, mask: Mask) -> tuple[int, str]:
     except OSError as error:
         return 1, f"the trainshed agent cannot listen on port {pod.port} of {pod.ip}: {error}"
     try:
-        with spawning.forking(pod, tree, agent.note_warm):
-            return await agent.run()
+        return await agent.run()
     finally:
+        agent.standbys.close()
         await port.close()
 
 

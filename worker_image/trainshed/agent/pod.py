@@ -61,14 +61,17 @@ class Pod:
         return self.placement.path
 
     @property
+    def kept_dir(self) -> str | None:
+        is_kept = self.placement.mode is not Mode.EPHEMERAL and self.job.keep_paths != []
+        return str(self.work_dir) if is_kept else None
+
+    @property
     def config_file(self) -> pathlib.Path:
         return self.scratch / "attempt-config.json"
 
     def prepare(self, config: attempt_config.AttemptConfig) -> None:
         """Write what the agent tells an attempt's workers."""
-        is_kept = self.placement.mode is not Mode.EPHEMERAL and self.job.keep_paths != []
-        told = dataclasses.replace(config, kept_dir=str(self.work_dir) if is_kept else None)
-        self.config_file.write_bytes(told.encode())
+        self.config_file.write_bytes(dataclasses.replace(config, kept_dir=self.kept_dir).encode())
 
     def write_files(self) -> None:
         """They have one path in every pod, wherever they are."""

@@ -13,6 +13,7 @@ from trainshed.agent.collective import server
 from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes
 from trainshed.agent.replicas.gateway import Gateway
+from trainshed.agent.standby.pool import Pool
 from trainshed.agent.workdir_manager import WorkDirManager
 from trainshed.protocol.job import EXIT_ORDERED, EXIT_WEDGED
 from trainshed.protocol.messages import AgentState, Order
@@ -23,7 +24,8 @@ class Supervisor:
         self._pod = pod
         self._tree = tree
         self._attempt: Attempt | None = None
-        self._state = self._idle = AgentState(warming=True)
+        self.standbys = Pool(pod, tree, self._refresh)
+        self._state = AgentState(warming=self.standbys.is_warming)
         self._watchers: list[Callable[[AgentState], None]] = []
         self._terminating = False
         self._exit: tuple[int, str] | None = None
@@ -46,6 +48,8 @@ class Supervisor:
     def handle_order(self, order: Order) -> None:
         if order.lighthouse:
             self.gateway.follow(order.lighthouse)
+        if order.teacher and self._state.phase in ("idle", "ended"):
+            self.standbys.follow(order.teacher)
         if order.attempt < self._state.attempt:
             return
         if order.verb == "exit":
@@ -57,6 +61,7 @@ class Supervisor:
                 self._tree,
                 self.gateway,
                 self._workdir,
+                self.standbys,
                 order.attempt,
                 assignment,
                 self._attempt,
@@ -70,10 +75,6 @@ class Supervisor:
             self._attempt.stop(hung=order.hung)
         self._refresh()
 
-    def note_warm(self) -> None:
-        self._idle = AgentState()
-        self._refresh()
-
     def terminate(self) -> None:
         if self._terminating:
             return
@@ -81,6 +82,7 @@ class Supervisor:
         self._terminating = True
         self._exit = self._exit or (128 + signal.SIGTERM, "")
         self._refresh()
+        self.standbys.close()  # the workers may need the memory for their last save
         if self._attempt:
             self._attempt.terminate()
 
@@ -105,7 +107,9 @@ class Supervisor:
             self._attempt.fail_for_good(error)
 
     def _refresh(self) -> None:
-        state = self._attempt.state() if self._attempt else self._idle
+        idle = AgentState(warming=self.standbys.is_warming)
+        state = self._attempt.state() if self._attempt else idle
+        state = dataclasses.replace(state, standby=self.standbys.state)
         if self._terminating:
             state = dataclasses.replace(state, phase="terminating", wary=True)
         if state != self._state:

@@ -4,7 +4,13 @@ import functools
 
 from trainshed.integrations import lightning, ray, tempfile, transformers
 from trainshed.integrations.accelerate import patches as accelerate
-from trainshed.integrations.torch import ddp_teardown, loopback_store, optimizer, process_group
+from trainshed.integrations.torch import (
+    ddp_teardown,
+    loopback_store,
+    optimizer,
+    process_group,
+    store_wait,
+)
 from trainshed.integrations.torchft import patches as torchft
 
 
@@ -13,6 +19,7 @@ def install() -> None:
     ray.install()
     torchft.install()
     loopback_store.install()
+    store_wait.install()
     ddp_teardown.install()
     optimizer.install()
     tempfile.install()

@@ -61,6 +61,8 @@ class Kind(str, enum.Enum):
     FAILURE = "failure"  # the fields of a `Failure`: this program has failed
     FATAL = "fatal"  # the same: the attempt has failed, whatever the program or its script does
     EXITING = "exiting"  # code: under a shell, which alone sees the exit code
+    IMPORTS = "imports"  # one part: the record that `standby.recorder` makes
+    UNFIT = "unfit"  # step, why, variable, value: what was imported ahead does not fit the program
     POD_STACKS = "pod_stacks"  # from `trainshed stacks`. The answer: stacks
 
 

@@ -16,6 +16,17 @@ DEVICES_VARIABLE = "TRAINSHED_POD_DEVICES"  # the pod's CUDA_VISIBLE_DEVICES, if
 SWITCH_VARIABLE = "TRAINSHED_ONE_WORLD"
 # Set below a process that has joined the world. A launcher there is the program's own affair.
 JOINED_VARIABLE = "TRAINSHED_JOINED"
+# What trainshed changes between attempts: these always, and the next when a pod's ranks change.
+NEW_VARIABLES = {
+    *("MASTER_ADDR", "MASTER_PORT", PORT_VARIABLE, attempt_config.FILE_VARIABLE),
+    *("TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS", "TORCHFT_LIGHTHOUSE"),
+    "RAY_ADDRESS",
+}
+PLACE_VARIABLES = {
+    *("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NODE_RANK", "GROUP_RANK", "GROUP_WORLD_SIZE"),
+    *("ROLE_RANK", "ROLE_WORLD_SIZE", "LOCAL_SIZE", "CROSS_RANK", "CROSS_SIZE"),
+    *("REPLICA_GROUP_ID", "NUM_REPLICA_GROUPS", "RAY_AUTH_TOKEN_PATH", "RAY_TMPDIR"),
+}
 
 ALONE_REMEDY = f"If each worker is meant to work alone, set {SWITCH_VARIABLE} to 0 in env"
 _AGENT_WAIT_S = 10.0
@@ -137,6 +148,12 @@ def worker_variables(config: attempt_config.AttemptConfig, local_rank: int) -> d
         TORCHELASTIC_MAX_RESTARTS=config.attempt - 1,
         TORCHELASTIC_USE_AGENT_STORE=False,
     )
+
+
+def varies(variable: str) -> bool:
+    """Whether it is one of trainshed's own, which may differ from one attempt to the next."""
+    is_listed = variable in NEW_VARIABLES or variable in PLACE_VARIABLES
+    return is_listed or variable.startswith("TRAINSHED_")
 
 
 def drop_rank(place: Place) -> None:

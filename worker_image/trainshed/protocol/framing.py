@@ -41,6 +41,7 @@ class Role(enum.IntEnum):
     AGENT = 2  # the side that listens
     PEER = 3  # another pod of the job
     TUNNEL = 4  # another pod, for a worker that wants the lighthouse or the election
+    LEARNER = 5  # a pod that waits, and asks what its standbys should import
 
 
 @dataclasses.dataclass(frozen=True)

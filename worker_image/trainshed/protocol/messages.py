@@ -16,6 +16,8 @@ from trainshed.protocol.steps import Steps
 QUIET_AFTER_S = 2.0
 # The reason of a failure that came while mounted storage was away. It spends no budget.
 STORAGE_UNREACHABLE = "StorageUnreachable"
+# The reason of a worker that finds, too late to start over, that it should have started cold.
+STANDBY_UNFIT = "StandbyUnfit"
 
 # How a pod's workers are drained: they stop at their next checkpoint, they have been sent SIGTERM,
 # both of these, they only ask for the notice, or an adapter saves their next step.
@@ -39,6 +41,15 @@ class Lighthouse:
     host: str
     port: int
     term: int  # each has a higher one than the last
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Teacher:
+    """An agent that has run the program, and so knows what it imports."""
+
+    pod: str
+    host: str
+    port: int
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -93,6 +104,8 @@ class Order:
     hung: bool = False
     succeeded: bool = False
     lighthouse: Lighthouse | None = None  # where it is now, whatever the verb
+    # For a pod that waits. It comes with a `stop` of attempt 0, which means nothing to any agent.
+    teacher: Teacher | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -194,7 +207,7 @@ class AgentState:
 
     attempt: int = 0
     phase: Literal["idle", "running", "ended", "terminating"] = "idle"
-    warming: bool = False  # it is idle, and the template that workers fork from is still importing
+    warming: bool = False  # it is idle, and its standbys have yet to learn or to import
     succeeded: bool = False
     wary: bool = False  # it is terminating, and takes no exit that SIGTERM caused for a success
     failure: Failure | None = None

@@ -1,6 +1,6 @@
 """A worker's first lines: `python [FLAGS] boot.py [THE USER'S PYTHON COMMAND]`.
 
-As `boot.py --template SETUP` it is the template, and only the workers that it forks go on.
+As `boot.py --standby SOCKET` it is a standby, which goes on once it is given a command.
 
 The user's command may name any interpreter, so this file parses on all of them.
 """
@@ -12,10 +12,7 @@ _OLDEST_PYTHON = (3, 10)
 
 if __name__ == "__main__":
     command = sys.argv[1:]
-    is_template = command[:1] == ["--template"]
     if sys.version_info < _OLDEST_PYTHON:
-        if is_template:
-            sys.exit(1)
         os.execv(sys.executable, [sys.executable] + sys.argv[2:])  # noqa: RUF005
 
     here = os.path.dirname(os.path.realpath(__file__))
@@ -25,12 +22,13 @@ if __name__ == "__main__":
     sys.path[:] = [library] + [entry for entry in path if os.path.realpath(entry) != os.getcwd()]
     from trainshed.worker import runner
 
+    is_standby = command[:1] == ["--standby"]
+    if is_standby:
+        from trainshed.standby import process
+
     if library not in path:
         path.append(library)
-    if is_template:
-        from trainshed.forking import template
-
-        command = template.serve(command[1], path)
-    else:
-        sys.path[:] = path
+    sys.path[:] = path
+    if is_standby:
+        command = process.serve(int(command[1]), __file__)
     runner.main(command)

@@ -13,6 +13,7 @@ from trainshed.integrations.ray import data
 from trainshed.ipc import control, draining, rpc, stacks
 from trainshed.launchers import python_command
 from trainshed.runtime import attempt_config, entry, exits, failures, ranks
+from trainshed.standby import recorder
 from trainshed.worker import function, script, under_shell
 
 
@@ -44,6 +45,7 @@ def main(command: Sequence[str]) -> NoReturn:
         draining.hold_the_shell_if_told(lambda: agent.has_reported)
     try:
         patches.install()
+        recorder.start(parsed, config.job)
         if not in_script:
             if config.job.start_ray:
                 data.ensure_cluster()

@@ -1,8 +1,9 @@
 """Makes a worker of a Python that a shell script starts.
 
 The script inherits the script socket, and passes it to each of its commands. A Python that has it
-starts over in our runner, and hands the agent a channel of its own through it. The runner
-keeps the script socket from the program's children, so they are no workers.
+starts over in our runner, unless a standby takes its place, and hands the agent a channel of its
+own through it. The runner keeps the script socket from the program's children, so they are no
+workers.
 """
 
 import atexit
@@ -16,6 +17,7 @@ from typing import Any, NoReturn
 from trainshed.ipc import channel
 from trainshed.ipc.packets import Kind, Packet
 from trainshed.launchers import python_command
+from trainshed.standby import handover
 
 _BOOT = os.path.join(os.path.dirname(__file__), "boot.py")
 _open_until_exit: list[channel.Channel] = []
@@ -26,7 +28,8 @@ def enter() -> None:
     command = python_command.parse(sys.orig_argv) if sys.orig_argv else None
     if command and os.path.realpath(command.target) == os.path.realpath(_BOOT):
         return
-    if command and channel.descriptor(channel.SCRIPT_VARIABLE) is not None:
+    if command and (script_socket := channel.descriptor(channel.SCRIPT_VARIABLE)) is not None:
+        handover.stand_in(command, script_socket)
         os.execv(sys.executable, [sys.executable, *command.flags, _BOOT, *sys.orig_argv])
     # A program's child, or a program on standard input, which the runner cannot read.
     from trainshed.integrations import patches

@@ -3,7 +3,7 @@
 import datetime
 
 from trainshed.protocol import redaction
-from trainshed.protocol.messages import STORAGE_UNREACHABLE
+from trainshed.protocol.messages import STANDBY_UNFIT, STORAGE_UNREACHABLE
 from trainshed_operator.api.spec import FailureConfig
 from trainshed_operator.api.status import LIVE_PHASES, LastFailure, Phase, State
 from trainshed_operator.controller.core.draft import Draft
@@ -33,7 +33,7 @@ def survives(draft: Draft, cause: Cause) -> bool:
     written = draft.spec.run_config.failure_config.model_dump(exclude_none=True, by_alias=False)
     config = FailureConfig.model_validate((draft.controller.script_limits or {}) | written)
     _record(draft, cause)
-    if cause.reason == STORAGE_UNREACHABLE:
+    if cause.reason in (STORAGE_UNREACHABLE, STANDBY_UNFIT):
         return True
     draft.fire(Hook.BEFORE_FAILURE_DECISION)
     draft.status.failures, decision = failure_policy.charge(

@@ -1,1 +1,1 @@
-"""Starts a worker: its command, its environment, and its fork or its fresh process."""
+"""Starts a worker: its command, its environment, and its process."""

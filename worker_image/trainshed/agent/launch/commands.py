@@ -29,7 +29,7 @@ def interpret(command: Sequence[str], launch: str) -> Program:
     python = python_command.parse(command)
     if found := command_line.recognise(command):
         launcher, arguments = found
-        if launcher.is_torchs:  # it has no settings for the program, which can so be forked
+        if launcher.is_torchs:  # it has no settings for the program, so it can be left out
             beside = os.path.join(os.path.dirname(command[0]), "python3")
             interpreter, flags = (python.interpreter, python.flags) if python else (beside, ())
             return _unwrap(command_line.parse(arguments, launcher), interpreter, flags)

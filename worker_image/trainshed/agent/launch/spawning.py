@@ -7,18 +7,26 @@ import errno
 import os
 import socket
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
+from typing import Protocol
 
 from trainshed import errors
-from trainshed.agent.launch import commands, forker
+from trainshed.agent.launch import commands
 from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes
 from trainshed.ipc import channel
 from trainshed.launchers.python_command import PythonCommand
+from trainshed.standby import handover
 
 _UNRUNNABLE = (errno.ENOENT, errno.ENOEXEC, errno.EACCES, errno.E2BIG)
 
-_forker: forker.Forker | None = None
+
+class Standbys(Protocol):
+    async def take(
+        self, offer: handover.Message, descriptors: Sequence[int]
+    ) -> processes.Child | None: ...
+
+    def note_start(self, pid: int, offer: handover.Message) -> None: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,16 +49,7 @@ class Process:
     is_script: bool  # if so, it is the script socket, for the Pythons that it starts
 
 
-@contextlib.contextmanager
-def forking(pod: Pod, tree: processes.Tree, on_warm: Callable[[], None]) -> Iterator[None]:
-    """Within this, a template is kept warm, and `start` forks from it where it can."""
-    global _forker
-    with contextlib.closing(forker.Forker(pod, tree, on_warm)) as _forker:
-        yield
-    _forker = None
-
-
-async def start(request: Request, tree: processes.Tree) -> Process:
+async def start(request: Request, tree: processes.Tree, standbys: Standbys) -> Process:
     runner, command = _argv(request)
     with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
 
@@ -65,21 +64,18 @@ async def start(request: Request, tree: processes.Tree) -> Process:
         near, far = socket.socketpair(type=socket.SOCK_SEQPACKET if runner else socket.SOCK_DGRAM)
         ours.enter_context(near)
         variable = channel.CHANNEL_VARIABLE if runner else channel.SCRIPT_VARIABLE
-        worker = forker.Worker(
-            argv=runner + command,
-            command=command,
-            variables=request.variables | ({channel.LAUNCHER_VARIABLE: "1"} if is_launcher else {}),
-            stdout=stdout[1],
-            stderr=stderr[1],
-            socket=theirs.enter_context(far).fileno(),
-            socket_variable=variable,
-        )
-        forked = await _forker.fork(request.program, worker) if _forker else None
-        pid, exit_code = forked or _execute(worker, request.pod, tree)
+        variables = request.variables | ({channel.LAUNCHER_VARIABLE: "1"} if is_launcher else {})
+        descriptors = stdout[1], stderr[1], theirs.enter_context(far).fileno()
+        directory = os.path.realpath(request.pod.work_dir)
+        offer = handover.offer(runner[:-1], command, variables, directory, [1, 2, variable])
+        if not (child := await standbys.take(offer, descriptors) if runner else None):
+            variables[variable] = channel.address(far.fileno())
+            child = _execute(runner + command, variables, descriptors, request.pod, tree)
+            standbys.note_start(child.pid, offer)
         ours.pop_all()
     return Process(
-        pid=pid,
-        exit_code=exit_code,
+        pid=child.pid,
+        exit_code=child.exit_code,
         stdout=stdout[0],
         stderr=stderr[0],
         socket=near,
@@ -87,13 +83,16 @@ async def start(request: Request, tree: processes.Tree) -> Process:
     )
 
 
-def _execute(worker: forker.Worker, pod: Pod, tree: processes.Tree) -> processes.Child:
-    variables = worker.variables | {worker.socket_variable: channel.address(worker.socket)}
-    executable = worker.argv[0]
+def _execute(
+    argv: list[str],
+    variables: dict[str, str],
+    descriptors: tuple[int, int, int],
+    pod: Pod,
+    tree: processes.Tree,
+) -> processes.Child:
+    executable, (stdout, stderr, to_agent) = argv[0], descriptors
     try:
-        return tree.spawn(
-            worker.argv, variables, pod.work_dir, worker.stdout, worker.stderr, [worker.socket]
-        )
+        return tree.spawn(argv, variables, pod.work_dir, stdout, stderr, [to_agent])
     except ValueError as error:
         raise _unrunnable(executable, str(error)) from error
     except OSError as error:

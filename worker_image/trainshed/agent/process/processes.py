@@ -50,9 +50,25 @@ class Status(NamedTuple):
 
 
 _census: tuple[float, list[Status]] = 0, []
+# By the standby that runs a script's program, the Python that the script started for it. Here the
+# standby has that one's place among the script's processes, and that one is of no interest.
+stand_ins: dict[int, Status] = {}
 
 
 def status(pid: int) -> Status | None:
+    found = _own_status(pid)
+    if not (found and (stand_in := stand_ins.get(found.session))):
+        return found
+    if pid == found.session and (now := _own_status(stand_in.pid)):
+        found = found._replace(parent=now.parent, started=now.started)
+    return found._replace(session=stand_in.session)
+
+
+def as_its_script_sees(pid: int) -> int:
+    return stand_ins[pid].pid if pid in stand_ins else pid
+
+
+def _own_status(pid: int) -> Status | None:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             before, _, after = file.read().decode(errors="replace").rpartition(")")
@@ -89,7 +105,8 @@ def family(leader: int, detached: Collection[int] = ()) -> list[Status]:
     if time.monotonic() > _census[0]:  # a stop asks twice for each worker, and a restart waits
         taken = list(filter(None, map(status, visible_pids())))
         _census = time.monotonic() + _CENSUS_LIFE_S, taken
-    everyone = _census[1]
+    hidden = {(stand_in.pid, stand_in.started) for stand_in in stand_ins.values()}
+    everyone = [one for one in _census[1] if (one.pid, one.started) not in hidden]
     sessions = {leader} | {process.session for process in everyone if process.pid in detached}
     found = [process for process in everyone if process.session in sessions]
     others = [process for process in everyone if process.session not in sessions]
@@ -196,7 +213,7 @@ class Tree:
         self,
         argv: Sequence[str],
         variables: Mapping[str, str],
-        directory: pathlib.Path,
+        directory: pathlib.Path | str,
         stdout: int,
         stderr: int,
         descriptors: Sequence[int],
@@ -214,14 +231,13 @@ class Tree:
         self._spawned[child.pid] = child
         return self._watch(child.pid)
 
-    def adopt(self, pid: int) -> Child:
-        """Take charge of an orphan. Raises `ChildProcessError` if it is not, or no longer, ours."""
-        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        return self._watch(pid)
-
     def spare(self, session: int) -> None:
         """Let a child's session outlive attempts."""
         self._spared_sessions.add(session)
+
+    def claim(self, session: int) -> None:
+        """From now on, it ends with the attempt."""
+        self._spared_sessions.discard(session)
 
     def descendants(self) -> list[int]:
         return [found.pid for found in self._scan()]

@@ -12,6 +12,7 @@ from trainshed.agent.pod import Pod
 from trainshed.agent.server.handshakes import PendingHandshakes
 from trainshed.agent.server.masking import Mask
 from trainshed.agent.server.state_sender import StateSender
+from trainshed.agent.standby import teaching
 from trainshed.agent.supervisor import Supervisor
 from trainshed.protocol import framing, messages, stream
 
@@ -63,6 +64,8 @@ class Server:
                 await self._serve_operator(link, address)
             elif link.session.their_role is framing.Role.TUNNEL:
                 await self._agent.gateway.serve(link)
+            elif link.session.their_role is framing.Role.LEARNER:
+                await teaching.teach(link, self._pod, self._agent.standbys.known())
             else:
                 await peers.serve(link, self._agent.collective_server_for)
 

@@ -140,13 +140,14 @@ class ScriptPrograms:
                 connection.send(b"\n")
 
     def _add_run(self, channel: Channel, name: str) -> None:
-        shells = processes.ancestors(channel.pid, self._root)
+        started = processes.as_its_script_sees(channel.pid)
+        shells = processes.ancestors(started, self._root)
         handling = scripts.handling_of(name, [processes.script_of(one) for one in shells])
-        if not (shells or channel.pid == self._root):  # its script has exited already
+        if not (shells or started == self._root):  # its script has exited already
             handling = scripts.Handling.BACKGROUND
         began, pids = time.monotonic(), [channel.pid, *shells]
         run = scripts.Run(name=name, handling=handling, began=began, pids=pids)
-        run.start_order = processes.start_order(pids)
+        run.start_order = processes.start_order([started, *shells])
         run.in_background = handling is scripts.Handling.BACKGROUND or self._is_detached(pids)
         run.overtaken = bool(self._last_work and run.was_started_before(self._last_work))
         # A script may run thousands, and those that were neither here nor there tell nothing.
@@ -173,9 +174,10 @@ class ScriptPrograms:
             self._last, run.ended = channel, True
             if run.is_foreground_work and not self._script_exited:
                 self._last_work = run
+                # After `exec`, the program is as old as its script.
+                is_script = processes.as_its_script_sees(channel.pid) == self._root
                 for other in self._runs:
-                    # After `exec`, the program is as old as its script.
-                    is_earlier = channel.pid == self._root or other.was_started_before(run)
+                    is_earlier = is_script or other.was_started_before(run)
                     other.overtaken |= is_earlier and other is not run
             run.failure = run.failure or self._silent_failure(channel)
         if run.failure and (run.is_fatal or run.failure.permanent):

@@ -1,16 +1,18 @@
 """Lets the image's own Accelerate turn its flags and its config file into variables.
 
 Those carry all that `accelerate launch` tells a program: precision, FSDP, DeepSpeed and the rest.
+Asking it takes an import of torch, so a restart uses the first answer.
 """
 
 import contextlib
 import dataclasses
 import importlib
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
-from trainshed.launchers import world
+from trainshed.launchers import memo, world
 from trainshed.launchers.command_line import Flag, Launch
 
 
@@ -23,6 +25,23 @@ class _Launching(BaseException):
 
 def apply(launch: Launch, here: world.Place) -> Launch:
     """Set the variables, and return `launch` with the config file that was read."""
+    key = memo.key(sys.executable, launch, here.workers)
+    if not (known := memo.recall(key)):
+        before = dict(os.environ)
+        asked, default_file = _ask(launch, here)
+        changes = {name: os.environ.get(name) for name, _ in before.items() ^ os.environ.items()}
+        known = changes, asked.target, asked.args, asked.value("config-file")
+        library = str(sys.modules["accelerate"].__file__)
+        memo.keep(key, [known[-1] or default_file, library], known)
+    changes, target, args, config_file = known
+    for name, value in changes.items():
+        os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+    flags = (*launch.flags, Flag("config-file", config_file, ())) if config_file else launch.flags
+    return dataclasses.replace(launch, target=target, args=tuple(args), flags=flags)
+
+
+def _ask(launch: Launch, here: world.Place) -> tuple[Launch, str]:
+    """Also return where Accelerate looks for its default config."""
     try:
         command = importlib.import_module("accelerate.commands.launch")
     except ModuleNotFoundError as error:
@@ -54,8 +73,8 @@ def apply(launch: Launch, here: world.Place) -> Launch:
         command.default_config_file
     ):
         default = Flag("config-file", command.default_config_file, ())
-        return dataclasses.replace(launch, flags=(*launch.flags, default))
-    return launch
+        launch = dataclasses.replace(launch, flags=(*launch.flags, default))
+    return launch, command.default_config_file
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """Every change that is made to Ray, by the module that it is made in.
 
-A patch may run in the fork template, long before there is an attempt, so it only puts functions in
+A patch may run in a standby, long before there is an attempt, so it only puts functions in
 place. It may also run in the middle of Ray's own circular imports, so it imports nothing of Ray's.
 """
 

@@ -40,7 +40,7 @@ def fits(here: world.Place, rank: int, size: int) -> bool:
 
 
 def _replace(module: Any, name: str, function: Callable[..., Any]) -> None:
-    """Also in the package above, if that has already taken the name, as in a forked worker."""
+    """Also in the package above, if that has already taken the name."""
     package = sys.modules[module.__package__]
     if vars(package).get(name) is vars(module)[name]:
         setattr(package, name, function)

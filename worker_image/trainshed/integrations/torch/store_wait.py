@@ -1,20 +1,24 @@
-"""Spares forked workers torch's back-off when they are quicker than rank 0's store.
+"""Spares warm workers torch's back-off when they are quicker than rank 0's store.
 
 After one refused connection torch sleeps for up to a second, which is several restarts' worth.
 """
 
 import functools
 import socket
-import sys
 import time
 from typing import Any
+
+from trainshed.runtime import import_hooks
 
 _TIMEOUT_S = 2.0  # after that, the back-off no longer matters
 _DELAYS_S = (0.002, 0.05)  # the first and the longest
 
 
-def wait_before_dialling() -> None:
-    module = sys.modules.get("torch.distributed.rendezvous")
+def install() -> None:
+    import_hooks.after_import({"torch.distributed.rendezvous": _patch})
+
+
+def _patch(module: object) -> None:
     create = getattr(module, "_create_c10d_store", None)
     if create is None:
         return

@@ -99,7 +99,7 @@ def _configure(directory: str) -> None:
             "network could run code in its cluster: spec.datasets and spec.startRay need Ray 2.52 "
             "or newer",
         )
-    # The fork template may have imported Ray before these variables were set.
+    # Ray may have been imported before these variables were set.
     native.Config.initialize("")
     native.AuthenticationTokenLoader.instance().reset_cache()
 
