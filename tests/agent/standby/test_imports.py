@@ -38,7 +38,7 @@ later()
 """
 LOUD = """
 import atexit, os, sys
-print("said on import"); print("warned on import", file=sys.stderr)
+sys.stdout.write("said on import\\n"); sys.stderr.write("warned on import\\n")
 os.environ["SET_ON_IMPORT"] = "1"
 sys.path.append("/added/on/import")
 copy = os.dup(1)
@@ -53,7 +53,7 @@ async def test_a_warm_worker_is_what_a_cold_one_is(job):
         sys.path.insert(0, "lib")
         seen["early"] = [name in sys.modules for name in ("library", "dependency", "loud")]
         seen["early"] += ["SET_ON_IMPORT" in os.environ, "/added/on/import" in sys.path]
-        print("said first")
+        sys.stdout.write("said first\\n")
         import loud
     """
     command = ["python", "-Xutf8", "train.py", "--lr", "1"]

@@ -21,7 +21,7 @@ from trainshed.standby import modules, setting, veil
 
 SWITCH_VARIABLE = "TRAINSHED_FORK"
 # Without an import. Standbys then slow neither a start nor a job that is over at once.
-SETTLE_S = 3.0
+SETTLE_S = 2.0
 
 _MAX_STEPS = 2000
 

@@ -3,9 +3,11 @@
 import dataclasses
 
 from tests.unit.operator.controller.world import EVICTED, World, started, true_conditions
+from trainshed.protocol.messages import STANDBY_UNFIT, AgentState
 from trainshed_operator.api.status import Failures, Phase, State
 from trainshed_operator.callbacks.events import EventsCallback
 from trainshed_operator.callbacks.views import TrainRunContext
+from trainshed_operator.controller import plan
 from trainshed_operator.controller.core.observation import Agent
 
 
@@ -27,6 +29,38 @@ def test_an_eviction_waits_for_a_checkpoint_while_the_replacement_warms_up():
     status = world.settle()
     assert (status.state, status.failures) == (State.RUNNING, Failures(preemption=1))
     assert (len(world.created), world.pods[world.name(1)].slot) == (3, 1)
+
+
+def teachers(world):
+    orders = (action for action in world.write() if isinstance(action, plan.SendOrder))
+    return {action.pod: action.order.teacher.pod for action in orders if action.order.teacher}
+
+
+def test_a_spare_is_told_to_learn_from_a_member_that_stays():
+    world = with_spare()
+    [spare] = world.pods.keys() - {world.name(0), world.name(1)}
+    assert teachers(world) == {spare: world.name(1)}
+    assert world.agents[spare].state == AgentState()  # as an agent that knows no teachers stays
+    world.evict(world.name(1))
+    world.settle()
+    assert teachers(world) == {spare: world.name(0)}
+
+
+def test_a_replacement_learns_while_it_waits_for_another():
+    world = started(workers=3)
+    world.vanish(world.name(1))
+    world.vanish(world.name(2))
+    world.settle()
+    world.boot(world.name(1))
+    world.settle()
+    assert teachers(world) == {world.name(1): world.name(0)}
+
+
+def test_a_worker_that_should_have_started_cold_spends_no_budget():
+    world = started(maxFailures=0)
+    world.fail(0, "must start afresh", reason=STANDBY_UNFIT)
+    status = world.settle()
+    assert (status.state, status.attempt, status.failures) == (State.RUNNING, 2, Failures())
 
 
 def test_a_drain_ends_at_its_timeout():
