@@ -49,8 +49,8 @@ helpers.get(f"go-{ATTEMPT}")
 AGENT = """
 import runpy, sys
 sys.path.insert(0, sys.argv[1])
-from trainshed.agent.standby import memory, pool, standby, teaching
-teaching.RETRY_S = 0.05
+from trainshed.agent.standby import memory, pool, standby
+pool.ASK_INTERVAL_S = 0.05
 {}
 runpy.run_path(sys.argv[1], {{}}, "__main__")
 """

@@ -260,7 +260,8 @@ async def test_our_patches_are_made_once_and_an_imports_temporary_files_outlive_
     }
     before = """
         import ray
-        seen["ray"] = [ray.init.__module__, ray.nodes.__wrapped__ is print]
+        wrapped = [cell.cell_contents for cell in ray.nodes.__closure__]
+        seen["ray"] = [ray.init.__module__, print in wrapped]
         seen["ray"] += [os.path.isdir(ray.folder)]
         seen["folder"] = ray.folder
     """

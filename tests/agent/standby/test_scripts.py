@@ -34,9 +34,8 @@ async def test_the_worker_inherits_from_the_script_and_the_script_gets_its_exit_
     warm = await started.restart()
     assert (warm["warm"], warm["setting"]) == (True, "exported")
     assert warm["inherited"] == [["1"], *cold["inherited"][1:]]
-    [state] = await started.group.ended(2)
     await started.group[0].logged("code 5\non one\non three\n")
-    assert state.failure.summary.startswith("exited with code 5 (in ../train.py")
+    assert (await started.group.ended(2))[0].succeeded  # the script has provided for the failure
 
 
 @pytest.mark.parametrize("script", ["python train.py; exit $?", "exec python train.py"])

@@ -106,6 +106,16 @@ def test_a_job_document_is_versioned():
         job.Job.decode(gzip.compress(b'{"version": 99}'))
 
 
+def archived(built):
+    """Each module's name and source, with those in the archive within."""
+    with zipfile.ZipFile(io.BytesIO(built)) as archive:
+        assert archive.namelist() == sorted(archive.namelist())
+        assert {entry.date_time[0] for entry in archive.infolist()} == {1980}
+        for name in archive.namelist():
+            content = archive.read(name)
+            yield from archived(content) if name.endswith(".zip") else [(name, content)]
+
+
 def test_the_archive_has_the_same_code_on_the_same_lines():
     def code(source):
         tree = ast.parse(source)
@@ -115,19 +125,16 @@ def test_the_archive_has_the_same_code_on_the_same_lines():
         return ast.dump(tree), [getattr(node, "lineno", 0) for node in ast.walk(tree)]
 
     package = pathlib.Path(bundle.__file__).parents[2]
-    with zipfile.ZipFile(io.BytesIO(bundle.build())) as archive:
-        for name in set(archive.namelist()) - {"__main__.py"}:
-            assert code(archive.read(name)) == code((package / name).read_bytes()), name
+    sources = dict(archived(bundle.build()))
+    assert len(sources) == 1 + len([*package.glob("trainshed/**/*.py")])
+    for name in sources.keys() - {"__main__.py"}:
+        assert code(sources[name]) == code((package / name).read_bytes()), name
 
 
 def test_the_archive_is_reproducible_and_boots_on_old_pythons():
-    built = bundle.build()
-    with zipfile.ZipFile(io.BytesIO(built)) as archive:
-        assert archive.namelist() == sorted(archive.namelist())
-        assert {entry.date_time[0] for entry in archive.infolist()} == {1980}
-        for name in archive.namelist():
-            oldest = (3, 5) if name.endswith(("__main__.py", "boot.py")) else (3, 10)
-            ast.parse(archive.read(name), feature_version=oldest)
+    for name, source in archived(bundle.build()):
+        oldest = (3, 5) if name.endswith(("__main__.py", "boot.py")) else (3, 10)
+        ast.parse(source, feature_version=oldest)
 
 
 SIZES = st.integers(0, 20) | st.integers(packets.CHUNK_BYTES - 60, packets.CHUNK_BYTES + 1)

@@ -267,7 +267,9 @@ class Attempt:
             shared |= shims.install(self._pod, shared)
         await self._standbys.begin(config, is_script=isinstance(program.command, tuple))
         groups = [config.ranks] if program.per_pod else [range(r, r + 1) for r in config.ranks]
-        for local_rank, ranks in enumerate(groups):
+        to_server = self._membership.send
+
+        async def start(local_rank: int, ranks: range) -> None:
             if program.per_pod:
                 own = environment.for_launcher(config, master_port)
             else:
@@ -280,10 +282,19 @@ class Attempt:
                     ranks,
                     self._channels,
                     marked=len(groups) > 1,
-                    to_server=self._membership.send,
+                    to_server=to_server,
                     on_failure=self._on_failure,
                 )
             )
+            self._workers.sort(key=lambda worker: worker.rank)
+
+        # Side by side, since each standby first looks for what has changed on disk.
+        starting = [asyncio.create_task(start(*each)) for each in enumerate(groups)]
+        try:
+            await asyncio.gather(*starting)
+        finally:
+            for task in starting:
+                task.cancel()
         self._all_started = True
 
     def _to_server(self, packet: Packet) -> None:

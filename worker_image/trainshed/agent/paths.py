@@ -1,5 +1,6 @@
 """Where the pod's directories are. It imports little, since it runs from the archive."""
 
+import io
 import os
 import pathlib
 import zipfile
@@ -23,4 +24,5 @@ def unpack_library() -> pathlib.Path:
     library = resolve(layout.SCRATCH_DIR) / LIBRARY
     with zipfile.ZipFile(resolve(layout.JOB_DIR) / layout.AGENT_FILE) as archive:
         archive.extractall(library, [n for n in archive.namelist() if n.startswith("trainshed/")])
+        zipfile.ZipFile(io.BytesIO(archive.read(layout.WORKER_FILE))).extractall(library)
     return library

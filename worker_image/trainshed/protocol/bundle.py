@@ -5,7 +5,10 @@ import pathlib
 import re
 import zipfile
 
+from trainshed.protocol.job import WORKER_FILE
+
 _PACKAGE = pathlib.Path(__file__).parent.parent
+_FOR_WORKERS = ("backends", "integrations", "resuming", "training", "worker")
 # Strings are matched so that nothing in them is taken for prose. `tokenize` would take a second.
 _PROSE = re.compile(
     rb"""(?<![^\n])(?P<indent>\ *)"{3}(?P<docstring>(?:[^"]|"(?!""))*)"{3}(?=\n)
@@ -17,17 +20,26 @@ _PROSE = re.compile(
 
 def build() -> bytes:
     """Archive every module of this package. The same sources always give the same bytes."""
-    sources = {
-        path.relative_to(_PACKAGE.parent).as_posix(): path for path in _PACKAGE.rglob("*.py")
-    }
-    sources["__main__.py"] = _PACKAGE / "agent" / "boot.py"
+    agents, workers = {"__main__.py": _code(_PACKAGE / "agent" / "boot.py")}, {}
+    for path in _PACKAGE.rglob("*.py"):
+        name = path.relative_to(_PACKAGE.parent)
+        (workers if name.parts[1] in _FOR_WORKERS else agents)[name.as_posix()] = _code(path)
+    # Small files take a third less room when they are compressed as one.
+    agents[WORKER_FILE] = _archive(workers, zipfile.ZIP_STORED)
+    return _archive(agents, zipfile.ZIP_DEFLATED)
+
+
+def _archive(files: dict[str, bytes], method: int) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, path in sorted(sources.items()):
+        for name, content in sorted(files.items()):
             # A bare ZipInfo carries a fixed date, and no owner or mode of the file.
-            source = _PROSE.sub(_blank, path.read_bytes())
-            archive.writestr(zipfile.ZipInfo(name), source, zipfile.ZIP_DEFLATED, 9)
+            archive.writestr(zipfile.ZipInfo(name), content, method, 9)
     return buffer.getvalue()
+
+
+def _code(path: pathlib.Path) -> bytes:
+    return _PROSE.sub(_blank, path.read_bytes())
 
 
 def _blank(found: re.Match[bytes]) -> bytes:

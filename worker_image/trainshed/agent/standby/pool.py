@@ -25,6 +25,7 @@ from trainshed.standby import handover, recorder, setting
 from trainshed.standby.handover import Message
 
 POLL_S = 0.25
+ASK_INTERVAL_S = 1.0
 TEACHER_WAIT_S = 10.0  # an older operator names none
 RECORD_WAIT_S = 120.0
 
@@ -156,7 +157,7 @@ class Pool:
         if teacher != self._teacher and not (self._off or self._is_closed):
             self._stop_learning()
             self._teacher, self._config = teacher, None
-            self._learning = asyncio.create_task(teaching.learn(teacher, self._pod, self._hear))
+            self._learning = asyncio.create_task(self._keep_asking(teacher))
 
     def known(self) -> Message:
         lessons = {rank: slot.lesson for rank, slot in self._slots.items() if slot.lesson}
@@ -174,6 +175,15 @@ class Pool:
         for slot in self._slots.values():
             self._drop(slot)
         self._tend()
+
+    async def _keep_asking(self, teacher: messages.Teacher) -> None:
+        """A record grows, most of all before the first step."""
+        while True:
+            known = await teaching.ask(teacher, self._pod)
+            if self._learning is not asyncio.current_task():  # a cancellation can get lost
+                return
+            self._hear(known)
+            await asyncio.sleep(ASK_INTERVAL_S * (10 if known.get("trains") else 1))
 
     def _hear(self, known: Message) -> None:
         self._has_asked = True

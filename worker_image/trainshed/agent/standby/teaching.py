@@ -10,14 +10,11 @@ import hashlib
 import json
 import os
 import zlib
-from collections.abc import Callable
 
 from trainshed.agent.pod import Pod
 from trainshed.protocol import framing, stream
 from trainshed.protocol.messages import Teacher
 from trainshed.standby.handover import Message
-
-RETRY_S = 2.0
 
 _NONCE_BYTES = 16
 
@@ -30,21 +27,18 @@ async def teach(link: stream.Stream, pod: Pod, known: Message) -> None:
     await link.drain()
 
 
-async def learn(teacher: Teacher, pod: Pod, on_answer: Callable[[Message], None]) -> None:
-    """Until it is cancelled, since a record grows. The answer is empty if there is none."""
-    while True:
-        known = {}
-        with contextlib.suppress(*stream.ERRORS):
-            link = await stream.dial(
-                teacher.host, teacher.port, key=pod.key, pod=teacher.pod, role=framing.Role.LEARNER
-            )
-            with contextlib.closing(link):
-                sealed = await asyncio.wait_for(link.receive_bytes(), stream.FRAME_TIMEOUT_S)
-            nonce, rest = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
-            root, _, text = zlib.decompress(_cipher(pod, nonce, rest)).decode().partition("\n")
-            known = json.loads(text.replace(root, _root(pod)))
-        on_answer(known)
-        await asyncio.sleep(RETRY_S * (5 if known.get("trains") else 1))
+async def ask(teacher: Teacher, pod: Pod) -> Message:
+    """The answer is empty if the teacher cannot be reached."""
+    with contextlib.suppress(*stream.ERRORS):
+        link = await stream.dial(
+            teacher.host, teacher.port, key=pod.key, pod=teacher.pod, role=framing.Role.LEARNER
+        )
+        with contextlib.closing(link):
+            sealed = await asyncio.wait_for(link.receive_bytes(), stream.FRAME_TIMEOUT_S)
+        nonce, rest = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
+        root, _, text = zlib.decompress(_cipher(pod, nonce, rest)).decode().partition("\n")
+        return dict(json.loads(text.replace(root, _root(pod))))
+    return {}
 
 
 def _root(pod: Pod) -> str:
