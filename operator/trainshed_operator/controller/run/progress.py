@@ -5,6 +5,7 @@ import datetime
 import itertools
 import json
 
+from trainshed.protocol.job import RESUME_DIR
 from trainshed.protocol.messages import Progress
 from trainshed.protocol.steps import MAX_WARNINGS, Saved, Steps
 from trainshed_operator.api.status import TERMINAL_STATES, Checkpoint, State
@@ -45,6 +46,9 @@ def note(draft: Draft) -> None:
         "best_checkpoint": best,
     }
     told = {name: value for name, value in told.items() if value}
+    last = latest or draft.status.checkpoint
+    if draft.controller.ending is State.FINISHED and last and f"/{RESUME_DIR}/" in last.path:
+        told["checkpoint"] = None  # an adapter's own, which goes when the job succeeds
     told["warnings"] = _warnings(draft)
     if metrics:
         told["loss"] = _loss(metrics)

@@ -5,6 +5,7 @@ import datetime
 import pytest
 
 from tests.unit.operator.controller.world import started
+from trainshed.protocol.job import RESUME_DIR
 from trainshed.protocol.messages import CheckpointSummary, Progress, Standby, WorkDir
 from trainshed.protocol.steps import Saved, Steps
 from trainshed_operator.controller import deferrable, machine
@@ -74,6 +75,13 @@ def test_a_frameworks_checkpoints_are_named_where_a_user_can_open_them():
     assert status.message.endswith(f"resumed from {KEPT.path}/c-5")
     world.tell(world.name(0), progress=Progress(checkpoint=CheckpointSummary(path="/run/1")))
     assert world.wait(5).checkpoint.path == "/run/1"
+
+
+def test_a_finished_job_does_not_name_a_checkpoint_that_was_removed_with_its_success():
+    world = started()
+    assert adapted(world, checkpoint=Saved(path=f"/app/{RESUME_DIR}/run/1/a", step=1)).checkpoint
+    world.succeed()
+    assert world.settle().checkpoint is None
 
 
 def test_an_adapter_that_starts_over_has_not_resumed_from_the_files_that_the_program_read():
