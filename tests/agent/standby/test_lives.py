@@ -1,12 +1,14 @@
 """When there are standbys, and what becomes of them."""
 
 import os
+import re
 import signal
 import zlib
 
 import pytest
 
 from tests.agent import harness
+from trainshed.agent.process import processes
 from trainshed.protocol import framing
 
 WAIT = "while not os.path.exists(os.environ['SHARED'] + '/go'): time.sleep(0.01)"
@@ -80,10 +82,10 @@ async def test_a_standby_that_is_half_warm_is_used(job):
     [standby] = await started.until(started.standbys)
     started.group.order_stop()
     started.group.order_run(2)
-    await started.group[0].logged("attempt 2 starts")
+    await started.until(lambda: has_an_offer(standby))
     started.group.put("go")
     seen = await started.group.get("2-0")
-    assert (seen["pid"], seen["warm"]) == (standby, True)
+    assert (seen["pid"], seen["warm"], seen["lazy"]) == (standby, True, False)
 
 
 async def test_an_attempt_can_be_stopped_while_it_waits_for_a_standby(job):
@@ -182,6 +184,31 @@ async def test_a_spare_learns_from_a_pod_and_leaves_to_the_worker_what_reads_its
     await spare.operator.wait_for(lambda state: state.attempt == 2 and not state.standby.ready)
     await started.ready(1)
     assert (await started.restart(3, rank=1))["framework"] == [True, "1"]
+
+
+async def test_a_spare_that_is_needed_amid_its_imports_goes_on_with_its_new_rank(job):
+    framework = {"framework.py": "import os, library\nRANK = os.environ['RANK']"}
+    before = "import framework; seen['rank'] = framework.RANK"
+    fault = f"if '/pod-2/' in os.getcwd():\n    {WAIT}"
+    started = await job(before, installed=framework, count=3, env={"FAULT": fault})
+    spare = started.group.agents.pop()
+    await started.warm_up()
+    started.teach(spare)
+    await started.until(lambda: len(started.standbys()) == 3)
+    started.teach(spare, pod=1)
+    started.group.order_stop()
+    started.group.agents[1] = spare
+    started.group.order_run(2)
+    await started.until(lambda: has_an_offer(started.standbys()[2]))
+    started.group.put("go")
+    seen = await started.group.get("2-1")
+    assert (seen["pid"], seen["rank"], started.runs(2, 1)) == (started.standbys()[2], "1", 1)
+
+
+def has_an_offer(pid):
+    """The descriptors in it are on their way."""
+    infos = (processes.read(pid, f"fdinfo/{number}") for number in os.listdir(f"/proc/{pid}/fd"))
+    return any(re.search(rb"scm_fds:\s*[1-9]", info) for info in infos)
 
 
 async def test_a_spare_whose_teacher_knows_nothing_yet_keeps_nobody_waiting(job):

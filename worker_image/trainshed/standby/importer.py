@@ -28,14 +28,22 @@ _Step = tuple[str, setting.Changes, setting.Changes]  # the module, and the sett
 
 
 class Importer:
-    """`on_trial` is called as soon as this process can no longer become a worker."""
+    """`on_trial` is called as soon as this process can no longer become a worker.
+
+    `offered` gives the variables that an offer changes, if one is waiting.
+    """
 
     def __init__(
-        self, lesson: Message, outputs: dict[int, IO[bytes]], on_trial: Callable[[], None]
+        self,
+        lesson: Message,
+        outputs: dict[int, IO[bytes]],
+        on_trial: Callable[[], None],
+        offered: Callable[[], setting.Changes | None],
     ) -> None:
         self.lesson = lesson
         self.imported: list[Imported] = []
         self.is_trial = False
+        self.place: setting.Changes | None = None  # as an offer gave it, before any import read it
         self.reads = reads.Reads(self._note_read)
         # The reason for each, if the user should hear of it, and the steps within it.
         self.left: dict[str, str] = dict(lesson["left"])
@@ -43,6 +51,7 @@ class Importer:
         self._base = setting.current()
         self._outputs = outputs
         self._on_trial = on_trial
+        self._offered = offered
         self._steps: list[tuple[_Step, str]] = []
         self._taken = 0
         self._last: setting.Changes = {}
@@ -87,7 +96,7 @@ class Importer:
             self._leave([name], f"fails with {failures.headline(error)}")
         self._stack = [name]
         for variable in self.reads.kept():
-            self._note_read(variable)
+            self._note_read(variable, is_past=True)
         self._step, self._stack = None, []
         self._finish(step, known)
 
@@ -176,7 +185,7 @@ class Importer:
             self._devices.add(device)
             self._leave(self._stack, f"opens {device}, which a standby must not hold")
 
-    def _note_read(self, name: str | None) -> None:
+    def _note_read(self, name: str | None, *, is_past: bool = False) -> None:
         if not self._step:
             return
         if name is None:
@@ -185,8 +194,17 @@ class Importer:
         self._step.read.add(name)
         if name in world.NEW_VARIABLES and name in setting.current():
             self._leave(self._stack, f"reads {name}, which is new in each attempt")
-        elif name in world.PLACE_VARIABLES and not self.lesson["placed"]:
+        is_unknown = name in world.PLACE_VARIABLES and not self.lesson["placed"]
+        if is_unknown and (is_past or not self._take_place(self._step)):
             self._leave(self._stack, "")
+
+    def _take_place(self, step: Imported) -> bool:
+        """A spare may be needed before its first import has ended."""
+        if self.place is None and (offered := self._offered()) is not None:
+            self.place = {k: v for k, v in offered.items() if k in world.PLACE_VARIABLES}
+            setting.apply(self.place)
+            step.before = setting.changed(step.before, self.place)
+        return self.place is not None
 
     def _leave(self, names: list[str], why: str, *, is_cause: bool = True) -> None:
         if why and names and is_cause:

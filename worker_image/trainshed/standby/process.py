@@ -10,11 +10,12 @@ import contextlib
 import fcntl
 import functools
 import gc
-import importlib
 import os
 import pathlib
 import select
+import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NoReturn
 
@@ -37,10 +38,12 @@ def serve(descriptor: int, boot: str) -> list[str]:
     outputs = {number: _capture(number) for number in (1, 2)}
     postponed: list[Callable[[], object]] = []
     lesson = handover.receive(agent)[0] or os._exit(1)
-    ahead = importer.Importer(lesson, outputs, lambda: handover.send(agent, {"trial": True}))
+    inbox = _Inbox(agent)
+    ahead = importer.Importer(
+        lesson, outputs, lambda: handover.send(agent, {"trial": True}), inbox.offered
+    )
     with _written("oom_score_adj", b"1000"), ahead.reads.watching(), _apart(postponed):
-        offer, descriptors = _await_offer(agent, ahead)
-    descriptors = list(map(_moved, descriptors))
+        offer, descriptors = _await_offer(agent, inbox, ahead)
     misfit = _misfit(ahead, offer, traits)
     is_standby.clear()
     with agent:
@@ -53,7 +56,8 @@ def serve(descriptor: int, boot: str) -> list[str]:
     wanted = setting.changed(base, offer["changes"] | named)
     setting.apply(setting.changes(setting.current(), wanted))
     os.chdir(offer["directory"])  # an earlier attempt may have made it anew
-    importlib.invalidate_caches()
+    for entry in [entry for entry in sys.path_importer_cache if "-packages" not in entry]:
+        del sys.path_importer_cache[entry]
     attempt_config.current.cache_clear()
     ranks.current.cache_clear()
 
@@ -61,6 +65,7 @@ def serve(descriptor: int, boot: str) -> list[str]:
         for name in named:
             os.set_inheritable(int(named[name].partition(":")[0]), True)
         os.chdir(offer["directory"])
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         argv = [*offer["interpreter"], boot, *offer["command"]]
         os.execve(argv[0], argv, offer["variables"] | named)
 
@@ -68,11 +73,28 @@ def serve(descriptor: int, boot: str) -> list[str]:
     return list(offer["command"])
 
 
-def _await_offer(agent: socket.socket, ahead: importer.Importer) -> tuple[Message, list[int]]:
+class _Inbox:
+    def __init__(self, agent: socket.socket) -> None:
+        self.messages: list[tuple[Message, list[int]]] = []
+        self._agent = agent
+
+    def fill(self, *, wait: bool = False) -> None:
+        while select.select([self._agent], [], [], None if wait and not self.messages else 0)[0]:
+            message, descriptors = handover.receive(self._agent)
+            self.messages.append((message or os._exit(1), list(map(_moved, descriptors))))
+
+    def offered(self) -> setting.Changes | None:
+        self.fill()
+        return next((one["changes"] for one, _ in self.messages if "changes" in one), None)
+
+
+def _await_offer(
+    agent: socket.socket, inbox: _Inbox, ahead: importer.Importer
+) -> tuple[Message, list[int]]:
     """An offer need not wait for the last step: the program imports the rest."""
     while True:
-        agent.settimeout(None)  # whatever a library has made the default
-        if not (ahead.is_done or select.select([agent], [], [], 0)[0]):
+        inbox.fill()
+        if not (ahead.is_done or inbox.messages):
             ahead.take_step()
             continue
         if ahead.is_done and ahead.is_trial:
@@ -82,10 +104,9 @@ def _await_offer(agent: socket.socket, ahead: importer.Importer) -> tuple[Messag
         with _written("comm", b"trainshed-idle"):
             if ahead.is_done:
                 handover.send(agent, {"ready": ahead.lesson["number"]})
-            message, descriptors = handover.receive(agent)
-        if message is None:
-            os._exit(1)
-        if "steps" not in message:
+            inbox.fill(wait=True)
+        message, descriptors = inbox.messages.pop(0)
+        if "changes" in message:
             return message, descriptors
         ahead.learn(message)
 
@@ -93,7 +114,7 @@ def _await_offer(agent: socket.socket, ahead: importer.Importer) -> tuple[Messag
 def _misfit(ahead: importer.Importer, offer: Message, traits: Message) -> str:
     if ahead.is_trial:
         return "the standby was not ready"
-    changed = set(offer["changes"])
+    changed = offer["changes"].keys() - (ahead.place or {}).keys()
     if offer["command"] != ahead.lesson["command"]:
         changed.add(setting.ARGUMENTS)
     for step in ahead.imported:

@@ -23,13 +23,14 @@ class Reads:
 
     def __init__(self, on_read: Callable[[str | None], None]) -> None:
         self._on_read = on_read
+        self._coming: collections.deque[object] = collections.deque()
         self._handed_out: list[tuple[str, weakref.ref[_Value]]] = []
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         kind: Any = type(os.environ)
         get, go_through, arguments = kind.__getitem__, kind.__iter__, sys.argv
-        coming: collections.deque[object] = collections.deque()
+        coming = self._coming
 
         def going_through(environment: object) -> object:
             self._on_read(None)
@@ -66,6 +67,7 @@ class Reads:
     def kept(self) -> set[str]:
         """Those that a restart may change, and that a copy made since the last call still holds."""
         handed_out, self._handed_out = self._handed_out, []
+        self._coming.clear()
         return {name for name, value in handed_out if value() is not None}
 
 

@@ -27,6 +27,7 @@ from trainshed.standby.handover import Message
 POLL_S = 0.25
 ASK_INTERVAL_S = 1.0
 TEACHER_WAIT_S = 10.0  # an older operator names none
+NEW_TEACHER_WAIT_S = 60.0  # the last one has just been lost, so the standbys are about to be needed
 RECORD_WAIT_S = 120.0
 
 _MAX_STARTS = 8  # for one worker in one attempt, trials included
@@ -148,6 +149,8 @@ class Pool:
 
     def note_unfit(self, pid: int, fields: Message) -> None:
         log.say(f"a worker starts over, because {fields['why']}")
+        for slot in self._slots.values():
+            slot.findings = _NO_FINDINGS
         # One that knew no rank may well have met a variable that is made from it.
         if self._config and self._offers.get(pid, {}).get("placed", True):
             self._bars[fields["step"]] = Bar(**fields, attempt=self._config.attempt)
@@ -162,9 +165,9 @@ class Pool:
     def known(self) -> Message:
         lessons = {rank: slot.lesson for rank, slot in self._slots.items() if slot.lesson}
         return {
-            "lessons": {rank: dataclasses.asdict(lesson) for rank, lesson in lessons.items()},
+            "lessons": {rank: vars(lesson) for rank, lesson in lessons.items()},
             "sizes": {rank: slot.size for rank, slot in self._slots.items()},
-            "bars": [dataclasses.asdict(bar) for bar in self._bars.values()],
+            "bars": [vars(bar) for bar in self._bars.values()],
             "memos": memo.read_all(self._pod.scratch),
             "trains": any(lesson.record["trains"] for lesson in lessons.values()),
         }
@@ -178,6 +181,8 @@ class Pool:
 
     async def _keep_asking(self, teacher: messages.Teacher) -> None:
         """A record grows, most of all before the first step."""
+        if any(not standby.lesson.placed for standby in self._standbys()):
+            await asyncio.sleep(NEW_TEACHER_WAIT_S)
         while True:
             known = await teaching.ask(teacher, self._pod)
             if self._learning is not asyncio.current_task():  # a cancellation can get lost
