@@ -88,6 +88,7 @@ async def test_a_script_fails_resumes_and_goes_on_as_rank_0_alone(pods, ray_env)
     group.order_stop()
     leader, _ = await group.ended()
     assert leader.progress.failure_limits["max_failures"] == 3
+    assert not (leader.steps and leader.steps.warnings)
     assert await group.get("exceptions") == [{"losses": [3, 1, 2, 4]}, [1]]
     assert published(group) == {"exceptions", "runs-of-0"}
 

@@ -108,6 +108,8 @@ async def test_the_whole_api_takes_and_gives_rays_types(pods, tmp_path, ray_rele
     assert told == [["exp", {"a": 1}, 2, [0, 1], index > 0] for index in range(5)]
     assert group.logs().count("warning: halfway") == (ray_release == "2.61")
     assert "untested" not in group.logs()
+    steps = (await group.ended())[0].steps
+    assert not (steps and steps.warnings)
 
     await group.succeed(attempt=2)
     assert await group.get("resumed-1") == [str(tmp_path / "runs/exp/custom"), both]

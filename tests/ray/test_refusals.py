@@ -122,3 +122,19 @@ async def test_an_untested_ray_runs_with_a_note(pods, tmp_path):
     group = await pods.function(ASKS_FOR_CONTEXT, env=ray_numbered("2.100.0", tmp_path))
     await group.succeed()
     assert "Ray 2.100.0 is untested" in group.logs()
+    [warning] = (await group.ended())[0].steps.warnings
+    assert "Ray 2.100.0 is untested" in warning
+
+
+async def test_the_status_names_a_part_of_ray_that_has_gone(pods):
+    source = """
+        import ray.train._checkpoint as module
+        from trainshed.integrations.ray import patches
+
+        def main():
+            del module.Checkpoint._get_temporary_checkpoint_dir
+            patches.BY_MODULE[module.__name__](module)
+    """
+    [state] = await (await pods.function(source)).run()
+    [warning] = state.steps.warnings
+    assert "has no Checkpoint._get_temporary_checkpoint_dir" in warning

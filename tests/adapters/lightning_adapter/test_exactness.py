@@ -5,8 +5,6 @@ import pathlib
 
 import pytest
 
-from tests.agent import harness
-
 PROGRAMS = pathlib.Path(__file__).with_name("programs")
 OLD = str(pathlib.Path(__file__).parents[3] / ".venv-lightning-old")
 
@@ -18,15 +16,7 @@ LOOPS = """
 """
 DATA = "random_transforms stream stateful_loader cycling_loaders reloading_data_module"
 WORKERS = "workers persistent_workers stream_in_workers"
-SUMS = "last_by_choice saves_between_steps two_optimizers"
-
-
-@pytest.fixture
-async def pods(tmp_path, monkeypatch):
-    monkeypatch.setattr(harness, "TIMEOUT_S", 800)
-    started = harness.Pods(tmp_path)
-    yield started
-    started.close()
+SUMS = "last_by_choice saves_between_steps"
 
 
 @pytest.mark.timeout(900)
@@ -51,3 +41,12 @@ async def test_drains_and_kills_change_nothing(pods, ranks, package, path, cases
     for rank in range(ranks):
         report = await group.get(f"report-{rank}")
         assert not report, json.dumps(report, indent=1).replace("\\n", "\n")
+
+
+async def test_odd_programs_and_damaged_files(pods):
+    group = await pods.start(
+        files={file.name: file.read_text() for file in PROGRAMS.glob("lightning_*.py")},
+        command=["python", "lightning_edges.py"],
+        env={"PACKAGE": "lightning.pytorch"},
+    )
+    await group.succeed()

@@ -12,7 +12,7 @@ def capture() -> dict[str, Any]:
     torch = sys.modules["torch"]
     state = {"python": random.getstate(), "torch": torch.get_rng_state()}
     if numpy := sys.modules.get("numpy"):
-        state["numpy"] = plain(numpy.random.get_state(legacy=False))
+        state["numpy"] = _plain(numpy.random.get_state(legacy=False))
     for name in _ACCELERATORS:
         if (device := getattr(torch, name, None)) and device.is_initialized():
             state[name] = device.get_rng_state()
@@ -31,8 +31,7 @@ def restore(state: dict[str, Any]) -> None:
             device.set_rng_state(state[name].cpu())
 
 
-def plain(value: Any) -> Any:
-    """The state of a NumPy generator, with lists for its arrays."""
+def _plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: _plain(item) for key, item in value.items()}
     return value.tolist() if hasattr(value, "tolist") else value

@@ -5,7 +5,6 @@ is the same function under a new attempt's number. Rank 0 publishes what differs
 """
 
 import dataclasses
-import itertools
 import logging
 import os
 import pathlib
@@ -52,22 +51,25 @@ def kills():
     Call.must_stop, Call.note_saved = lambda _: False, note_saved
 
 
+def begin(directory, attempt, adapters=True):
+    (helpers.SHARED / directory).mkdir(exist_ok=True)
+    os.chdir(helpers.SHARED / directory)
+    job = dataclasses.replace(CONFIG.job, adapters=adapters)
+    config = dataclasses.replace(CONFIG, job=job, attempt=attempt, kept_dir=os.getcwd())
+    attempt_config.current = lambda: config
+    cases.pl.seed_everything(0, verbose=False)
+    if torch.distributed.is_initialized():
+        torch.manual_seed(torch.distributed.get_rank())
+    cases.events.clear()
+    cases.loaded.clear()
+
+
 def run(name, faults):
-    directory = helpers.SHARED / f"{name}-{faults.__name__ if faults else 'alone'}"
-    directory.mkdir(exist_ok=True)
-    os.chdir(directory)
     events = []
     if faults:
         faults()
-    for attempt in itertools.count(1):
-        assert attempt < 60, "it makes no progress"
-        job = dataclasses.replace(CONFIG.job, adapters=bool(faults))
-        config = dataclasses.replace(CONFIG, job=job, attempt=attempt, kept_dir=str(directory))
-        attempt_config.current = lambda config=config: config
-        cases.pl.seed_everything(0, verbose=False)
-        if torch.distributed.is_initialized():
-            torch.manual_seed(torch.distributed.get_rank())
-        cases.events.clear()
+    for attempt in range(1, 60):
+        begin(f"{name}-{faults.__name__ if faults else 'alone'}", attempt, bool(faults))
         try:
             trainer = getattr(cases, name)()
         except Ended:
@@ -76,6 +78,7 @@ def run(name, faults):
             events += cases.events
         trainer.strategy.barrier()
         return attempt, outcome(trainer) | {"events": events}
+    raise AssertionError("it makes no progress")
 
 
 def outcome(trainer):
@@ -109,20 +112,25 @@ def differences(name):
     warned.clear()
 
 
+def main():
+    if cases.WORLD > 1:
+        # Lightning would seed every rank alike in each `fit()`, which would hide a mix-up.
+        sys.modules[f"{cases.pl.__name__}.strategies.ddp"].reset_seed = lambda: None
+        cases.fit(fast_dev_run=True)
+    report = {}
+    for name in sys.argv[1:]:
+        try:
+            report[name] = list(differences(name))
+        except Exception:
+            report[name] = [traceback.format_exc()]
+            if cases.WORLD > 1:
+                break
+    helpers.put(f"report-{os.environ['RANK']}", {name: v for name, v in report.items() if v})
+
+
 warnings.simplefilter("ignore")
 logging.disable(logging.WARNING)
 warned = set()
 Call.stop, steps.warn = end, warned.add
-if cases.WORLD > 1:
-    # Lightning then seeds every rank alike in each `fit()`, which would hide a mix-up.
-    sys.modules[f"{cases.pl.__name__}.strategies.ddp"].reset_seed = lambda: None
-    cases.fit(max_steps=1, fast_dev_run=True)
-report = {}
-for name in sys.argv[1:]:
-    try:
-        report[name] = list(differences(name))
-    except Exception:
-        report[name] = [traceback.format_exc()]
-        if cases.WORLD > 1:
-            break
-helpers.put(f"report-{os.environ['RANK']}", {name: v for name, v in report.items() if v})
+if __name__ == "__main__":
+    main()

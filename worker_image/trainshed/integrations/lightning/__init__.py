@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import sys
 from typing import Any
 
 from trainshed.integrations.lightning import worlds
@@ -13,13 +12,13 @@ from trainshed.runtime import import_hooks
 def install() -> None:
     worlds.install()
     names = ("lightning.pytorch", "pytorch_lightning")
-    import_hooks.after_import(
-        {f"{name}.trainer.trainer": functools.partial(_patch, name) for name in names}
-    )
+    import_hooks.after_import(dict.fromkeys(names, _patch))
 
 
-def _patch(package: str, module: Any) -> None:
+def _patch(module: Any) -> None:
     lost = "trainshed neither saves nor resumes its training"
+    modules = ("trainer.trainer", "trainer.connectors.accelerator_connector")
+    hooks.fit("Lightning", module, *modules, otherwise="a Trainer may train alone in each worker")
     if not hooks.fit("Lightning", module, "Trainer._run(model)", otherwise=lost):
         return
     run = module.Trainer._run  # unlike `fit`, it also runs in the processes that Lightning spawns
@@ -30,6 +29,6 @@ def _patch(package: str, module: Any) -> None:
         if not hooks.adapters_are_on():
             return proceed()
         patches = importlib.import_module(f"{__name__}.patches")  # it imports torch
-        return patches.run(sys.modules[package], trainer, model, proceed)
+        return patches.run(module, trainer, model, proceed)
 
     module.Trainer._run = _run

@@ -66,5 +66,6 @@ def _save_and_rename(save: Callable[[Any, Any], None], checkpoint: Any, filepath
         return save(checkpoint, filepath)
     partial = os.path.join(directory, f".{name[-200:]}.partial")
     save(checkpoint, partial)
-    shutil.move(partial, filepath)
+    with contextlib.suppress(FileNotFoundError):  # another group's rank 0 has saved it too
+        shutil.move(partial, filepath)
     return None

@@ -1,5 +1,6 @@
 """One call of `Trainer.fit`. Each handler takes, as `proceed`, the method that it stands in for."""
 
+import contextlib
 import inspect
 import os
 import pickle
@@ -7,14 +8,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from trainshed.integrations.lightning import figures, files, identity, memory, places
+from trainshed.integrations.lightning import figures, files, identity, memory, places, reported
 from trainshed.integrations.lightning.data import Data
 from trainshed.integrations.lightning.model_checkpoint import ModelCheckpoints
 from trainshed.integrations.lightning.places import Place
 from trainshed.integrations.lightning.reentry import Reentry
-from trainshed.integrations.torch.ddp_buckets import BucketOrder
 from trainshed.ipc import steps
-from trainshed.resuming import random_state
+from trainshed.resuming import buckets, random_state
 from trainshed.resuming.call import Call
 from trainshed.resuming.world import World
 from trainshed.runtime import attempt_config
@@ -49,6 +49,8 @@ class Fit:
         self._before_validation: dict[str, Any] = {}
         self._addition: dict[str, Any] | None = None  # to the checkpoint that is being saved
         self._is_saved = False  # a resume would repeat nothing that the program could notice
+        self._has_ever_stepped = False
+        self._buckets: list[int] | None = None
         self._owes_save = False
         self._is_draining = False
 
@@ -56,13 +58,16 @@ class Fit:
         self._own_choice = path = own
         if identity.is_the_jobs_training(self.trainer):
             path = self._choose(own)
-        self._resumed_from = path and str(path)
-        # Hyperparameters may be of any class, and the program never asked to load them.
-        self._is_trusted = weights_only is False or (weights_only is None and path is not own)
-        weights_only = False if self._is_trusted else weights_only
-        is_asked = "weights_only" in inspect.signature(proceed).parameters
-        self._is_loading = True
-        proceed(path, *[weights_only] * is_asked)
+        choice: contextlib.AbstractContextManager[Any] = contextlib.nullcontext(path)
+        if self._call and not own:
+            choice = reported.if_later(self.trainer, self._call.world, self._name, path)
+        with choice as path:
+            self._resumed_from = path and str(path)
+            # Hyperparameters may be of any class, and the program never asked to load them.
+            self._is_trusted = weights_only is False or (weights_only is None and path is not own)
+            is_asked = "weights_only" in inspect.signature(proceed).parameters
+            self._is_loading = True
+            proceed(path, *[False if self._is_trusted else weights_only] * is_asked)
 
     def take_state(self, proceed: Proceed) -> None:
         checkpoint = self.trainer._checkpoint_connector._loaded_checkpoint
@@ -114,7 +119,7 @@ class Fit:
         self._step_before_batch, self._is_saved = self.trainer.global_step, False
         proceed(*args)
         if self._has_stepped:
-            self._buckets.close()
+            self._has_ever_stepped = True
             steps.note_step(self.trainer.global_step)
         if time.monotonic() >= self._metrics_due:
             self._note_metrics()
@@ -158,7 +163,7 @@ class Fit:
         if not places.all_ranks_save(trainer, place):
             return save()
         path = call.world.ask_rank_zero(lambda: os.fspath(filepath))
-        is_reported = _is_rays(place.saver)  # `report()` keeps that one
+        is_reported = reported.is_reporter(place.saver)  # `report()` keeps that one
         is_exact = place.name != places.ELSEWHERE and (
             self._has_stepped or self._memory.can_hold_gradients()
         )
@@ -258,7 +263,6 @@ class Fit:
     def _train(self, proceed: Proceed) -> None:
         trainer, call, reentry = self.trainer, self._call, self.reentry
         self._memory = memory.Memory(self._pl, trainer)
-        self._buckets = BucketOrder(trainer.model if call else None)
         if reentry:
             reentry.prepare()
         trainer.fit_loop.setup_data()
@@ -277,7 +281,6 @@ class Fit:
                 self._save(call, places.END)
             self._note_metrics()
         finally:
-            self._buckets.close()
             steps.end()
             if call:
                 call.end()
@@ -286,13 +289,17 @@ class Fit:
     def _drains_by_report(self) -> bool:
         """Where no directory outlives the pod, only a checkpoint of `report()` does."""
         config = attempt_config.current()
-        return not (config and config.kept_dir) and any(map(_is_rays, self.trainer.callbacks))
+        return not (config and config.kept_dir) and any(
+            map(reported.is_reporter, self.trainer.callbacks)
+        )
 
     def _restore(self, reentry: Reentry, start: Proceed) -> None:
-        reentry.restore(start, self._memory, self._buckets)
+        reentry.restore(start, self._memory)
+        self._buckets = reentry.state["buckets"]
         self.reentry = None
         self._note_validation()  # it may be within one
-        if self._resumed_from and self._resumed_from != self._own_choice:
+        has_reporter = any(map(reported.is_reporter, self.trainer.callbacks))
+        if self._resumed_from and not has_reporter:  # whose downloads do not last
             steps.note_checkpoint(self._resumed_from)
         self._note_metrics()
 
@@ -331,6 +338,8 @@ class Fit:
         addition = {"version": FORMAT_VERSION, "call": self._name, "settings": self._settings}
         if place.name == places.ELSEWHERE:
             return addition | {"ranks": []}
+        if not self._buckets and self._has_ever_stepped:
+            self._buckets = buckets.order(self.trainer.model)
         with_gradients = not self._has_stepped and self._memory.can_hold_gradients()
         state = {
             "place": place.name,
@@ -341,7 +350,7 @@ class Fit:
             "memory": self._memory.capture(with_gradients),
             "data": self._data.capture(),
             "checkpoints": self._checkpoints.capture(place, path),
-            "buckets": self._buckets.capture(),
+            "buckets": self._buckets,
         }
         if self.trainer.validating:
             state["memory"]["modes"] = self._before_validation["modes"]
@@ -355,7 +364,3 @@ class Fit:
     def _note_metrics(self) -> None:
         figures.note_metrics(self.trainer)
         self._metrics_due = time.monotonic() + _METRICS_INTERVAL_S
-
-
-def _is_rays(callback: object) -> bool:
-    return any(kind.__name__ == "RayTrainReportCallback" for kind in type(callback).__mro__)

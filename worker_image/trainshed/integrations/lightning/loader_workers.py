@@ -12,10 +12,14 @@ from typing import Any
 
 from torch.utils import data
 
-from trainshed.integrations.lightning.generators import Generators
 from trainshed.resuming import hooks
+from trainshed.resuming.generators import Generators
 
 _Base: Any = data.dataloader._MultiProcessingDataLoaderIter
+
+
+def generators_of(owner: object) -> Generators:
+    return Generators(owner if hasattr(owner, "__dict__") else ())
 
 
 def is_stock(loader: Any) -> bool:
@@ -88,11 +92,13 @@ class Workers(_Base):  # type: ignore[misc]
 class _Collate:
     def __init__(self, collate: Callable[[Any], Any]) -> None:
         self._collate = collate
+        self._generators: Generators | None = None
 
     def __call__(self, samples: Any) -> dict[str, Any]:
         batch, worker = self._collate(samples), data.get_worker_info()
+        self._generators = self._generators or generators_of(worker.dataset)
         # As bytes, since a tensor would take a segment of shared memory.
-        state = pickle.dumps(Generators(worker.dataset).capture())
+        state = pickle.dumps(self._generators.capture())
         return {"batch": batch, "worker": worker.id, "state": state}
 
 
@@ -100,4 +106,4 @@ def _start(initialize: Callable[[int], None] | None, states: dict[int, bytes], w
     if initialize:
         initialize(worker)
     if worker in states:
-        Generators(data.get_worker_info().dataset).restore(pickle.loads(states[worker]))
+        generators_of(data.get_worker_info().dataset).restore(pickle.loads(states[worker]))

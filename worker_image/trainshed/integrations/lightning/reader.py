@@ -10,7 +10,6 @@ from typing import Any
 from torch.utils import data
 
 from trainshed.integrations.lightning import loader_workers
-from trainshed.integrations.lightning.generators import Generators
 from trainshed.integrations.lightning.loader_workers import Workers
 
 _END = object()
@@ -28,7 +27,7 @@ class Reader:
         self.is_asleep = False  # Lightning opens a loader before the position is known
         self.is_stateful = hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
         self._loader = loader
-        self._generators = Generators(loader)
+        self._generators = loader_workers.generators_of(loader)
         self._iterator: Iterator[Any] = iter(())
         self._position: dict[str, Any] = {"count": 0}
         self._to_repeat = 0
@@ -101,6 +100,8 @@ class Reader:
         if self.is_stateful:
             position["own"] = copy.deepcopy(self._loader.state_dict())
         batch = next(self._iterator, _END)
+        if position["count"] == 1:
+            self._generators.find()
         if isinstance(self._iterator, Workers):
             position["workers_before_last"] = position["workers_now"]
             position["workers_now"] = dict(self._iterator.states)

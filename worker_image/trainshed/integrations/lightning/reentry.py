@@ -16,9 +16,8 @@ from trainshed.integrations.lightning import places
 from trainshed.integrations.lightning.data import Data
 from trainshed.integrations.lightning.memory import Memory
 from trainshed.integrations.lightning.model_checkpoint import ModelCheckpoints
-from trainshed.integrations.torch.ddp_buckets import BucketOrder
 from trainshed.ipc import steps
-from trainshed.resuming import random_state
+from trainshed.resuming import buckets, random_state
 
 _EPOCH_START = "on_train_epoch_start"
 _BEFORE_EPOCH_END = (
@@ -54,12 +53,12 @@ class Reentry:
         self.trainer.accumulate_grad_batches = self.state["memory"]["accumulate_grad_batches"]
         self.data.prepare(self.state["data"], self.old_size)
 
-    def restore(self, start: Callable[[], None], memory: Memory, buckets: BucketOrder) -> None:
+    def restore(self, start: Callable[[], None], memory: Memory) -> None:
         """`start` calls `on_train_start`."""
         state, trainer, batches = self.state, self.trainer, self.trainer.fit_loop.epoch_loop
         if self.place != places.END:
             self._start_again(start)
-            buckets.restore(state["buckets"])
+            buckets.restore(trainer.model, state["buckets"])
         self.checkpoint = {}
         has_more = self.place in _BEFORE_EPOCH_END and not batches._num_ready_batches_reached()
         wants_batch = self.place == places.BATCH_END and self._program_is_owed_the_hook()

@@ -5,14 +5,18 @@ place. It may also run in the middle of Ray's own circular imports, so it import
 """
 
 import importlib
+import os
 from collections.abc import Callable
 from typing import Any
 
+from trainshed.ipc import steps
+from trainshed.resuming import hooks
 from trainshed.runtime import import_hooks, temporary
 
 _TRAIN_FUNCTIONS = ("report", "get_checkpoint", "get_context", "get_dataset_shard")
 _V1 = ("Ray Train's v1 API", "move to v2, and leave RAY_TRAIN_V2_ENABLED unset")
 _TUNE = ("Ray Tune", "make one TrainJob for each trial")
+_UNPATCHED = "Ray's own code runs in the place of trainshed's"
 
 
 def _ours(name: str) -> Any:
@@ -24,6 +28,13 @@ def _deferred(module: str, function: str) -> Callable[..., Any]:
     return lambda *args, **kwargs: getattr(_ours(module), function)(*args, **kwargs)
 
 
+def _replace(owner: object, **values: object) -> None:
+    """Under a name that Ray no longer has, nothing would call ours."""
+    hooks.fit("Ray", owner, *values, otherwise=_UNPATCHED)
+    for name, value in values.items():
+        setattr(owner, name, value)
+
+
 def _refuse(owner: object, names: tuple[str, ...], what: str, advice: str) -> None:
     for name in names:
         setattr(owner, name, _ours("refusals").refusing(what, advice))
@@ -33,16 +44,15 @@ def _core(ray: Any) -> None:
     if not hasattr(ray, "init"):  # the user's own module of that name
         return
     core = _ours("core")
-    ray.init = core.init
-    ray.shutdown = core.shutdown
-    ray.get_gpu_ids = core.get_gpu_ids
-    ray.get_runtime_context = core.get_runtime_context
+    for name in ("init", "shutdown", "get_gpu_ids", "get_runtime_context"):
+        _replace(ray, **{name: getattr(core, name)})
     for name in ("available_resources", "cluster_resources", "nodes", "timeline"):
-        setattr(ray, name, core.with_cluster(getattr(ray, name), f"ray.{name}()"))
+        if hooks.fit("Ray", ray, name, otherwise=_UNPATCHED):
+            setattr(ray, name, core.with_cluster(getattr(ray, name), f"ray.{name}()"))
 
 
 def _auto_init(module: Any) -> None:
-    module.auto_init_ray = _deferred("core", "require_cluster")
+    _replace(module, auto_init_ray=_deferred("core", "require_cluster"))
 
 
 def _train(train: Any) -> None:
@@ -50,8 +60,15 @@ def _train(train: Any) -> None:
     uses_v2 = hasattr(train, "is_v2_enabled") and train.is_v2_enabled()
     if obstacle := _obstacle(uses_v2=uses_v2):
         _refuse(train, _TRAIN_FUNCTIONS, *obstacle)
-    elif hasattr(train, "annotate"):
+        return
+    if hasattr(train, "annotate"):  # older releases have none, and a program cannot call it
         train.annotate = _ours("train_functions").annotate
+    # The patch of a module that has moved would wait for ever.
+    root = os.path.dirname(os.path.dirname(train.__path__[0]))
+    for name in BY_MODULE:
+        path = os.path.join(root, *name.split("."))
+        if not (os.path.isdir(path) or os.path.exists(f"{path}.py")):
+            steps.warn(f"Ray has no module {name}, so {_UNPATCHED}")
 
 
 def _obstacle(*, uses_v2: bool) -> tuple[str, str] | None:
@@ -63,7 +80,8 @@ def _obstacle(*, uses_v2: bool) -> tuple[str, str] | None:
 
 
 def _train_functions(module: Any) -> None:
-    module.set_train_fn_utils(_ours("train_functions").TrainFunctions())
+    if hooks.fit("Ray", module, "set_train_fn_utils", otherwise=_UNPATCHED):
+        module.set_train_fn_utils(_ours("train_functions").TrainFunctions())
 
 
 def _checkpoint(module: Any) -> None:
@@ -78,23 +96,25 @@ def _checkpoint(module: Any) -> None:
         return call
 
     for name in ("_download_from_fs_path", "_exists_at_fs_path"):
-        if hasattr(module, name):
+        if hooks.fit("Ray", module, name, otherwise="a download does not outlast an outage"):
             setattr(module, name, outlasts_outages(getattr(module, name)))
-    if choose := getattr(module.Checkpoint, "_get_temporary_checkpoint_dir", None):
+    lost = "a kill leaves a checkpoint's download behind"
+    if hooks.fit("Ray", module, "Checkpoint._get_temporary_checkpoint_dir", otherwise=lost):
+        choose = module.Checkpoint._get_temporary_checkpoint_dir
         module.Checkpoint._get_temporary_checkpoint_dir = lambda self: temporary.note(choose(self))
 
 
 def _callbacks(_module: Any) -> None:
-    from trainshed.training import hooks
+    from trainshed.training.hooks import argument_converters
 
-    hooks.argument_converters.append(_deferred("hook_arguments", "convert"))
+    argument_converters.append(_deferred("hook_arguments", "convert"))
 
 
 def _trainer(module: Any) -> None:
     if obstacle := _obstacle(uses_v2=True):
         _refuse(module.DataParallelTrainer, ("fit",), *obstacle)
     else:
-        module.DataParallelTrainer.fit = _deferred("driver", "fit")
+        _replace(module.DataParallelTrainer, fit=_deferred("driver", "fit"))
 
 
 def _v1_trainer(module: Any) -> None:
@@ -108,13 +128,13 @@ def _devices(module: Any) -> None:
         def get_devices(self) -> Any:
             return importlib.import_module("trainshed.torch").get_devices()
 
-    module._torch_device_manager = Manager()
+    _replace(module, _torch_device_manager=Manager())
 
 
 def _lightgbm(module: Any) -> None:
     from trainshed.backends import lightgbm
 
-    module.get_network_params = lightgbm.get_network_params
+    _replace(module, get_network_params=lightgbm.get_network_params)
 
 
 BY_MODULE: dict[str, import_hooks.Hook] = {

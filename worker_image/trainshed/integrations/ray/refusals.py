@@ -4,9 +4,11 @@ import functools
 import re
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from trainshed import context, errors
+from trainshed.ipc import steps
+from trainshed.resuming import hooks
 
 OLDEST_RAY = (2, 51)
 NEWEST_RAY = (2, 61)
@@ -45,10 +47,17 @@ def is_too_old() -> bool:
 @functools.cache
 def note_if_untested() -> None:
     if _release() not in (OLDEST_RAY, NEWEST_RAY):
-        note(
-            f"Ray {ray_version()} is untested: Ray Train's API is tested here with "
-            f"{dotted(OLDEST_RAY)} and {dotted(NEWEST_RAY)}"
-        )
+        tested = f"{dotted(OLDEST_RAY)} and {dotted(NEWEST_RAY)}"
+        text = f"Ray {ray_version()} is untested (trainshed is tested with {tested})"
+        note(text)
+        steps.warn(text)
+
+
+def setting(owner: object, name: str) -> Any:
+    """A field of one of Ray's configs. Older releases lack some, but a newer one must not."""
+    if _release() >= NEWEST_RAY:
+        hooks.fit("Ray", owner, name, otherwise="trainshed does not see that setting")
+    return getattr(owner, name, None)
 
 
 def dotted(release: tuple[int, ...]) -> str:

@@ -32,7 +32,7 @@ def settings_for(trainer: Any, job: Job) -> RunSettings:
     _refuse_unsupported(trainer)
     _note_scaling(trainer.scaling_config, job)
     core.apply_runtime_env(run.worker_runtime_env, "RunConfig(worker_runtime_env)")
-    if logging_config := getattr(run, "logging_config", None):
+    if logging_config := refusals.setting(run, "logging_config"):
         logging.getLogger("ray.train").setLevel(logging_config.log_level)
 
     spec = RunSettings.from_job(job)
@@ -47,9 +47,11 @@ def settings_for(trainer: Any, job: Job) -> RunSettings:
         num_to_keep=_choose("checkpointConfig.numToKeep", job.num_to_keep, keeping.num_to_keep),
         **_score(keeping, job),
         callbacks=[*env_callback._initialize_env_callbacks(), *spec.callbacks, *run.callbacks],
-        **_validation(getattr(trainer, "validation_config", None)),
+        **_validation(refusals.setting(trainer, "validation_config")),
         failure_limits={
-            name: int(getattr(limits, name)) for name in _FAILURE_LIMITS if hasattr(limits, name)
+            name: int(limit)
+            for name in _FAILURE_LIMITS
+            if (limit := refusals.setting(limits, name)) is not None
         },
     )
 

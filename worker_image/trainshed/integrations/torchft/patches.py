@@ -17,6 +17,7 @@ from typing import Any
 from trainshed import context
 from trainshed.ipc import replica_group
 from trainshed.protocol import job
+from trainshed.resuming import hooks
 from trainshed.runtime import attempt_config, import_hooks
 
 # torchft spreads its retries over the quorum's timeout, so many also means soon.
@@ -43,6 +44,8 @@ def _own_host() -> str:
 
 
 def _transport(module: ModuleType) -> None:
+    if not hooks.fit("torchft", module, "HTTPTransport.address", otherwise="groups may not heal"):
+        return
     by_name = module.HTTPTransport.address
 
     @functools.wraps(by_name)
@@ -53,6 +56,9 @@ def _transport(module: ModuleType) -> None:
 
 
 def _ddp(module: ModuleType) -> None:
+    lost = "the loss of one group may fail the others"
+    if not hooks.fit("torchft", module, "DistributedDataParallel._comm_hook", otherwise=lost):
+        return
     reduce = module.DistributedDataParallel._comm_hook
 
     @functools.wraps(reduce)
@@ -73,6 +79,10 @@ def _ddp(module: ModuleType) -> None:
 def _manager(module: ModuleType) -> None:
     construct, vote = module.Manager.__init__, module.Manager.should_commit
     signature = inspect.signature(construct)
+    defaults = "Manager(hostname, rank, world_size, replica_id, quorum_retries, store_port)"
+    hooks.fit("torchft", module, defaults, otherwise="the program must configure it for pods")
+    lost = "groups may not meet after a lighthouse is lost"
+    hooks.fit("torchft", module, "ManagerClient._quorum", otherwise=lost)
 
     @functools.wraps(construct)
     def with_defaults(*args: Any, **kwargs: Any) -> None:
