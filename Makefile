@@ -146,7 +146,7 @@ generate: setup tools ## Regenerate the CRD and other generated files
 	$(BIN)/python hack/generate.py
 	hack/render-kustomize
 
-demo: setup tools ## Train a model on two nodes, kill a worker, watch it recover
+demo: setup tools ## Train Transformers and Lightning on two nodes, kill a worker, watch them recover
 	@hack/sandbox run hack/demo
 
 sandbox: setup tools ## Leave a cluster running, with the operator installed, for your own jobs

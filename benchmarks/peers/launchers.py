@@ -4,7 +4,6 @@ import contextlib
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import psutil
 
 from benchmarks.peers import steps
 from benchmarks.peers.targets import FRAMEWORKS
-from tests.e2e.cluster import JOBS, Api, kubectl, wait_until
+from tests.e2e.cluster import JOBS, WORKLOAD_PATIENCE_S, Api, kubectl, wait_until
 from trainshed.protocol.job import POD_NAME_VARIABLE
 
 WORKLOAD = Path(__file__).resolve().parent / "workload"
@@ -24,7 +23,6 @@ SCRIPT = str(WORKLOAD / "train_torch.py")
 UNSHARED_STORE = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
 # A static rendezvous ignores that switch. This has rank 0 host a store for each attempt.
 OWN_STORE = ("--no-python", "env", "TORCHELASTIC_USE_AGENT_STORE=False", "MASTER_PORT=29501")
-WARMING_S = 6  # the status counts a spare before it has imported torch
 EVERY_STEP = {"CHECKPOINT_EVERY": "1"}
 NO_SAVES = {"CHECKPOINT_EVERY": "100000"}
 SHELL_SCRIPT = (
@@ -61,8 +59,8 @@ class Launcher:
     def start(self, folder: Path) -> None:
         raise NotImplementedError
 
-    def wait_for_spares(self) -> None:
-        """Until they are warm, if it has any."""
+    def wait_until_warm(self) -> None:
+        """Until its standbys and spares are ready, if it has any."""
 
     def stop(self) -> None:
         raise NotImplementedError
@@ -172,11 +170,16 @@ class TrainJob(OnCluster):
     def pod_of(self, step: steps.Step) -> str:
         return psutil.Process(steps.find_pid(step)).environ()[POD_NAME_VARIABLE]
 
-    def wait_for_spares(self) -> None:
-        api, path = Api(), f"{JOBS}/namespaces/default/trainjobs/{self.name}"
-        if wanted := self._scaling.get("sparePods"):
-            wait_until(lambda: api.call("GET", path).get("status", {}).get("sparePods") == wanted)
-            time.sleep(WARMING_S)
+    def status(self) -> dict[str, Any]:
+        job = Api().call("GET", f"{JOBS}/namespaces/default/trainjobs/{self.name}")
+        return job.get("status", {})
+
+    def wait_until_warm(self) -> None:
+        def is_warm() -> bool:
+            status, wanted = self.status(), self._scaling.get("sparePods", 0)
+            return status.get("standby", {}).get("ready") and status.get("sparePods", 0) == wanted
+
+        wait_until(is_warm, self.status, WORKLOAD_PATIENCE_S)
 
 
 class EveryStepJob(TrainJob):

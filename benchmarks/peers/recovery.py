@@ -4,6 +4,7 @@ Each fault comes halfway between two checkpoints, which is what a random one cos
 """
 
 import contextlib
+import datetime
 import itertools
 import os
 import signal
@@ -13,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.peers import steps, targets
-from benchmarks.peers.launchers import Launcher, OnCluster, running
+from benchmarks.peers.launchers import Launcher, OnCluster, TrainJob, running
 from benchmarks.peers.targets import Samples
 from tests.availability import release
 from tests.e2e.cluster import Api, cut_off
@@ -28,6 +29,7 @@ def kill(launcher: Launcher, root: Path, repeats: int) -> Samples:
     """SIGKILL of the last rank every 30 s. Each time between two kills gives a goodput."""
     samples, kills = Samples(), []
     with running(launcher, root) as log:
+        launcher.wait_until_warm()
         for _ in range(repeats):
             log.wait_for_steps(SETTLING_STEPS)
             victim = steps.find_pid(log.latest(launcher.workers - 1))
@@ -36,8 +38,9 @@ def kill(launcher: Launcher, root: Path, repeats: int) -> Samples:
             kills.append(log.wait_until_halfway())
             with _timing(samples, log):
                 os.kill(victim, signal.SIGKILL)
-    times = [step.time for step in log.steps if step.rank == 0]
-    step_s = statistics.median(later - earlier for earlier, later in itertools.pairwise(times))
+        if isinstance(launcher, TrainJob):
+            _compare_status(launcher, log, samples)
+    step_s = _median_step_s(log)
     for one, other in itertools.pairwise(kills):
         gained_s = (other.number - one.number) * step_s
         samples.add(targets.GOODPUT, 100 * gained_s / (other.time - one.time))
@@ -75,6 +78,28 @@ def cut(launcher: OnCluster, root: Path, repeats: int) -> Samples:
     return samples
 
 
+def _median_step_s(log: steps.StepLog) -> float:
+    times = [step.time for step in log.steps if step.rank == 0]
+    return statistics.median(later - earlier for earlier, later in itertools.pairwise(times))
+
+
+def _compare_status(job: TrainJob, log: steps.StepLog, samples: Samples) -> None:
+    """Over the whole run, up to the moment for which the status gives its figures."""
+    job.wait_until_warm()
+    status = job.status()
+    told = status["goodput"]
+    began, until = (
+        datetime.datetime.fromisoformat(text).timestamp()
+        for text in (status["history"][0]["startTime"], told["time"])
+    )
+    kept = [step for step in log.read() if step.time <= until][-1].number
+    ours = kept * _median_step_s(log) / (until - began)
+    theirs = told["productiveSeconds"] / told["elapsedSeconds"]
+    samples.add(targets.GOODPUT_ERROR, 100 * abs(ours - theirs))
+    samples.add(targets.TOLD_SECONDS, status["recovery"]["lastSeconds"])
+    samples.add(targets.STANDBY_MEMORY, status["standby"]["memoryBytes"] / 2**20)
+
+
 def _lose_pods(
     launcher: OnCluster, root: Path, repeats: int, strike: Callable[[Api, str], None]
 ) -> Samples:
@@ -83,7 +108,7 @@ def _lose_pods(
     for _ in range(runs):
         with running(launcher, root) as log:
             for _ in range(strikes):
-                launcher.wait_for_spares()
+                launcher.wait_until_warm()
                 log.wait_for_steps(SETTLING_STEPS)
                 pod = launcher.pod_of(log.latest(launcher.workers - 1))
                 log.wait_until_halfway()

@@ -31,7 +31,7 @@ def step(launcher: Launcher, root: Path, repeats: int) -> Samples:
     samples = Samples()
     for _ in range(repeats):
         with running(launcher, root) as log:
-            launcher.wait_for_spares()
+            launcher.wait_until_warm()
             log.wait_for_steps(WARM_UP_STEPS)
             agents = _find_agents(log) if isinstance(launcher, OnCluster) else {}
             before = {role: _cpu_s(agent) for role, agent in agents.items()}

@@ -8,7 +8,7 @@ pytestmark = pytest.mark.timeout(900)
 
 
 def test_the_demo_passes():
-    assert "after one killed worker: test accuracy" in run(SANDBOX, "run", "hack/demo")
+    assert run(SANDBOX, "run", "hack/demo").count("after one killed worker: test accuracy") == 2
 
 
 def test_the_chart_adopts_a_crd_and_leaves_the_jobs_when_uninstalled():

@@ -1,4 +1,4 @@
-"""Real programs write to ./out, and resume from their own last save after each kind of fault."""
+"""Real programs write to ./out, and resume from their last save after each kind of fault."""
 
 import contextlib
 import itertools
@@ -10,6 +10,7 @@ import pytest
 from tests.e2e.cluster import WORKLOAD_PATIENCE_S, kubectl, wait_until
 from tests.programs.test_launchers import FILES, LAUNCHERS, SCRIPT
 from tests.support import s3
+from trainshed.protocol.job import RESUME_DIR
 
 MODELS = {
     "train_transformers.py": "model.safetensors",
@@ -83,7 +84,7 @@ def test_a_kill_an_eviction_and_a_suspension(jobs, tmp_path, program, launcher, 
         yield
         (jobs.shared / f"hold-{step}").unlink()
 
-    def await_sigterm(attempt):
+    def await_drain(attempt):
         def told(status):
             method = status.get("drain", {}).get("method")
             return method or status["attempt"] > attempt or status["state"] == "Suspended"
@@ -101,21 +102,24 @@ def test_a_kill_an_eviction_and_a_suspension(jobs, tmp_path, program, launcher, 
         with at_step(24):
             eviction = {"metadata": {"name": (leader := job.pod_names()[0])}}
             jobs.api.call("POST", f"{jobs.core}/pods/{leader}/eviction", eviction)
-            await_sigterm(2)
+            await_drain(2)
         with at_step(36):
             job.edit(suspend=True)
-            await_sigterm(3)
+            await_drain(3)
         job.wait(state="Suspended")
         job.edit(suspend=False)
         status = job.wait(state="Finished", timeout=WORKLOAD_PATIENCE_S)
 
         starts = logged(jobs, "starts.log")
-        # Lightning itself adds a step to the epoch that it resumes, and saves after that.
-        saves = (0, 10, 21, 32) if program == "train_lightning.py" else (0, 10, 20, 30)
+        # A drain has the frameworks save the step that they are in.
+        is_loop = program == "train_loop.py"
+        saves = (0, 10, 20, 30) if is_loop else (0, 10, 24, 36)
         assert sorted(starts) == [(rank, step) for rank in (0, 1) for step in saves]
         assert status["failures"] == {"worker": 1, "preemption": 1, "controller": 0}
         sources = [each.get("resumedFrom", "") for each in status["history"]]
-        assert ["workdir (out/" in source for source in sources] == [False, True, True, True]
+        places = ["workdir (out/"] * 3 if is_loop else ["workdir/out/", *[f"/{RESUME_DIR}/"] * 2]
+        assert sources[0] == ""
+        assert all(place in source for place, source in zip(places, sources[1:], strict=True))
         files, out = pyarrow.fs.FileSystem.from_uri(uri_of("runs/run/workdir/out"))
         stored = {
             each.base_name: each for each in files.get_file_info(pyarrow.fs.FileSelector(out))
