@@ -24,7 +24,7 @@ SUMS = "last_by_choice saves_between_steps"
     ("ranks", "package", "path", "cases"),
     [
         (1, "lightning.pytorch", "", f"{LOOPS} {DATA} {WORKERS} tuned"),
-        (2, "lightning.pytorch", "", f"{LOOPS} {DATA} persistent_workers"),
+        (2, "lightning.pytorch", "", f"{LOOPS} {DATA} persistent_workers sharded"),
         (1, "pytorch_lightning", OLD, f"{LOOPS} {DATA}"),
         (3, "lightning.pytorch", OLD, SUMS),
     ],

@@ -6,6 +6,7 @@ import random
 
 import numpy
 import torch
+import torch.distributed.fsdp
 import torchmetrics
 from torch.utils import data
 
@@ -327,3 +328,15 @@ def tuned():
     pl.tuner.Tuner(trainer).lr_find(model, shuffled(), num_training=3, update_attr=False)
     events.clear()
     return fit(model, trainer=trainer)
+
+
+def sharded():
+    """FSDP2, which unlike Lightning's `FSDPStrategy` runs on CPUs. A checkpoint is a directory."""
+
+    class Sharded(Model):
+        def configure_model(self):
+            self.net[1] = torch.nn.Identity()  # the ranks would differ in its statistics
+            torch.distributed.fsdp.fully_shard(self.net, mesh=self.device_mesh["data_parallel"])
+
+    strategy = pl.strategies.ModelParallelStrategy(WORLD, 1)
+    return fit(Sharded(), strategy=strategy, callbacks=by_steps(3), max_steps=5)

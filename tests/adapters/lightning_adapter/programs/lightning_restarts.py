@@ -85,11 +85,14 @@ def outcome(trainer):
     module = trainer.lightning_module
     tensors = module.state_dict() if trainer.is_global_zero else dict(module.named_parameters())
     files = [path for path in pathlib.Path().rglob("*.ckpt") if not str(path).startswith(".")]
+    files = [path / "meta.pt" if path.is_dir() else path for path in files]
     saved = {str(path): torch.load(path, weights_only=True)["global_step"] for path in files}
     best = [callback.best_model_path for callback in trainer.checkpoint_callbacks]
     trainer.strategy.barrier()
     return {
-        "weights": hash(str([value.tolist() for value in tensors.values()])),
+        "weights": hash(
+            str([getattr(one, "_local_tensor", one).tolist() for one in tensors.values()])
+        ),
         "step": (trainer.global_step, trainer.current_epoch),
         "metrics": {name: float(value) for name, value in trainer.callback_metrics.items()},
         "files": saved,

@@ -173,9 +173,9 @@ class Fit:
                 call.note_saving(path, trainer.global_step)
             save()
         self._checkpoints.note_kept()
-        if writer := files.background_writer(trainer):
+        if writer := files.background_writer(trainer):  # only a rank that writes has one
             writer.submit(lambda: os.path.exists(path) and steps.note_checkpoint(path))
-        elif not is_reported:
+        if call.world.all(not writer) and not is_reported:
             call.note_saved(path)
             steps.note_checkpoint(path)
             called = places.count_called(self._pl, trainer, place)
