@@ -67,7 +67,7 @@ class Resumable:
 
 
 def shuffled(dataset=None, **options):
-    return data.DataLoader(Samples() if dataset is None else dataset, 2, True, **options)
+    return data.DataLoader(Samples() if dataset is None else dataset, 2, shuffle=True, **options)
 
 
 class Model(pl.LightningModule):
