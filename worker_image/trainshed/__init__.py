@@ -1,9 +1,11 @@
 """What runs in a worker pod: the agent, and the API that training code calls."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
+TYPE_CHECKING = False  # `typing` would slow the start of each Python in a script
 if TYPE_CHECKING:
+    from typing import Any
+
     from trainshed.checkpoints import Checkpoint
     from trainshed.collectives import all_gather, barrier, broadcast_from_rank_zero
     from trainshed.context import TrainContext, get_context
@@ -70,7 +72,7 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name in ("callbacks", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _MODULES:

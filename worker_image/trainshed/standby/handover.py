@@ -2,29 +2,35 @@
 
 A script's Python offers the agent its command, its variables and its descriptors. If a standby
 takes them, that Python stays only to pass signals on, and to end as the standby does.
+
+A restart waits for that Python's start, so this module does without `json`, `socket`, `typing` and
+the rest of trainshed.
 """
 
+from __future__ import annotations
+
+import _socket
 import contextlib
-import json
+import marshal
 import os
 import resource
 import signal
-import socket
 import sys
-from collections.abc import Mapping, Sequence
-from typing import IO, Any, NoReturn
+from collections.abc import Iterator, Mapping, Sequence
 
-from trainshed.ipc import channel
-from trainshed.launchers import world
-from trainshed.launchers.python_command import PythonCommand
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import IO, Any, NoReturn
 
 DIRECTORY = "standby"  # in the scratch directory
 
-_MAX_DESCRIPTORS = 250  # the kernel passes little more in one message
+_SCRIPT_VARIABLE = "TRAINSHED_SCRIPT_SOCKET"  # as in ipc/channel.py
+_MARSHAL_VERSION = 4  # a script's Python may be another than the agent's
+_ANCILLARY_BYTES = 1024  # the kernel passes at most 253 descriptors in one message
 _LIMITS = range(16)
 _PASSED_ON = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
 
-Message = dict[str, Any]
+Message = dict[str, "Any"]
 
 
 def memory_file() -> IO[bytes]:
@@ -33,22 +39,34 @@ def memory_file() -> IO[bytes]:
     return open(os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600), "w+b")
 
 
-def send(connection: socket.socket, message: Message, descriptors: Sequence[int] = ()) -> None:
+def send(connection: _socket.socket, message: Message, descriptors: Sequence[int] = ()) -> None:
     """In a file, so that no message is too large to be sent at once."""
     with memory_file() as file:
-        file.write(json.dumps(message).encode())
+        file.write(marshal.dumps(message, _MARSHAL_VERSION))
         file.flush()
-        socket.send_fds(connection, [b"."], [file.fileno(), *descriptors])
+        packed = b"".join(one.to_bytes(4, sys.byteorder) for one in (file.fileno(), *descriptors))
+        connection.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)])
 
 
-def receive(connection: socket.socket) -> tuple[Message | None, list[int]]:
+def receive(connection: _socket.socket) -> tuple[Message | None, list[int]]:
     """None if the other end has gone."""
     with contextlib.suppress(ConnectionError):
-        if descriptors := socket.recv_fds(connection, 1, _MAX_DESCRIPTORS + 1)[1]:
-            with open(descriptors[0], "rb") as file:
+        for _, _, packed in connection.recvmsg(1, _socket.CMSG_SPACE(_ANCILLARY_BYTES))[1]:
+            first, *descriptors = memoryview(packed).cast("i")
+            with open(first, "rb") as file:
                 file.seek(0)
-                return json.load(file), descriptors[1:]
+                return marshal.loads(file.read()), descriptors
     return None, []
+
+
+@contextlib.contextmanager
+def address(scratch: str | os.PathLike[str]) -> Iterator[str]:
+    """Where the agent takes offers. This name is short enough wherever that is."""
+    directory = os.open(os.path.join(scratch, DIRECTORY), os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{directory}/offers.sock"
+    finally:
+        os.close(directory)
 
 
 def offer(
@@ -88,7 +106,7 @@ def traits() -> Message:
         "fixed": fixed,
         "umask": mask,
         "limits": [list(resource.getrlimit(number)) for number in _LIMITS],
-        "ignored": [number for number in _PASSED_ON if signal.getsignal(number) is signal.SIG_IGN],
+        "ignored": [int(one) for one in _PASSED_ON if signal.getsignal(one) is signal.SIG_IGN],
     }
 
 
@@ -102,26 +120,28 @@ def take_on(theirs: Message, own: Message) -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-def stand_in(command: PythonCommand, script_socket: int) -> None:
-    """It returns only if no standby runs the command."""
-    numbers = [number for number in open_descriptors() if os.get_inheritable(number)]
-    labels = [channel.SCRIPT_VARIABLE if number == script_socket else number for number in numbers]
+def stand_in(scratch: str) -> None:
+    """Called as any Python below the agent starts. It returns unless a standby runs its command."""
+    found = open_descriptors()
+    number, _, inode = os.environ.get(_SCRIPT_VARIABLE, "0:").partition(":")
+    is_runner = any(word.endswith("/trainshed/worker/boot.py") for word in sys.orig_argv)
+    if is_runner or found.get(int(number)) != f"socket:[{inode}]":
+        return
+    numbers = list(filter(os.get_inheritable, found))
+    labels = [_SCRIPT_VARIABLE if one == int(number) else one for one in numbers]
     held = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)  # until it is clear whose they are
-    with (
-        contextlib.suppress(OSError),
-        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as agent,
-    ):
-        with channel.agent_path(f"{world.scratch()}/{DIRECTORY}/") as path:
+    agent = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    with contextlib.suppress(OSError), contextlib.closing(agent):
+        with address(scratch) as path:
             agent.connect(path)
-        interpreter = [sys.executable, *command.flags]
-        made = offer(interpreter, sys.orig_argv, os.environ, os.getcwd(), labels)
+        made = offer([sys.executable], sys.orig_argv, os.environ, os.getcwd(), labels)
         send(agent, made | {"traits": traits()}, numbers)
         if taken := receive(agent)[0]:
             _wait_for(taken["pid"], agent)
     signal.pthread_sigmask(signal.SIG_SETMASK, held)
 
 
-def _wait_for(pid: int, agent: socket.socket) -> NoReturn:
+def _wait_for(pid: int, agent: _socket.socket) -> NoReturn:
     def pass_on(number: int, _: object) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, number)

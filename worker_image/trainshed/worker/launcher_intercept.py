@@ -1,5 +1,6 @@
 """Takes over a Python that is about to run a launcher, however that was found and started."""
 
+import importlib
 import os
 import sys
 
@@ -21,6 +22,7 @@ def take_over() -> bool:
     if not (python and command_line.read(words)):
         return False
     if world.JOINED_VARIABLE not in os.environ and world.current():
-        # Not here: the interpreter is still starting, and would swallow an error.
+        importlib.import_module(_REPLACEMENT).try_at_startup(words)
+        # Not here: the interpreter is still starting, so a library may not be found yet.
         os.execv(sys.executable, [sys.executable, *python.flags, "-m", _REPLACEMENT, *words])
     return True

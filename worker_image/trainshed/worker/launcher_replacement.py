@@ -1,5 +1,6 @@
 """Runs in a launcher's place, with its command line, and becomes the worker that it names."""
 
+import contextlib
 import os
 import pathlib
 import sys
@@ -18,17 +19,31 @@ _REPLACED = ("standalone", "module", "no-python", "run-path", "use-env")
 _SHELL = "/bin/sh"
 
 
-def main(words: Sequence[str]) -> None:
+def try_at_startup(words: Sequence[str]) -> None:
+    """Spare a restart the start of another Python. It returns if the line needs a library."""
+    before = dict(os.environ)
+    with contextlib.suppress(Exception):  # `main` meets it again, where it can be reported
+        main(words, at_startup=True)
+    os.environ.clear()
+    os.environ.update(before)
+
+
+def main(words: Sequence[str], *, at_startup: bool = False) -> None:
     here, launch, python = world.current(), command_line.read(words), python_command.parse(words)
     if not (here and launch and python):
         raise ValueError(f"not a launcher in a job: {words}")
     _restore_devices(here)
     if launch.launcher is command_line.ACCELERATE:
-        launch = launch_settings.apply(launch, here)
+        launch = launch_settings.apply(launch, here, may_ask=not at_startup)
+    if not launch:
+        return
     asked = size.of(size.with_defaults(launch, os.environ), _read_file)
-    if summary := size.missing(asked, here.config, is_per_pod=here.is_per_pod):
+    summary = size.missing(asked, here.config, is_per_pod=here.is_per_pod)
+    if summary and not at_startup:
         here.refuse(summary, size.MISSING_REASON)
     count = _processes(asked, here)
+    if at_startup and (summary or count or launch.no_python):
+        return
     if launch.launcher is command_line.DEEPSPEED:
         os.environ.update(_deepspeed_variables(here, count or here.local_workers))
     if here.local_rank == 0:

@@ -17,7 +17,6 @@ from typing import Any, NoReturn
 from trainshed.ipc import channel
 from trainshed.ipc.packets import Kind, Packet
 from trainshed.launchers import python_command
-from trainshed.standby import handover
 
 _BOOT = os.path.join(os.path.dirname(__file__), "boot.py")
 _open_until_exit: list[channel.Channel] = []
@@ -28,8 +27,7 @@ def enter() -> None:
     command = python_command.parse(sys.orig_argv) if sys.orig_argv else None
     if command and os.path.realpath(command.target) == os.path.realpath(_BOOT):
         return
-    if command and (script_socket := channel.descriptor(channel.SCRIPT_VARIABLE)) is not None:
-        handover.stand_in(command, script_socket)
+    if command and channel.descriptor(channel.SCRIPT_VARIABLE) is not None:
         os.execv(sys.executable, [sys.executable, *command.flags, _BOOT, *sys.orig_argv])
     # A program's child, or a program on standard input, which the runner cannot read.
     from trainshed.integrations import patches

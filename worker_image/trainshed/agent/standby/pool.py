@@ -21,7 +21,7 @@ from trainshed.launchers import memo, world
 from trainshed.protocol import messages
 from trainshed.runtime import failures
 from trainshed.runtime.attempt_config import AttemptConfig
-from trainshed.standby import handover, recorder, setting
+from trainshed.standby import recorder, setting
 from trainshed.standby.handover import Message
 
 POLL_S = 0.25
@@ -91,8 +91,7 @@ class Pool:
             self._drop(self._slots.pop(local_rank))
         if is_script and not self._off:
             memo.note_inherited(self._pod.scratch, self._shared)
-            directory = self._pod.scratch / handover.DIRECTORY
-            self._door = self._door or stand_ins.listen(directory, self.take)
+            self._door = self._door or stand_ins.listen(self._pod.scratch, self.take)
 
     def end(self) -> None:
         """The attempt has not succeeded. If the next is long in coming, there is time to import."""
@@ -149,10 +148,13 @@ class Pool:
 
     def note_unfit(self, pid: int, fields: Message) -> None:
         log.say(f"a worker starts over, because {fields['why']}")
+        # One that knew no rank may well have met a variable that is made from it.
+        was_placed = self._offers.get(pid, {}).get("placed", True)
         for slot in self._slots.values():
             slot.findings = _NO_FINDINGS
-        # One that knew no rank may well have met a variable that is made from it.
-        if self._config and self._offers.get(pid, {}).get("placed", True):
+            if slot.lesson and not slot.lesson.placed:
+                slot.lesson = None
+        if self._config and was_placed:
             self._bars[fields["step"]] = Bar(**fields, attempt=self._config.attempt)
 
     def follow(self, teacher: messages.Teacher) -> None:

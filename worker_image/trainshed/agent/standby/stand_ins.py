@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from trainshed.agent.ipc.channel import peer_pid
 from trainshed.agent.process import processes
-from trainshed.ipc.channel import agent_path
+from trainshed.launchers import python_command
 from trainshed.standby import handover
 from trainshed.standby.handover import Message
 
@@ -19,12 +19,13 @@ Take = Callable[[Message, Sequence[int], int], Awaitable[processes.Child | None]
 _RETRY_S = 1.0
 
 
-def listen(directory: pathlib.Path, take: Take) -> asyncio.Task[None]:
+def listen(scratch: pathlib.Path, take: Take) -> asyncio.Task[None]:
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    directory.mkdir(mode=0o700, exist_ok=True)
-    with agent_path(f"{directory}/") as path:
+    (scratch / handover.DIRECTORY).mkdir(exist_ok=True)
+    with handover.address(scratch) as path:
         pathlib.Path(path).unlink(missing_ok=True)
         listener.bind(path)
+        os.chmod(path, 0o600)
     listener.setblocking(False)
     listener.listen(socket.SOMAXCONN)
     return asyncio.create_task(_accept(listener, take))
@@ -47,7 +48,10 @@ async def _serve(connection: socket.socket, take: Take) -> None:
         await _await_readable(connection)
         offer, descriptors = handover.receive(connection)
         try:
-            worker = await take(offer, descriptors, peer_pid(connection)) if offer else None
+            worker = None
+            if offer and offer["command"] and (python := python_command.parse(offer["command"])):
+                offer["interpreter"] += python.flags
+                worker = await take(offer, descriptors, peer_pid(connection))
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)

@@ -23,10 +23,12 @@ class _Launching(BaseException):
         self.variables = dict(variables)
 
 
-def apply(launch: Launch, here: world.Place) -> Launch:
+def apply(launch: Launch, here: world.Place, *, may_ask: bool) -> Launch | None:
     """Set the variables, and return `launch` with the config file that was read."""
     key = memo.key(sys.executable, launch, here.workers)
     if not (known := memo.recall(key)):
+        if not may_ask:
+            return None
         before = dict(os.environ)
         asked, default_file = _ask(launch, here)
         changes = {name: os.environ.get(name) for name, _ in before.items() ^ os.environ.items()}
@@ -35,7 +37,10 @@ def apply(launch: Launch, here: world.Place) -> Launch:
         memo.keep(key, [known[-1] or default_file, library], known)
     changes, target, args, config_file = known
     for name, value in changes.items():
-        os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
     flags = (*launch.flags, Flag("config-file", config_file, ())) if config_file else launch.flags
     return dataclasses.replace(launch, target=target, args=tuple(args), flags=flags)
 

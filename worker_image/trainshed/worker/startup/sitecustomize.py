@@ -24,6 +24,9 @@ def _run_the_images_own() -> None:
 
 # Ray's own processes have no attempt config.
 if sys.version_info >= _OLDEST_PYTHON and "TRAINSHED_ATTEMPT_CONFIG" in os.environ:
+    from trainshed.standby import handover
+
+    handover.stand_in(os.path.dirname(os.environ["TRAINSHED_ATTEMPT_CONFIG"]))
     from trainshed.worker import launcher_intercept, under_shell
 
     if not launcher_intercept.take_over():
