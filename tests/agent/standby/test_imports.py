@@ -1,5 +1,7 @@
 """A worker that was a standby must find what a fresh one would."""
 
+import textwrap
+
 import pytest
 
 from trainshed.protocol import messages
@@ -185,6 +187,42 @@ async def test_a_lazy_import_minds_only_the_variables_that_it_reads(job):
     """
     started = await (await job(after=after)).warm_up()
     assert (await started.restart())["lazy"]
+
+
+async def test_a_program_that_resumes_may_import_in_another_order(job):
+    before = """
+        def save():
+            import saving
+            seen["saving"] = saving.dependency.AHEAD
+        if ATTEMPT > 1:
+            save()
+        seen["early"] = "library" in sys.modules
+        os.environ["SETTING"] = "from a file"
+    """
+    installed = {"saving.py": "import os, dependency; dict(os.environ)"}
+    before = f"import dependency{textwrap.dedent(before)}"
+    started = await (await job(before, "save()", installed=installed)).warm_up()
+    seen = await started.restart()
+    assert seen == seen | {"warm": True, "saving": True, "early": False, "setting": "from a file"}
+    assert started.runs(2) == 1
+
+
+async def test_a_lazy_package_hands_out_nothing_whose_module_is_still_hidden(job):
+    installed = {
+        "lazy/__init__.py": """
+            import importlib
+            def __getattr__(name):
+                if name != "Model":
+                    raise AttributeError(name)
+                globals()[name] = importlib.import_module("lazy.model").Model
+                return globals()[name]
+        """,
+        "lazy/model.py": "class Model: pass",
+        "trainer.py": "from lazy import Model",
+    }
+    after = "from lazy import Model; sys.modules[Model.__module__]; import trainer"
+    started = await (await job(after=after, installed=installed)).warm_up()
+    assert (await started.restart())["warm"]
 
 
 async def test_a_worker_that_others_know_of_fails_the_attempt_instead_of_starting_over(job):

@@ -20,7 +20,8 @@ _PROSE = re.compile(
 
 def build() -> bytes:
     """Archive every module of this package. The same sources always give the same bytes."""
-    agents, workers = {"__main__.py": _code(_PACKAGE / "agent" / "boot.py")}, {}
+    agents = {"__main__.py": _code(_PACKAGE / "agent" / "boot.py")}
+    workers: dict[str, bytes] = {}
     for path in _PACKAGE.rglob("*.py"):
         name = path.relative_to(_PACKAGE.parent)
         (workers if name.parts[1] in _FOR_WORKERS else agents)[name.as_posix()] = _code(path)

@@ -13,6 +13,7 @@ import os
 import re
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
@@ -60,6 +61,7 @@ class Importer:
         self._devices = _devices()
         self._native = _native_code()
         self._stamps: dict[str, object] = {}
+        self._lazy: dict[str, set[str]] = {}  # the names that each lazy module has had so far
         self._listings: dict[str, set[str]] = {}
         self.learn(lesson)
         modules.observe(self._begin)
@@ -91,7 +93,8 @@ class Importer:
         known = set(sys.modules)
         step = self._step = Imported(name=name, recorded=recorded, before=setting.current())
         try:
-            importlib.import_module(name)
+            with modules.noting_use(step.used):
+                importlib.import_module(name)
         except BaseException as error:
             self._leave([name], f"fails with {failures.headline(error)}")
         self._stack = [name]
@@ -125,9 +128,25 @@ class Importer:
         step.after = setting.current()
         native, self._native = self._native, _native_code()
         step.reads_unseen |= not self._native <= native
+        for name, had in self._lazy.items():
+            names = modules.names_of(sys.modules.get(name))
+            gained = names.keys() - had
+            step.attributes += [
+                (name, one) for one in gained if _is_from_elsewhere(names[one], name)
+            ]
+            had |= gained
         for name, module in list(sys.modules.items()):
             if not (name in known or modules.is_standard(name) or name.startswith("__m")):
                 step.modules[name] = module
+                package, _, child = name.rpartition(".")
+                if (
+                    package in known
+                    and modules.names_of(sys.modules.get(package)).get(child) is module
+                ):
+                    step.attributes.append((package, child))
+                names = modules.names_of(module)
+                if "__getattr__" in names or hasattr(type(module), "__getattr__"):
+                    self._lazy[name] = set(names)
                 if file := modules.file_of(module):
                     self._stamps[file] = _stamp(file)
         for stream in (sys.stdout, sys.stderr):
@@ -222,6 +241,15 @@ class Importer:
 
 def _is_within(name: str, packages: Iterable[str]) -> bool:
     return any(f"{name}.".startswith(f"{package}.") for package in packages)
+
+
+def _is_from_elsewhere(value: object, lazy_module: str) -> bool:
+    """Whether the lazy module would find it again, and not make another."""
+    if issubclass(type(value), type | types.FunctionType):
+        home = str(getattr(value, "__module__", ""))
+        found = modules.names_of(sys.modules.get(home)).get(getattr(value, "__name__", ""))
+        return home != lazy_module and found is value
+    return sys.modules.get(modules.names_of(value).get("__name__", "")) is value
 
 
 def _devices() -> set[str]:

@@ -1,12 +1,13 @@
 """Sees every import begin and end, and tells installed modules from the user's own."""
 
+import builtins
 import contextlib
 import functools
 import os
 import sys
 import types
 import zlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 _MACHINERY: Any = sys.modules["_frozen_importlib"]
@@ -33,9 +34,40 @@ def observe(begin: Callable[[str], Callable[[], object] | None]) -> None:
             if end:
                 end()
 
-    # Tracebacks and warnings leave out the frames that have this file's name.
-    load.__code__ = load.__code__.replace(co_filename=_FIND_AND_LOAD.__code__.co_filename)
-    _MACHINERY._find_and_load = load
+    _MACHINERY._find_and_load = _unseen(load)
+
+
+@contextlib.contextmanager
+def noting_use(names: set[str]) -> Iterator[None]:
+    """Add the name of each module that is asked for, though it be there already."""
+
+    def statement(name: str, *args: Any, **kwargs: Any) -> object:
+        found = import_(name, *args, **kwargs)
+        members = args[2] if len(args) > 2 else kwargs.get("fromlist")
+        name = getattr(found, "__name__", name) if members else name
+        names.update([name, *(f"{name}.{member}" for member in members or ())])
+        return found
+
+    def call(name: str, import_: object) -> object:
+        names.update([name, name.rpartition(".")[0]])
+        return load(name, import_)
+
+    import_, load = builtins.__import__, _MACHINERY._find_and_load
+    builtins.__import__, _MACHINERY._find_and_load = _unseen(statement), _unseen(call)
+    try:
+        yield
+    finally:
+        _MACHINERY._find_and_load = load
+        if builtins.__import__ is statement:  # or a library has wrapped it
+            builtins.__import__ = import_
+
+
+def names_of(module: object) -> dict[str, Any]:
+    """It does not wake a lazy module."""
+    with contextlib.suppress(AttributeError, TypeError):
+        if isinstance(names := object.__getattribute__(module, "__dict__"), dict):
+            return names
+    return {}
 
 
 def is_asked_at_top_level() -> bool:
@@ -47,10 +79,7 @@ def is_asked_at_top_level() -> bool:
 
 
 def file_of(module: object) -> str:
-    """It does not wake a lazy module."""
-    with contextlib.suppress(AttributeError, TypeError):
-        return str(object.__getattribute__(module, "__dict__").get("__file__") or "")
-    return ""
+    return str(names_of(module).get("__file__") or "")
 
 
 def is_standard(name: str) -> bool:
@@ -88,6 +117,12 @@ def first_importable(directory: str, entries: Iterable[str], names: Collection[s
         if is_code or entry.endswith((".dist-info", ".pth")):
             return path
     return None
+
+
+def _unseen(function: Any) -> Any:
+    """Tracebacks and warnings leave out the frames that have the import system's file name."""
+    function.__code__ = function.__code__.replace(co_filename=_FIND_AND_LOAD.__code__.co_filename)
+    return function
 
 
 @functools.cache

@@ -21,7 +21,7 @@ from trainshed.standby import handover, modules, setting
 from trainshed.standby.setting import Setting
 
 
-@dataclasses.dataclass(kw_only=True)
+@dataclasses.dataclass(kw_only=True, eq=False)
 class Imported:
     """One step that a standby has taken."""
 
@@ -33,6 +33,10 @@ class Imported:
     reads_unseen: bool = False  # it has loaded native code, or gone through all the variables
     sought: set[str] = dataclasses.field(default_factory=set)  # top-level names, found or not
     modules: dict[str, object] = dataclasses.field(default_factory=dict)
+    used: set[str] = dataclasses.field(default_factory=set)  # the names that it has imported
+    # What it has added to earlier modules. Through those, a program would get a hidden one.
+    attributes: list[tuple[str, str]] = dataclasses.field(default_factory=list)
+    taken: list[tuple[dict[str, object], str, object]] = dataclasses.field(default_factory=list)
     output: dict[int, bytes] = dataclasses.field(default_factory=dict)  # by descriptor
 
 
@@ -52,17 +56,13 @@ class Veil:
         self._sockets = 0
         self._lock = threading.RLock()
         self._steps = {name: step for step in imported for name in step.modules}
-        self._attributes: dict[str, dict[str, object]] = {}
+        self._imported = imported
+        for step in imported:
+            for module, attribute in step.attributes:
+                if attribute in (names := modules.names_of(sys.modules.get(module))):
+                    step.taken.append((names, attribute, names.pop(attribute)))
         for name, step in self._steps.items():
-            package, _, child = name.rpartition(".")
-            # Or `torch._dynamo` would be there with no import, and so still be hidden.
-            if package in sys.modules and package not in step.modules:
-                names = getattr(sys.modules[package], "__dict__", {})
-                if isinstance(names, dict) and child in names and names[child] is sys.modules[name]:
-                    self._attributes[name] = names
-                    del names[child]
-        for name, step in self._steps.items():
-            step.modules[name] = sys.modules.pop(name)
+            step.modules[name] = sys.modules.pop(name, step.modules[name])
 
     def begin(self) -> None:
         self._sockets = _count_sockets()
@@ -73,19 +73,30 @@ class Veil:
         return name in self._steps
 
     def lift(self, name: str) -> list[tuple[str, Setting, Setting]]:
-        """Show `name` and all before it, which it may use. Return those steps, for the record."""
+        """Show `name`, what it uses and what came before it. Return those steps, for the record."""
         with self._lock:
             return list(self._lift(name))
 
     def _lift(self, name: str) -> Iterator[tuple[str, Setting, Setting]]:
-        while name in self._steps:
-            step, before = self._left.pop(0), setting.current()
-            self._check(step, before, is_asked=name in step.modules)
+        if not (asked := self._steps.get(name)):  # another thread was first
+            return
+        earlier, needed = self._left[: self._left.index(asked) + 1], {asked}
+        for step in reversed(earlier):
+            needed |= self._used_by(step) if step in needed else set()
+        for step in earlier:
+            before = setting.current()
+            changes = setting.changes(step.before, before)
+            # A program that resumes may import early what it first imported to save.
+            is_due = not any(one in step.read or setting.matters_unread(one) for one in changes)
+            if step not in needed and not (is_due and self._used_by(step) <= {step}):
+                continue
+            self._check(step, before, changes, is_asked=step is asked)
+            self._left.remove(step)
             sys.modules.update(step.modules)  # type: ignore[arg-type]
-            for shown, module in step.modules.items():
-                del self._steps[shown]
-                if shown in self._attributes:
-                    self._attributes.pop(shown)[shown.rpartition(".")[2]] = module
+            for shown in step.modules:
+                self._steps.pop(shown, None)
+            for names, attribute, value in step.taken:
+                names.setdefault(attribute, value)
             written = setting.changes(step.before, step.after)
             if written.pop(setting.PATH, None):
                 _extend_path(_path(step.before), _path(step.after))
@@ -95,13 +106,24 @@ class Veil:
                     stream.write(output)
             yield step.name, before, setting.current()
 
-    def _check(self, step: Imported, now: Setting, *, is_asked: bool) -> None:
-        changes = setting.changes(step.before, now)
-        # A lazy import comes amid the program's work, whose variables are often new in each run.
-        is_opening = is_asked and changes and modules.is_asked_at_top_level()
-        is_wary = step.reads_unseen or (is_opening and not self._has_company())
+    def _used_by(self, step: Imported) -> set[Imported]:
+        """Those that are still hidden."""
+        return {self._steps[name] for name in self._steps.keys() & step.used}
+
+    def _check(
+        self, step: Imported, now: Setting, changes: setting.Changes, *, is_asked: bool
+    ) -> None:
+        is_statement = modules.is_asked_at_top_level()
+        earlier = [] if is_statement else self._imported[: self._imported.index(step)]
         for name in changes:
-            if name in step.read or (is_wary and setting.matters_unread(name)):
+            # A lazy import comes amid the program's work, whose variables are often new in each
+            # run, and it may come before the line that sets one.
+            is_early = any(one.before.get(name) == now.get(name) for one in earlier)
+            if name in step.read or (
+                setting.matters_unread(name)
+                and not is_early
+                and (step.reads_unseen or (is_asked and is_statement and not self._has_company()))
+            ):
                 what = f"{setting.describe(name)} is not the same in each attempt"
                 self._give_up(step, what, name, now.get(name))
         for directory in set(_path(now)).symmetric_difference(_path(step.before)):
