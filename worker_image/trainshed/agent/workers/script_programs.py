@@ -90,6 +90,9 @@ class ScriptPrograms:
             return None
         if run.failure.reason == "Signal" and code > 128:  # a shell's way to name the signal
             return failures.from_exit(128 - code, self._rank, run.failure.time)
+        is_script = processes.as_its_script_sees(run.pids[0]) == self._root
+        if run.failure.reason == "Signal" and code < 0 and is_script:  # as after `exec`
+            return failures.from_exit(code, self._rank, run.failure.time)
         if code or run.is_fatal:
             return run.failure
         summary = f"{run.failure.summary} (in {run.name}, though its script exited with 0)"
