@@ -88,7 +88,7 @@ test-schedulers: setup tools ## Check queues and gangs against the CRDs in UPSTR
 test-replicas: setup tools $(TORCHFT)/.installed ## Fail and heal replica groups with torchft (slow; not in `test`)
 	hack/sandbox run pytest tests/replicas
 
-test-programs: setup tools ## Train Transformers, Lightning and a torch loop under each launcher, through faults (slow)
+test-programs: setup tools $(MODELS)/.installed ## Train Transformers, Lightning and a torch loop under each launcher, through faults (slow)
 	hack/sandbox run pytest tests/programs
 
 test-adapters: setup $(OLDEST_RAY)/.installed $(FRAMEWORKS) ## Drain and resume Transformers and Lightning, in two releases of each (slow)
