@@ -3,6 +3,7 @@ import pathlib
 import pytest
 
 from tests.agent.conftest import pods  # noqa: F401
+from trainshed.runtime import local_run
 
 ROOT = pathlib.Path(__file__).parents[3]
 PROGRAMS = {
@@ -17,12 +18,12 @@ def start(pods, tmp_path):  # noqa: F811
 
     def start(*command, count=1, libraries=None, env=None, **fields):
         env = {"HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"} | (env or {})
+        env |= local_run.VARIABLES  # with which the working directory is in the storage
         if libraries:
             env["PYTHONPATH"] = str(ROOT / f".venv-{libraries}")
         fields = {
             "framework": "torch",
             "storage_path": str(tmp_path / "runs"),
-            "pod_local_mounts": [],
             "files": PROGRAMS,
         } | fields
         return pods.start(count, command=list(command), env=env, **fields)

@@ -1,4 +1,4 @@
-"""A resumed program ends as an undisturbed one does, bit for bit."""
+"""Programs that interrupt and resume themselves many times in one process."""
 
 import pytest
 
@@ -17,7 +17,7 @@ async def assert_no_check_fails(group):
     assert not any(failures.values()), "\n".join(f"{k}: {v}" for k, v in failures.items() if v)
 
 
-async def test_one_worker(start, release):
+async def test_one_worker_ends_bit_for_bit(start, release):
     await assert_no_check_fails(await start("python", "exactness.py", libraries=release))
 
 
@@ -25,3 +25,11 @@ async def test_three_workers_whose_sums_depend_on_their_order(start, release):
     names = ["accumulation", "early-stopping", "unseeded-sampler", "stream"]
     group = await start("python", "exactness.py", *names, workers_per_pod=3, libraries=release)
     await assert_no_check_fails(group)
+
+
+async def test_saves_choices_and_warnings(start, release):
+    await assert_no_check_fails(await start("python", "behaviour.py", libraries=release))
+
+
+async def test_trl_peft_datasets_and_optuna(start):
+    await assert_no_check_fails(await start("python", "libraries.py", libraries="trl"))

@@ -1,0 +1,202 @@
+"""What the adapter does beside the weights: half-written checkpoints, its own saves, warnings."""
+
+import contextlib
+import os
+import signal
+
+import attempts
+import huggingface_hub.utils
+import parts
+import pytest
+import torch
+import transformers
+from attempts import Interrupted, Run
+from exactness import BEST, BY_STEPS, make, one_call
+from transformers.trainer_utils import get_last_checkpoint
+
+from trainshed.ipc import control
+from trainshed.protocol.job import RESUME_DIR
+from trainshed.resuming.call import Call
+
+
+def weights(name, **settings):
+    return Run(f"{name}-plain", adapters=False)(lambda run: one_call(run, **settings))["weights"]
+
+
+def killed_in_a_save(name):
+    """Rank 0 has written all its files, and Transformers would have rotated the last whole one."""
+    run, listings = Run(name), []
+
+    class Slow(transformers.Trainer):
+        def _save_checkpoint(self, model, trial):
+            super()._save_checkpoint(model, trial)
+            listings.append(run.checkpoints())
+            if len(listings) == 2:
+                (run.output / "checkpoint-8").rename(run.output / "checkpoint-9")  # not reused
+                raise Interrupted
+
+    outcome = run(lambda run: one_call(run, resumes=True, kind=Slow, save_total_limit=1))
+    assert [step for _, step in run.steps] == [*range(1, 9), *range(5, 16)]
+    assert listings[1:3] == [["checkpoint-4", "checkpoint-8"]] * 2
+    assert (outcome["weights"], outcome["checkpoints"]) == (weights(name), ["checkpoint-15"])
+
+
+def own_choice_wins_at_first(name):
+    earlier = Run(f"{name}-earlier")
+    earlier(one_call)
+    run = Run(name, drains={2})
+    run(lambda run: make(run).train(str(earlier.output / "checkpoint-8")))
+    assert [step for _, step in run.steps] == list(range(9, 16))
+    finished = Run(f"{name}-finished")
+    finished(lambda run: make(run).train(get_last_checkpoint(earlier.output)))
+    assert not finished.steps
+    with pytest.raises(ValueError, match="No valid checkpoint"):
+        Run(f"{name}-empty")(lambda run: make(run).train(True))
+
+
+def other_settings_are_another_call(name):
+    run, rates = Run(name, drains={3}), iter([0.01, 0.02])
+    run(lambda run: make(run, learning_rate=next(rates), max_steps=4).train())
+    assert [step for _, step in run.steps] == [1, 2, 3, 1, 2, 3, 4]
+
+
+def own_save_is_unseen(name):
+    pushed = []
+
+    class Pushing(transformers.Trainer):
+        def init_hf_repo(self, **_):
+            pass
+
+        def _push_from_checkpoint(self, folder):
+            pushed.append((os.path.basename(folder), sorted(os.listdir(folder))))
+
+    run = Run(name, drains={2, 6})
+    run(lambda run: make(run, kind=Pushing, push_to_hub=True, max_steps=8).train())
+    assert [folder for folder, _ in pushed] == sorted(os.listdir(run.output))
+    assert [folder for folder, _ in pushed] == ["checkpoint-4", "checkpoint-8"]
+    assert not any("incomplete" in file for _, files in pushed for file in files)
+    files = ["model.safetensors", f"{RESUME_DIR}/run/1/call.json", f"a/{RESUME_DIR}/b"]
+    ignored = huggingface_hub.utils.DEFAULT_IGNORE_PATTERNS
+    assert [*huggingface_hub.utils.filter_repo_objects(files, ignore_patterns=ignored)] == files[:1]
+
+
+def own_save_fails_no_program(name):
+    class Unsaveable(transformers.Trainer):
+        def save_model(self, *_, **__):
+            raise OSError("no space left")
+
+    run = Run(name)
+    run(lambda run: make(run, kind=Unsaveable, save_strategy="no", max_steps=2).train())
+    assert "OSError: no space left" in "".join(run.warnings)
+
+
+def a_stop_for_sigterm_is_not_the_end(name):
+    class Quits(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_training_stop |= state.global_step == 7
+
+    def program(run):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(control, "is_draining", run.attempt == 1)
+            outcome = one_call(run, callback=Quits, **settings)
+        if run.attempt == 1:
+            raise Interrupted
+        return outcome
+
+    settings = {"eval_strategy": "epoch", "save_strategy": "epoch"}
+    run, before = Run(name), signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        assert run(program)["weights"] == weights(name, **settings)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert [step for _, step in run.steps] == list(range(1, 16))
+
+
+def batch_size_is_found_again(name):
+    class Hungry(transformers.Trainer):
+        def training_step(self, model, inputs, *rest):
+            if len(inputs["x"]) > 2:
+                raise RuntimeError("CUDA out of memory.")
+            return super().training_step(model, inputs, *rest)
+
+    settings = {"kind": Hungry, "auto_find_batch_size": True, "per_device_train_batch_size": 3}
+    run = Run(name, drains={3, 7})
+    assert run(lambda run: one_call(run, **settings))["weights"] == weights(name, **settings)
+    assert len(run.steps) == 15
+
+
+def skipping_reads_few_rows(name):
+    read = []
+
+    def program(run):
+        trainer = make(run, data=lambda _: parts.Rows(100), max_steps=41, save_strategy="no")
+        with contextlib.ExitStack() as stack:
+            stack.callback(lambda: read.append(trainer.train_dataset.reads))
+            trainer.train()
+
+    Run(name, drains={40})(program)
+    assert read[1] <= 10 < read[0]
+
+
+def a_fold_returns_its_own_best_weights(name):
+    """The second fold has overwritten the first one's best checkpoint before the restart."""
+
+    def program(run):
+        for fold in range(2):
+            trainer = make(run, max_steps=6, **BY_STEPS, **BEST)
+            torch.nn.init.constant_(trainer.model.layers[0].bias, fold)
+            trainer.train()
+            ends.add((fold, parts.digest(trainer.model)))
+
+    ends = set()
+    Run(name, kills={12})(program)
+    assert len(ends) == 2
+
+
+def misfits_are_named(name):
+    def warned(case, patch_it):
+        run = Run(f"{name}-{case}")
+        with pytest.MonkeyPatch.context() as patch:
+            trainer = run(lambda run: make(run, max_steps=2))
+            run(lambda _: (patch_it(patch, trainer) or trainer.train)())
+        assert len(run.steps) == 2
+        return "".join(run.warnings)
+
+    def untested(patch, _):
+        patch.setattr("transformers.__version__", "99.0.0")
+
+    def renamed(patch, _):
+        patch.delattr(transformers.Trainer, "_load_rng_state")
+        patch.setattr(Call, "choose", None)
+
+    def without_train(_, trainer):
+        return lambda: trainer._inner_training_loop(2, trainer.args)
+
+    assert "Transformers 99.0.0 is untested" in warned("version", untested)
+    assert "has no Trainer._load_rng_state" in warned("hook", renamed)
+    assert "without Trainer.train" in warned("train", without_train)
+
+
+def switched_off(name):
+    run = Run(name, adapters=False, kills={6})
+    run(one_call)
+    assert len(run.steps) == 6 + 15
+    assert not [*run.output.glob("*/trainshed*"), *run.output.parent.glob(f"{RESUME_DIR}/{name}")]
+
+
+CHECKS = [
+    killed_in_a_save,
+    own_choice_wins_at_first,
+    other_settings_are_another_call,
+    own_save_is_unseen,
+    own_save_fails_no_program,
+    a_stop_for_sigterm_is_not_the_end,
+    batch_size_is_found_again,
+    skipping_reads_few_rows,
+    a_fold_returns_its_own_best_weights,
+    misfits_are_named,
+    switched_off,
+]
+
+if __name__ == "__main__":
+    attempts.check({one.__name__: one for one in CHECKS})
