@@ -26,7 +26,7 @@ def start(pods, tmp_path):  # noqa: F811
             "storage_path": str(tmp_path / "runs"),
             "files": PROGRAMS,
         } | fields
-        return pods.start(count, command=list(command), env=env, **fields)
+        return pods.start(count, command=list(command) or None, env=env, **fields)
 
     return start
 

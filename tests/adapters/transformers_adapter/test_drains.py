@@ -50,3 +50,17 @@ async def test_a_smaller_world_goes_on_from_the_same_sample(start):
     for rank in (0, 1):
         seen += (await group.get(f"first-1-{rank}"))[1]
     assert sorted(seen) == sorted(2 * list(range(24)))
+
+
+async def test_a_program_with_rays_callback_resumes_from_the_drains_later_step(start):
+    group = await start(train_loop="reporting:main")
+    group.order_run()
+    await group.get("training")
+    order_drain(group)
+    await group[0].operator.wait_for(lambda state: state.drain == "step")
+    group.put("draining")
+    await drained(group)
+    await group.succeed(attempt=2)
+    taken, resumed, undisturbed = await group.get("end")
+    assert taken[0] > 5
+    assert resumed == undisturbed

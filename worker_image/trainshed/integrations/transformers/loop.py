@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from trainshed.integrations.transformers import data, weights
+from trainshed.integrations.transformers import data, loading
 from trainshed.integrations.transformers.checkpoints import Checkpoints
 from trainshed.integrations.transformers.scope import Scope
 from trainshed.ipc import draining, sigterm, steps
@@ -34,8 +34,8 @@ class Loop:
                 return proceed(*args, **kwargs)
 
         scope.wrap(self._trainer, _inner_training_loop=run)
-        if self._saved:
-            weights.hook(self._trainer, scope)
+        if self._path:
+            loading.hook(self._trainer, scope, is_own=bool(self._saved))
 
     def _enter(self, scope: Scope) -> None:
         self._scope, self._position = scope, data.Position()

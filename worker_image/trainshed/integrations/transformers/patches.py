@@ -37,6 +37,7 @@ _MODULE_NEEDS = (
     "Trainer._push_from_checkpoint",
     "Trainer._load_callback_state",
     "Trainer._load_from_checkpoint",
+    "Trainer._load_optimizer_and_scheduler",
     "Trainer._issue_warnings_after_load",
     "Trainer._load_best_model",
     "Trainer._load_rng_state",
