@@ -22,7 +22,7 @@ async def test_one_worker_ends_bit_for_bit(start, release):
 
 
 async def test_three_workers_whose_sums_depend_on_their_order(start, release):
-    names = ["accumulation", "early-stopping", "unseeded-sampler", "stream"]
+    names = ["accumulation", "early-stopping", "stream", "stages"]
     group = await start("python", "exactness.py", *names, workers_per_pod=3, libraries=release)
     await assert_no_check_fails(group)
 

@@ -22,10 +22,13 @@ def restore(model: Any, places: list[int] | None) -> None:
     if not (places and _is_reordered(model)):
         return
     parameters = list(model.parameters())
+    if sorted(places) != [place for place, one in enumerate(parameters) if one.requires_grad]:
+        return  # another program saved it, with other parts frozen
     model.reducer.prepare_for_backward([])
     for parameter in (parameters[place] for place in places):
         parameter.backward(sys.modules["torch"].zeros_like(parameter))
     model.zero_grad()
+    model.reducer._rebuild_buckets()  # now, since a later call may restore before any step
 
 
 def _is_reordered(model: Any) -> bool:

@@ -1,8 +1,11 @@
 """What the adapter does beside the weights: half-written checkpoints, its own saves, warnings."""
 
 import contextlib
+import functools
 import os
+import shutil
 import signal
+import types
 
 import attempts
 import huggingface_hub.utils
@@ -52,6 +55,18 @@ def own_choice_wins_at_first(name):
     assert not finished.steps
     with pytest.raises(ValueError, match="No valid checkpoint"):
         Run(f"{name}-empty")(lambda run: make(run).train(True))
+
+
+def a_later_job_goes_on_where_one_has_paused(name):
+    class Pause(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_training_stop |= state.global_step == 4
+
+    run = Run(name)
+    for limit in (8, 8, 10):
+        run(functools.partial(one_call, resumes=True, callback=Pause, max_steps=limit))
+        shutil.rmtree(f"{RESUME_DIR}/{name}")  # as the agent does when a job succeeds
+    assert [step for _, step in run.steps] == list(range(1, 11))
 
 
 def other_settings_are_another_call(name):
@@ -177,6 +192,17 @@ def misfits_are_named(name):
     assert "without Trainer.train" in warned("train", without_train)
 
 
+def a_copied_loop_resumes_as_transformers_does(name):
+    names = {"_inner_training_loop", "get_resumed_dataloader"} & vars(transformers.Trainer).keys()
+    methods = [getattr(transformers.Trainer, one) for one in names]
+    scope = dict(methods[0].__globals__)
+    copies = {one.__name__: types.FunctionType(one.__code__, scope) for one in methods}
+    run, copied = Run(name, drains={2, 5}), type("Copied", (transformers.Trainer,), copies)
+    assert run(functools.partial(one_call, kind=copied))["weights"] == weights(name)
+    assert len(run.steps) == 15
+    assert "skips batches in its own way" in "".join(run.warnings)
+
+
 def switched_off(name):
     run = Run(name, adapters=False, kills={6})
     run(one_call)
@@ -187,6 +213,7 @@ def switched_off(name):
 CHECKS = [
     killed_in_a_save,
     own_choice_wins_at_first,
+    a_later_job_goes_on_where_one_has_paused,
     other_settings_are_another_call,
     own_save_is_unseen,
     own_save_fails_no_program,
@@ -195,6 +222,7 @@ CHECKS = [
     skipping_reads_few_rows,
     a_fold_returns_its_own_best_weights,
     misfits_are_named,
+    a_copied_loop_resumes_as_transformers_does,
     switched_off,
 ]
 

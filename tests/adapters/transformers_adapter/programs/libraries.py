@@ -13,7 +13,7 @@ import transformers
 import trl
 from attempts import Run
 
-WORDS = "<end> <mask> a b c d e f g h i j k l m n".split()
+WORDS = ["<end>", "<mask>", *"abcdefghijklmn"]
 TEXTS = [" ".join(WORDS[2 + (row * place) % 14] for place in range(5)) for row in range(9)]
 
 
@@ -39,7 +39,7 @@ def fine_tune(run):
 
 
 def masked_stream(run):
-    """The collator makes its own generator for its first batch, and keeps it from epoch to epoch."""
+    """The collator makes its own generator for its first batch, and keeps it in later epochs."""
     words = tokenizer()
     rows = datasets.Dataset.from_dict({"input_ids": words(TEXTS)["input_ids"]})
     trainer = run.trainer(

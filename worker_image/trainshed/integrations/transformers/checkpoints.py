@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import hashlib
 import os
 import pathlib
 import shutil
@@ -25,8 +26,10 @@ class Checkpoints:
         args = trainer.args
         leads_pod = args.local_process_index == 0
         self._world = World(rank=args.process_index, size=args.world_size, leads_pod=leads_pod)
-        self._module, self._trainer, self._shape = module, trainer, _shape(trainer)
+        self._module, self._trainer = module, trainer
+        self._shape = self._world.ask_rank_zero(lambda: _shape(trainer))
         self.call = Call(self._world, os.fspath(args.output_dir), self._shape)
+        self._id = ""
         self._write = trainer._save_checkpoint
         self._latest: tuple[str, int, dict[str, int]] | None = None  # its path, step and files
 
@@ -40,13 +43,22 @@ class Checkpoints:
         if self._world.leads_pod:
             files.remove_half_written(output)
         self._world.gather(None)
+        chosen = self.call.choose(named, files.step_if_whole)
+        if self.call.is_kept:
+            self._id = self._world.ask_rank_zero(lambda: files.call_id(self.call.own_path("id")))
         # With nothing to resume from, `True` is still the error that Transformers makes of it.
-        return self.call.choose(named, files.step_if_whole) or own is True
+        return chosen or own is True
 
     def read_state(self, path: str) -> dict[str, Any] | None:
-        """What `save` has added, unless another call wrote it, whose end is not this one's."""
+        """What `save` has added, if it holds for this call. Another's end is not this one's."""
         state = files.read_state(path, self._world.rank)
-        return state if state and state["call"] == self._stamp() else None
+        if (
+            not state
+            or state["shape"] != self._shape
+            or (state["stops"] and state["call"] != self._id)
+        ):
+            return None
+        return state
 
     def note_resumed(self, path: str) -> None:
         self._note(path, self._trainer.state.global_step)
@@ -129,7 +141,7 @@ class Checkpoints:
 
     def _add_state(self, path: str, state: dict[str, Any] | None) -> None:
         if state:
-            whose = {"call": self._stamp(), "size": self._world.size}
+            whose = {"call": self._id, "shape": self._shape, "size": self._world.size}
             files.write_state(path, self._world.rank, state | whose)
 
     def _mark(self, path: str) -> None:
@@ -150,19 +162,17 @@ class Checkpoints:
         self._latest = path, step, records.list_files(path) if self._world.leads_pod else {}
         figures.note_checkpoint(self._trainer, path)
 
-    def _stamp(self) -> list[str]:
-        """The name of the run, and the number of the call in it."""
-        return list(pathlib.PurePath(self.call.own_path("")).parts[-2:])
 
-
-def _shape(trainer: Any) -> object:
-    # Once FSDP has wrapped a model, its parameters are this rank's shards.
-    parameters = () if trainer.is_fsdp_enabled else trainer.model.parameters()
+def _shape(trainer: Any) -> str:
+    # Once FSDP has wrapped a model, it has this rank's shards. `model_init` has not yet made one.
+    is_known = not (trainer.is_fsdp_enabled or trainer.model_init)
+    parameters = trainer.model.parameters() if is_known else ()
     sizes = [tuple(getattr(one, "ds_shape", one.shape)) for one in parameters]
     length = None
     with contextlib.suppress(TypeError, NotImplementedError):
         length = len(trainer.train_dataset)
-    return sizes, length, [str(getattr(trainer.args, name, None)) for name in _SETTINGS.split()]
+    settings = [str(getattr(trainer.args, name, None)) for name in _SETTINGS.split()]
+    return hashlib.sha256(repr((sizes, length, settings)).encode()).hexdigest()
 
 
 def _save_untied(save: Callable[..., None], tensors: dict[str, Any], *args: Any, **kw: Any) -> None:

@@ -4,6 +4,7 @@ import json
 import pathlib
 import re
 import shutil
+import uuid
 from typing import Any
 
 import torch
@@ -28,6 +29,14 @@ def read_state(path: str, rank: int) -> dict[str, Any] | None:
         return None
     own = _state_file(path, rank % state["size"])
     return torch.load(own, weights_only=True) if rank and own.exists() else state
+
+
+def call_id(path: str) -> str:
+    """It goes with the call's record, whose number a later job of the run may use again."""
+    file = pathlib.Path(path)
+    if not (file.exists() and file.stat().st_size):
+        file.write_text(uuid.uuid4().hex)
+    return file.read_text()
 
 
 def step_if_whole(path: str) -> int | None:

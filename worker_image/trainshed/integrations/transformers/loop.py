@@ -41,7 +41,7 @@ class Loop:
         self._scope, self._position = scope, data.Position()
         self._phase = "step"  # or "epoch", or "left" once the program has stopped for a drain
         self._left_at: dict[str, Any] | None = None
-        self._is_mid_step = self._is_exhausted = self._was_judged = False
+        self._is_mid_step = self._is_exhausted = self._was_judged = self._skips_itself = False
         self._is_resuming = bool(self._path)  # until the random state is the checkpoint's
         self._skipping: data.Skipping | None = None
         self._loss: Any = 0.0  # since the last log
@@ -75,7 +75,8 @@ class Loop:
         """With another batch per step, the call goes on from the same sample of the same epoch."""
         epochs, per_epoch, *others, total = proceed(args, loader, *rest, **kwargs)
         self._per_epoch = per_epoch if epochs < sys.maxsize else None  # the data has no length
-        self._batch = [self._trainer._train_batch_size * args.world_size, _accumulation(args)]
+        ranks = 1 if args.accelerator_config.split_batches else args.world_size
+        self._batch = [self._trainer._train_batch_size * ranks, _accumulation(args)]
         self._shift = self._saved.get("shift", 0)  # steps beyond those that the position implies
         if self._saved.get("phase") == "end":
             total = self._saved["total"]
@@ -136,7 +137,7 @@ class Loop:
 
             once = self._scope.enter_context(Scope())
             once.set(trainer, _evaluate=evaluate_later)
-        for key in saved["evaluated"]:
+        for key in saved["evaluated"] if trainer.eval_dataset is not None else ():
             data.start_persistent_workers(
                 trainer.get_eval_dataloader(None if key == "eval" else key)
             )
@@ -186,10 +187,13 @@ class Loop:
         return dataloader
 
     def _load_random_state(self, proceed: Proceed, *args: Any, **kwargs: Any) -> None:
-        with Scope() as scope:
-            if self._saved:  # a subclass may load more than the generators
-                scope.callback(self._generators.restore, self._generators.capture())
-            proceed(*args, **kwargs)
+        """The saved state comes back in its own time, but a subclass may load more than that."""
+        before = self._generators.capture()
+        proceed(*args, **kwargs)
+        if self._saved and not self._skips_itself:
+            self._generators.restore(before)
+        elif not self._position.batches:
+            self._position.at_epoch = self._generators.capture()
 
     def _fetch(self, proceed: Proceed, batches: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
         position, is_first = self._position, self._is_resuming or not self._position.batches
@@ -198,6 +202,7 @@ class Loop:
         if self._skipping:
             self._skipping.finish(batches)
         elif self._is_resuming and position.batches:
+            self._is_resuming, self._skips_itself = False, True
             steps.warn("the Trainer skips batches in its own way, so its resume may not be exact")
         self._finish_resuming()
         if self._is_exhausted:  # the loop asks once for every step that is left
