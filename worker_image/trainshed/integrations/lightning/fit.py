@@ -19,7 +19,7 @@ from trainshed.resuming.call import Call
 from trainshed.resuming.world import World
 from trainshed.runtime import attempt_config
 
-KEY = "trainshed"  # in a checkpoint: see docs/reference/run-directory.md
+KEY = "trainshed"  # what a checkpoint gains
 FORMAT_VERSION = 1
 
 _METRICS_INTERVAL_S = 1.0
@@ -174,7 +174,7 @@ class Fit:
             save()
         self._checkpoints.note_kept()
         if writer := files.background_writer(trainer):  # only a rank that writes has one
-            writer.submit(lambda: os.path.exists(path) and steps.note_checkpoint(path))
+            writer.submit(lambda: steps.note_checkpoint(path) if os.path.exists(path) else None)
         if call.world.all(not writer) and not is_reported:
             call.note_saved(path)
             steps.note_checkpoint(path)
