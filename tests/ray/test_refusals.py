@@ -132,9 +132,9 @@ async def test_the_status_names_a_part_of_ray_that_has_gone(pods):
         from trainshed.integrations.ray import patches
 
         def main():
-            del module.Checkpoint._get_temporary_checkpoint_dir
+            del module.Checkpoint._get_temp_dirname
             patches.BY_MODULE[module.__name__](module)
     """
     [state] = await (await pods.function(source)).run()
     [warning] = state.steps.warnings
-    assert "has no Checkpoint._get_temporary_checkpoint_dir" in warning
+    assert "has no _get_temp_dirname" in warning

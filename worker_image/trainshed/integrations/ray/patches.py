@@ -98,10 +98,18 @@ def _checkpoint(module: Any) -> None:
     for name in ("_download_from_fs_path", "_exists_at_fs_path"):
         if hooks.fit("Ray", module, name, otherwise="a download does not outlast an outage"):
             setattr(module, name, outlasts_outages(getattr(module, name)))
-    lost = "a kill leaves a checkpoint's download behind"
-    if hooks.fit("Ray", module, "Checkpoint._get_temporary_checkpoint_dir", otherwise=lost):
-        choose = module.Checkpoint._get_temporary_checkpoint_dir
-        module.Checkpoint._get_temporary_checkpoint_dir = lambda self: temporary.note(choose(self))
+    name = "_get_temporary_checkpoint_dir"
+    if not hasattr(module.Checkpoint, name):
+        name = "_get_temp_dirname"  # in newer releases, which download beside it first
+    if hooks.fit("Ray", module.Checkpoint, name, otherwise="a kill leaves a download behind"):
+        choose = getattr(module.Checkpoint, name)
+
+        def choose_and_note(checkpoint: Any) -> str:
+            path = choose(checkpoint)
+            temporary.note(f"{path}.staging")
+            return temporary.note(path)
+
+        setattr(module.Checkpoint, name, choose_and_note)
 
 
 def _callbacks(_module: Any) -> None:
