@@ -38,6 +38,11 @@ class ShortEpochs(transformers.TrainerCallback):
         control.should_epoch_stop = state.global_step % self.period == 0
 
 
+class Samples(transformers.TrainerCallback):
+    def on_save(self, args, state, control, **_):
+        torch.rand(1)
+
+
 def patience():
     return transformers.EarlyStoppingCallback(2)
 
@@ -131,6 +136,7 @@ def compare(program, name):
 
 SETTINGS = {
     "plain": {},
+    "samples": {"callback": Samples},
     "own-resume": {"resumes": True, "save_steps": 5, "save_total_limit": 1},
     "never-saves": {"save_strategy": "no", "model": functools.partial(parts.Net, tied=True)},
     "only-model": {"save_only_model": True, "resumes": True},
@@ -138,7 +144,7 @@ SETTINGS = {
     "accumulation": {"gradient_accumulation_steps": 2, "max_steps": 11, "data": parts.Augmented},
     "evaluation": {**BY_STEPS, "eval_on_start": True, "lr_scheduler_type": "reduce_lr_on_plateau"}
     | {"metric_for_best_model": "score", "lr_scheduler_kwargs": {"patience": 1}},
-    "by-epochs": {**BY_EPOCHS, **BEST, "data": parts.Augmented},
+    "by-epochs": {**BY_EPOCHS, **BEST, "data": parts.Augmented, "callback": Samples},
     "epoch-evaluation": {"eval_strategy": "epoch", "save_steps": 5},
     "early-stopping": {**BY_STEPS, **BEST, "callback": patience},
     "own-restore": {**BY_STEPS, **BEST, "callback": patience}

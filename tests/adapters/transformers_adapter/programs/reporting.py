@@ -21,17 +21,20 @@ class Steps(transformers.TrainerCallback):
 
 def make(output, callbacks):
     transformers.set_seed(0)
-    return transformers.Trainer(
+    trainer = transformers.Trainer(
         model=parts.Net(),
         args=transformers.TrainingArguments(**parts.arguments(output, max_steps=12)),
         train_dataset=parts.Augmented(20),
         callbacks=callbacks,
     )
+    return prepare_trainer(trainer)
 
 
 def main():
-    trainer = prepare_trainer(make("output", [Steps(), RayTrainReportCallback()]))
-    if checkpoint := ray.train.get_checkpoint():
+    make("output", [])  # what Ray imports, the first time, draws random numbers
+    checkpoint = ray.train.get_checkpoint()
+    trainer = make("output", [Steps(), RayTrainReportCallback()])
+    if checkpoint:
         with checkpoint.as_directory() as directory:
             trainer.train(os.path.join(directory, RayTrainReportCallback.CHECKPOINT_NAME))
     else:

@@ -122,6 +122,10 @@ class Checkpoints:
         else:
             self._commit(path, step)
 
+    def update_random_state(self, random: dict[str, Any]) -> None:
+        if self._latest and self._latest[1] == self._trainer.state.global_step:
+            files.write_random_state(self._latest[0], self._world.rank, random)
+
     def _write_unseen(self, directory: str) -> None:
         trainer = self._trainer
         with Scope() as scope:

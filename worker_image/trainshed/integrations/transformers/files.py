@@ -1,5 +1,6 @@
 """What the adapter adds to a checkpoint's directory, and what it reads from one."""
 
+import contextlib
 import json
 import pathlib
 import re
@@ -17,7 +18,17 @@ _NAME = re.compile(r"checkpoint-(\d+)")
 
 
 def write_state(path: str, rank: int, state: dict[str, Any]) -> None:
+    _random_file(path, rank).unlink(missing_ok=True)
     torch.save({"version": FORMAT_VERSION, **state}, _state_file(path, rank))
+
+
+def write_random_state(path: str, rank: int, random: dict[str, Any]) -> None:
+    """A later one than the state has. The checkpoint is whole with or without it."""
+    partial = _random_file(path, rank).with_suffix(".partial")
+    with contextlib.suppress(FileNotFoundError):  # a callback has moved the checkpoint away
+        with partial.open("wb") as file:
+            torch.save(random, file)
+        partial.replace(_random_file(path, rank))
 
 
 def read_state(path: str, rank: int) -> dict[str, Any] | None:
@@ -27,8 +38,12 @@ def read_state(path: str, rank: int) -> dict[str, Any] | None:
     state: dict[str, Any] = torch.load(_state_file(path, 0), weights_only=True)
     if state["version"] != FORMAT_VERSION:
         return None
-    own = _state_file(path, rank % state["size"])
-    return torch.load(own, weights_only=True) if rank and own.exists() else state
+    rank %= state["size"]
+    if rank and _state_file(path, rank).exists():
+        state = torch.load(_state_file(path, rank), weights_only=True)
+    if _random_file(path, rank).exists():
+        state["random"] = torch.load(_random_file(path, rank), weights_only=True)
+    return state
 
 
 def call_id(path: str) -> str:
@@ -77,6 +92,10 @@ def _numbered(directory: pathlib.Path) -> list[pathlib.Path]:
 
 def _number(directory: pathlib.Path) -> int:
     return int(directory.name.rpartition("-")[2])
+
+
+def _random_file(path: str, rank: int) -> pathlib.Path:
+    return pathlib.Path(path, f"trainshed_random_{rank}.pth")
 
 
 def _state_file(path: str, rank: int) -> pathlib.Path:

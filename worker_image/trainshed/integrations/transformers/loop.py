@@ -65,6 +65,7 @@ class Loop:
             on_epoch_begin=self._on_epoch_begin,
             on_step_end=self._on_step_end,
             on_evaluate=self._on_evaluate,
+            on_save=self._on_save,
             on_epoch_end=self._on_epoch_end,
         )
         scope.wrap(self._module, skip_first_batches=self._skip, speed_metrics=self._speed)
@@ -163,13 +164,13 @@ class Loop:
 
     def _on_epoch_begin(self, proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
         position = self._position
-        if self._is_resuming and position.at_epoch:
+        if self._is_resuming and self._saved.get("phase") == "epoch":
+            self._finish_resuming()
+        elif self._is_resuming and position.at_epoch:
             self._generators.restore(position.at_epoch)
         position.at_epoch, self._is_exhausted = self._generators.capture(), False
         control = proceed(*args, **kwargs)
-        if self._is_resuming and self._saved.get("phase") == "epoch":
-            self._is_resuming = False
-        elif self._is_resuming and self._saved:
+        if self._is_resuming and self._saved:
             control.should_training_stop |= self._saved["stops"]
             control.should_epoch_stop |= self._saved["leaves_epoch"]
         return control
@@ -246,6 +247,15 @@ class Loop:
         stopped = self._trainer.control.should_training_stop
         control = proceed(*args, **kwargs)
         self._was_judged |= control.should_training_stop and not stopped
+        return control
+
+    def _on_save(self, proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
+        """It comes after the save, and may draw random numbers, as for samples of the model."""
+        before, control = self._generators.capture(), proceed(*args, **kwargs)
+        after = self._generators.capture()
+        texts = {json.dumps(one, default=lambda tensor: tensor.tolist()) for one in (before, after)}
+        if len(texts) > 1 and self._phase != "left":
+            self._checkpoints.update_random_state(after)
         return control
 
     def _on_epoch_end(self, proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
@@ -328,7 +338,7 @@ class Loop:
         trainer, position, random = self._trainer, self._position, self._generators.capture()
         stops = self._saved_stop = self._stops()
         if self._phase == "epoch":
-            position = data.Position(epoch=position.epoch + 1, at_epoch=random)
+            position = data.Position(epoch=position.epoch + 1)
         self._order = self._order or buckets.order(trainer.model_wrapped)
         callbacks: dict[str, list[Any]] = {}
         for callback in self._stateful_callbacks():
