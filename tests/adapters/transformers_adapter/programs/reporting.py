@@ -31,7 +31,7 @@ def make(output, callbacks):
 
 
 def main():
-    make("output", [])  # what Ray imports, the first time, draws random numbers
+    make("output", [])  # both come before the seed, so that what they draw does not count
     checkpoint = ray.train.get_checkpoint()
     trainer = make("output", [Steps(), RayTrainReportCallback()])
     if checkpoint:
