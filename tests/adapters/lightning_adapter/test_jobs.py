@@ -55,7 +55,11 @@ PROGRAM = f"""
 
 
 def start(pods, tmp_path, count, **options):
-    storage = {"storage_path": str(tmp_path / "runs"), "pod_local_mounts": []}
+    """Storage is a mount of its own, as in a pod."""
+    runs = tmp_path / "runs"
+    runs.mkdir()
+    wrapper = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" "$0" && exec "$@"', str(runs)]
+    storage = {"storage_path": str(runs), "pod_local_mounts": [], "wrapper": wrapper}
     return pods.script(PROGRAM, count, **storage, **options)
 
 
