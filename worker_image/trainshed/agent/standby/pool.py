@@ -24,14 +24,14 @@ from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.standby import recorder, setting
 from trainshed.standby.handover import Message
 
-POLL_S = 0.25
 ASK_INTERVAL_S = 1.0
 TEACHER_WAIT_S = 10.0  # an older operator names none
 NEW_TEACHER_WAIT_S = 60.0  # the last one has just been lost, so the standbys are about to be needed
 RECORD_WAIT_S = 120.0
 
+_SHORTEST_POLL_S, _LONGEST_POLL_S = 0.25, 2.0
 _MAX_STARTS = 8  # for one worker in one attempt, trials included
-_RESERVE_BYTES = 2 << 30  # what a worker can allocate before its standby has given way
+_RESERVE_BYTES = 2 << 30  # what a worker can allocate in a second
 _NO_FINDINGS: Message = {"left": {}, "within": {}}
 _NO_ROOM = "the pod has too little memory to spare for standbys"
 
@@ -63,6 +63,7 @@ class Pool:
         self._config: AttemptConfig | None = None
         self._began_at = time.monotonic()
         self._gauge = memory.Gauge()
+        self._spare = 0
         self._least_spare = float("inf")  # in this attempt, if there were no standbys
         self._teacher: messages.Teacher | None = None
         self._learning: asyncio.Task[None] | None = None
@@ -225,7 +226,9 @@ class Pool:
         await asyncio.shield(self._writing)
         while not (self._off or self._is_closed):
             self._tend()
-            await asyncio.sleep(POLL_S if self._standbys() else 4 * POLL_S)
+            # No sooner than the workers could use up the room: the agent must cost next to nothing.
+            lasts_s = self._spare / _RESERVE_BYTES / len(self._slots) if self._standbys() else 1
+            await asyncio.sleep(min(max(lasts_s, _SHORTEST_POLL_S), _LONGEST_POLL_S))
         self._tend()
 
     def _tend(self) -> None:
@@ -277,6 +280,7 @@ class Pool:
         """End the standbys if room is short, and return whether there is room for all."""
         most = _RESERVE_BYTES * len(self._slots)
         spare = min(room.free - min(room.limit // 4, most) for room in self._gauge.read())
+        self._spare = spare
         held = sum(one.memory if one.is_ready else one.measure() for one in self._standbys())
         self._least_spare = min(self._least_spare, spare + held)
         if spare < 0:
