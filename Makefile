@@ -68,8 +68,11 @@ test-unit: setup tools $(OLDEST_RAY)/.installed ## Run the tests that need no cl
 test-e2e: setup tools ## Test the operator on a cluster, in a sandbox of its own
 	hack/sandbox run pytest tests/e2e --ignore=$(EXAMPLE_TESTS) --ignore=$(RAY_DATA_TESTS)
 
-test-workloads: setup tools $(MODELS)/.installed ## Test the examples, the chart and the demo
-	hack/sandbox run pytest $(EXAMPLE_TESTS) tests/deploy --ignore=$(SANDBOX_TESTS)
+test-deploy: setup tools ## Test the chart and the demo
+	hack/sandbox run pytest tests/deploy --ignore=$(SANDBOX_TESTS)
+
+test-examples: setup tools $(MODELS)/.installed ## Train the examples that the demo does not (slow)
+	hack/sandbox run pytest $(EXAMPLE_TESTS)
 
 test-ray-data: setup tools ## Feed workers from Ray Data, through a restart (slow)
 	hack/sandbox run pytest $(RAY_DATA_TESTS)
@@ -88,7 +91,7 @@ test-schedulers: setup tools ## Check queues and gangs against the CRDs in UPSTR
 test-replicas: setup tools $(TORCHFT)/.installed ## Fail and heal replica groups with torchft (slow; not in `test`)
 	hack/sandbox run pytest tests/replicas
 
-test-programs: setup tools $(MODELS)/.installed ## Train Transformers, Lightning and a torch loop under each launcher, through faults (slow)
+test-programs: setup tools ## Train Transformers, Lightning and a torch loop under each launcher, through faults (slow)
 	hack/sandbox run pytest tests/programs
 
 test-adapters: setup $(OLDEST_RAY)/.installed $(FRAMEWORKS) ## Drain and resume Transformers and Lightning, in two releases of each (slow)
@@ -119,9 +122,9 @@ test-install: setup tools ## Install from a wheel and from Git, and train with e
 	hack/test-install
 
 # Side by side, since a cluster's tests mostly wait. Each suite's output appears when it ends.
-test: ## Set up, lint, and run test-unit, test-e2e and test-workloads
-	$(MAKE) --jobs=2 setup tools $(OLDEST_RAY)/.installed $(MODELS)/.installed lint
-	$(MAKE) --jobs=3 --keep-going --output-sync=target test-unit test-e2e test-workloads
+test: ## Set up, lint, and run test-unit, test-e2e and test-deploy
+	$(MAKE) --jobs=2 setup tools $(OLDEST_RAY)/.installed lint
+	$(MAKE) --jobs=3 --keep-going --output-sync=target test-unit test-e2e test-deploy
 
 simulate: setup ## Drive the controller through 100,000 random histories and 1,000 contests (slow)
 	$(BIN)/python -m tests.unit.operator.controller.simulation 100000

@@ -23,8 +23,10 @@ jobs:
       matrix:
         target:
           - test
+          - test-adapters
           - test-availability
           - test-cli
+          - test-examples
           - test-images
           - test-install
           - test-platform

@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from tests.e2e.cluster import ROOT, WORKLOAD_PATIENCE_S
+from tests.e2e.cluster import ROOT, WORKLOAD_PATIENCE_S, kubectl
 
 MODELS = ROOT / ".venv-models"
 
@@ -43,6 +43,16 @@ def test_a_transformers_function(jobs):
     status = jobs.apply(manifest).wait(state="Finished", timeout=WORKLOAD_PATIENCE_S)
     assert float(status["bestCheckpoint"]["metrics"]["eval_accuracy"]) > 0.9
     assert float(status["metrics"]["epoch"]) == 3
+
+
+def test_a_function_with_the_checkpoints_of_its_kustomization(jobs):
+    built = yaml.safe_load_all(kubectl("kustomize", str(ROOT / "examples/digits")))
+    by_kind = {each["kind"]: each for each in built}
+    jobs.back_claim("digits")
+    jobs.create("persistentvolumeclaims", "digits", spec=by_kind["PersistentVolumeClaim"]["spec"])
+    status = jobs.apply(by_kind["TrainJob"]).wait(state="Finished", timeout=WORKLOAD_PATIENCE_S)
+    assert status["returnValue"]["accuracy"] > 0.9
+    assert status["bestCheckpoint"]["path"].startswith("pvc://digits/runs/")
 
 
 def test_a_torchrun_script(jobs):
