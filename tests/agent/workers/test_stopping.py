@@ -135,7 +135,7 @@ async def test_the_time_is_bounded(beside_a_failure):
 
 
 SPAWNS = """
-    import multiprocessing, signal, sys, helpers
+    import multiprocessing, signal, subprocess, sys, helpers
     def train(rank):
         signal.signal(signal.SIGTERM, lambda *_: helpers.put(f"asked-{rank}"))
         helpers.put(f"ready-{rank}")
@@ -144,6 +144,10 @@ SPAWNS = """
     if __name__ == "__main__":
         context = multiprocessing.get_context("spawn")
         ranks = [context.Process(target=train, args=[rank]) for rank in range(2)]
+        # As multiprocessing's own helper is until it has started.
+        held = "import signal; signal.pthread_sigmask(0, [15]); print(flush=True); signal.pause()"
+        tracker = [sys.executable, "-c", f"{held}  # multiprocessing.resource_tracker"]
+        subprocess.Popen(tracker, stdout=subprocess.PIPE).stdout.readline()
         for rank in ranks: rank.start()
         for rank in ranks: rank.join()
         helpers.put("went-on")

@@ -58,7 +58,9 @@ def plan(root: int, workers: Collection[int]) -> Plan:
     def own_ranks(pid: int) -> Iterator[int]:
         """`mp.spawn` leaves the training, and the handler, to the processes that it starts."""
         for child in children[pid]:
-            if child in pythons and family[child].name != _LOADER:
+            # This helper holds the signal off while it starts, and then ignores it.
+            is_tracker = b"multiprocessing.resource_tracker" in processes.read(child, "cmdline")
+            if child in pythons and family[child].name != _LOADER and not is_tracker:
                 yield from [child] if processes.handles_sigterm(child) else own_ranks(child)
 
     # An orphan is a daemon, such as Ray's, unless the script has started it.
