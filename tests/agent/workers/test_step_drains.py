@@ -52,3 +52,19 @@ async def test_a_call_that_ends_first_leaves_the_drain_to_sigterm(pods):
     await drained(group)
     assert len(list(group.shared.glob("signalled-*"))) == 4
     assert not list(group.shared.glob("saved-*"))
+
+
+async def test_the_adapters_files_go_only_once_the_whole_job_has_succeeded(pods):
+    source = """
+        import helpers
+        from trainshed.resuming.call import Call
+        from trainshed.resuming.world import World
+        call = Call(World(rank=0, size=1, leads_pod=True), "out", "model")
+        call.choose(None, lambda _: None)
+    """
+    group = await pods.script(source)
+    await group.succeed()
+    assert list(group[0].root.rglob("call.json"))
+    group[0].operator.order("exit", 1, succeeded=True)
+    assert await group[0].exit_code() == 0
+    assert not list(group[0].root.rglob(".trainshed-resume"))

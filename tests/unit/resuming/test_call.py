@@ -45,8 +45,8 @@ def step_if_whole(path):
     return int(state.read_text()) if state.exists() else None
 
 
-def start(own=None, output="out", shape="model"):
-    call = Call(ALONE, output, shape)
+def start(own=None, output="out", shape="model", details=None):
+    call = Call(ALONE, output, shape, details)
     chosen = call.choose(own, step_if_whole)
     return call, chosen and os.path.relpath(chosen)
 
@@ -142,6 +142,38 @@ def test_a_fold_does_not_take_the_state_of_one_that_the_restart_skips(attempt):
     assert start(output="fold-1")[1] is None
 
 
+def test_folds_in_one_directory_are_told_apart_by_their_details(attempt):
+    for fold in (0, 1):
+        call, _ = start(details=fold)
+        save(call, f"out/{fold}", 10)
+        if fold == 0:
+            call.end()
+    attempt(2)
+    assert start(details=2)[1] is None
+    assert start(details=1)[1] == "out/1"
+
+
+def test_a_completed_save_that_the_program_has_pruned_is_still_its_to_choose(attempt):
+    save(start()[0], "out/10", 10)
+    os.remove("out/10/weights")
+    attempt(2)
+    assert start("out/10")[1] == "out/10"
+
+
+def test_a_sweep_keeps_the_checkpoints_of_only_a_few_calls():
+    for trial in range(12):
+        call, _ = start(shape=trial)
+        if call.wants_last_save(10):
+            save(call, call.own_path("end"), 10)
+    assert len(list(pathlib.Path().glob(".trainshed-resume/run/*/end"))) == 8
+
+
+def test_a_place_that_cannot_be_written_leaves_the_program_its_choice():
+    pathlib.Path(".trainshed-resume").touch()
+    call, chosen = start("own")
+    assert (chosen, call.is_kept) == ("own", False)
+
+
 def test_a_later_job_resumes_only_the_same_call(attempt):
     save(start()[0], "out/10", 10)
     attempt(1, uid="later")
@@ -162,7 +194,7 @@ def test_the_adapter_keeps_one_checkpoint_of_its_own(attempt):
 def test_without_storage_the_records_are_beside_the_output(attempt):
     attempt(1, kept_dir=None)
     save(start()[0], "out/10", 10)
-    assert os.listdir(".") == ["out"]
+    assert os.listdir("out") == ["10"]
     attempt(2, kept_dir=None)
     assert start()[1] == "out/10"
 

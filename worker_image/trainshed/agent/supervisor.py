@@ -42,6 +42,8 @@ class Supervisor:
                 except processes.UnkillableError as error:
                     return EXIT_WEDGED, str(error)
             if self._exit and (self._attempt is None or self._attempt.task.done()):
+                if self._exit[0] == 0:
+                    await self._workdir.tidy()
                 return self._exit
             await self._changed.wait()
 

@@ -6,7 +6,7 @@ import dataclasses
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from trainshed import errors
@@ -28,6 +28,7 @@ NOTICEABLE_S = 1.0  # the status tells of a call that takes longer
 RETRY_INTERVAL_S = 5.0
 # Storage that is full or refuses may be mended, and meanwhile the pod holds the only copy.
 REFUSAL_TIMEOUT_S = 600.0
+TIDYING_TIMEOUT_S = 20.0
 
 _STRATEGIES = {
     Mode.SHARED: Shared,
@@ -89,9 +90,6 @@ class WorkDirManager:
         timer = self._say_soon("saving")
         try:
             await watching
-            # A pod that shares them leaves them to rank 0's, which may still be at work.
-            if finished and (self._reads or self._strategy.copies):
-                await asyncio.to_thread(_remove_resume_dirs, self.resume_dirs)
             await self._save(finished)
             # What a program has reported as a checkpoint, it may well have left lying about.
             if finished and self._reads and not has_checkpoint:
@@ -101,6 +99,21 @@ class WorkDirManager:
             self._refresh("idle", is_final=True)
             if self._reads:
                 self._reads.close()
+
+    async def tidy(self) -> None:
+        """Once the whole job has succeeded. Until then, a restart may need the adapters' files."""
+        if not self.resume_dirs:
+            return
+        with contextlib.suppress(errors.PermanentError, asyncio.TimeoutError):
+            await asyncio.wait_for(self._io.once(self._remove_resume_dirs), TIDYING_TIMEOUT_S)
+
+    def _remove_resume_dirs(self) -> None:
+        for path in self.resume_dirs:
+            shutil.rmtree(path, ignore_errors=True)
+            with contextlib.suppress(OSError):  # another run may have its own there
+                os.rmdir(os.path.dirname(path))
+        if self._strategy.copies:
+            self._strategy.save(finished=True)
 
     def _restore(self, config: AttemptConfig) -> None:
         self._strategy.restore(config)
@@ -197,13 +210,6 @@ class WorkDirManager:
         if (state := dataclasses.replace(self._state, **fields)) != self._state:
             self._state = state
             self._on_change()
-
-
-def _remove_resume_dirs(paths: Iterable[str]) -> None:
-    for path in paths:
-        shutil.rmtree(path, ignore_errors=True)
-        with contextlib.suppress(OSError):  # another run may have its own there
-            os.rmdir(os.path.dirname(path))
 
 
 def _is_much_the_same(one: Files | None, other: Files | None) -> bool:

@@ -53,7 +53,7 @@ class Kind(str, enum.Enum):
     HELLO = "hello"  # rank: this program takes that rank's questions and answers
     PROGRESS = "progress"  # times, progress
     STORAGE = "storage"  # busy, problem: the worker is in a call to storage, which may be away
-    RESUME_DIR = "resume_dir"  # path: remove it if the attempt succeeds
+    RESUME_DIR = "resume_dir"  # path: remove it if the job succeeds
     STEPS = "steps"  # what `ipc.steps` knows
     IN_STEP = "in_step"  # the worker's replica group has taken a step
     ELECTION = "election"  # number, candidate, question. With no fields: withdraw.

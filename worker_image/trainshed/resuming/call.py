@@ -12,29 +12,32 @@ from typing import Any, NoReturn
 from trainshed.ipc import channel, steps, stop_step
 from trainshed.ipc.packets import Kind
 from trainshed.protocol.job import RESUME_DIR
-from trainshed.resuming import records
+from trainshed.resuming import place, records
 from trainshed.resuming.records import Record, Save
 from trainshed.resuming.world import World
 from trainshed.runtime import attempt_config
 
 _MOST_CANDIDATES = 8  # older saves are remembered only as this call's
+_MOST_ENDED_CALLS = 8  # that the adapter keeps a checkpoint of
 
 
 class Call:
-    def __init__(self, world: World, output: str, shape: object) -> None:
+    def __init__(self, world: World, output: str, shape: object, details: object = None) -> None:
         """`output` is where the program saves. The `repr` of `shape` tells its calls apart, and
-        must be the same in every attempt, at any world size."""
+        must be the same in every attempt, at any world size. If that of `details` changes, a call
+        that has returned trains again."""
         config = attempt_config.current()
         assert config
         self.world = world
-        # Without storage, only the program's own directory may be on a volume.
-        self._base = os.path.realpath(config.kept_dir or ("." if _is_url(output) else output))
+        self._base = place.base(config, "." if _is_url(output) else output)
+        self._outlives_pod = place.outlives_pod(config, self._base)
         self._directory = pathlib.Path(self._base, RESUME_DIR, config.job.run)
         self._record = Record(
             name="",
             identity=_digest([sys.argv, self._stored(output), shape]),
             shape=_digest(shape),
             output=self._stored(output),
+            details=_digest(details),
             job_uid=config.job.uid,
             attempt=config.attempt,
         )
@@ -65,12 +68,16 @@ class Call:
             found = self.world.gather(step_if_whole(own))
             if not whole or (len(set(found)) == 1 and (found[0] or 0) > whole.step):
                 return own
+        # The program may have changed its files after the save, or each pod may have its own.
+        completed = own and any(s.files and s.path == self._stored(own) for s in candidates)
+        if not whole and self.world.all(bool(own and completed and step_if_whole(own) is not None)):
+            return own
         first = self._record.first_choice
         return self._resolved(whole.path) if whole else first and self._resolved(first)
 
     def begin(self) -> None:
         """From here to `end`, a drain stops the call at a step."""
-        if self.is_kept:
+        if self.is_kept and self._outlives_pod:  # or SIGTERM may have the program save elsewhere
             self._agreement = stop_step.Agreement(self.world.rank, self.world.size)
             self.world.gather(None)  # all can answer before any is asked
             self._agreement.announce()
@@ -88,6 +95,10 @@ class Call:
                 for save in saves
             )
         )
+
+    def wants_last_save(self, step: int) -> bool:
+        """At the call's end: whether to save it, so that a restart need not train it again."""
+        return not self.has_saved(step) and self.world.ask_rank_zero(self._has_room)
 
     def own_path(self, name: str) -> str:
         """For a checkpoint that the program has not asked for. Each replaces the one before."""
@@ -156,10 +167,8 @@ class Call:
                 call.name = str(1 + max((int(record.name) for record in known), default=0))
                 call.first_choice = own and self._stored(own)
             records.write(self._directory, call)
-        except PermissionError as error:
-            steps.warn(
-                f"it cannot save or resume by itself, since {error.filename} is not writable"
-            )
+        except OSError as error:
+            steps.warn(f"the adapter can neither save nor resume, since it got {error}")
             return None
         return call, [record for record in known if record is not found], found is None
 
@@ -180,6 +189,8 @@ class Call:
             last = other.saves[-1] if is_rival and other.saves else None
             if not (last and last.files) or self._is_own(last):
                 continue
+            if not self.world.ask_rank_zero(self._has_room):
+                return
             copy = self._directory / other.name / os.path.basename(last.path)
             # Rank 0 first, so that pods which share the directory find nothing left to copy.
             for has_turn in (self.world.rank == 0, self.world.leads_pod):
@@ -188,6 +199,13 @@ class Call:
                 self.world.gather(None)
             other.saves.append(Save(path=self._stored(str(copy)), step=last.step, files=last.files))
             self._write(other)
+
+    def _has_room(self) -> bool:
+        """For one more ended call. A sweep may make hundreds, and the disk is the program's."""
+        held = [save for other in self._others for save in other.saves if self._is_own(save)]
+        saves = (save for record in (self._record, *self._others) for save in record.saves)
+        largest = max((sum(save.files.values()) for save in saves if save.files), default=0)
+        return len(held) < _MOST_ENDED_CALLS and shutil.disk_usage(self._base).free >= 3 * largest
 
     def _write(self, record: Record) -> None:
         if self.world.rank == 0:

@@ -25,6 +25,7 @@ class Record:
     identity: str  # a hash of the command line, the output directory and `shape`
     shape: str  # a hash of the model, the data and the settings
     output: str
+    details: str = ""  # a hash of more that may tell it from others, and may not be stable
     job_uid: str = ""  # these two made the call last
     attempt: int = 0
     has_returned: bool = False  # so a restart of the program may skip it
@@ -54,7 +55,9 @@ def claim(known: list[Record], call: Record) -> Record | None:
     now = call.job_uid, call.attempt
     unclaimed = [record for record in known if (record.job_uid, record.attempt) != now]
     if same := [record for record in unclaimed if record.identity == call.identity]:
-        return same[0]
+        # A restart may skip the calls that have returned, so then their order proves nothing.
+        alike = [record for record in same if record.details == call.details]
+        return alike[0] if alike else None if same[0].has_returned else same[0]
     # A job's only, unfinished call is the same under another name, such as one with the time.
     alike = [one for one in known if (one.job_uid, one.shape) == (call.job_uid, call.shape)]
     is_sure = len(alike) == 1 and alike[0] in unclaimed and not alike[0].has_returned
