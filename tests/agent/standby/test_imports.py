@@ -167,6 +167,38 @@ async def test_a_program_that_prepares_an_import_otherwise_starts_over_only_once
     assert [started.runs(attempt) for attempt in (2, 3)] == [2, 1]
 
 
+@pytest.mark.parametrize("source", ["dependency import ORIGIN", "dependency import *"])
+async def test_a_library_gets_what_the_program_has_replaced_in_an_earlier_one(job, source):
+    before = """
+        import dependency
+        dependency.ORIGIN = "replaced"
+        import taker
+        seen["taken"] = taker.ORIGIN
+    """
+    started = await (await job(before, installed={"taker.py": f"from {source}"})).warm_up()
+    assert (await started.restart())["taken"] == "replaced"
+    assert "the program has replaced dependency.ORIGIN" in await started.problem()
+    assert (await started.restart(3))["taken"] == "replaced"
+    assert [started.runs(attempt) for attempt in (2, 3)] == [2, 1]
+
+
+async def test_a_patch_of_a_librarys_or_ours_or_after_the_import_leaves_a_worker_warm(job):
+    installed = {
+        "base.py": "first = second = third = print",
+        "taker.py": "from base import first, second, third",
+        "patcher.py": "import base\nbase.first = len",
+    }
+    before = """
+        import base
+        base.second = recorder.start
+        import taker, patcher
+        base.third = len
+    """
+    started = await (await job(before, installed=installed)).warm_up()
+    assert (await started.restart())["warm"]
+    assert started.runs(2) == 1
+
+
 async def test_a_variable_that_has_changed_once_makes_no_restart_cold_for_good(job):
     started = await (await job("os.environ['SETTING'] = str(min(ATTEMPT, 2))")).warm_up()
     assert (await started.restart())["setting"] == "2"

@@ -135,6 +135,7 @@ class Importer:
                 (name, one) for one in gained if _is_from_elsewhere(names[one], name)
             ]
             had |= gained
+        step.borrowed = list(self._borrowed(step))
         for name, module in list(sys.modules.items()):
             if not (name in known or modules.is_standard(name) or name.startswith("__m")):
                 step.modules[name] = module
@@ -157,6 +158,21 @@ class Importer:
                 step.output[number] = written
                 output.truncate(0)
         self.imported.append(step)
+
+    def _borrowed(self, step: Imported) -> Iterator[tuple[dict[str, object], str]]:
+        earlier = {name for one in self.imported for name in one.modules}
+        used = set(step.used)
+        for lazy, member in step.attributes:  # a lazy module has fetched it from its home
+            value = modules.names_of(sys.modules.get(lazy)).get(member)
+            if issubclass(type(value), type | types.FunctionType):
+                used.add(f"{value.__module__}.{member}")
+        for name in used:
+            module, _, member = name.rpartition(".")
+            if module in earlier:
+                names = modules.names_of(sys.modules.get(module))
+                public = (one for one in names if not one.startswith("_"))
+                for one in names.get("__all__", public) if member == "*" else [member]:
+                    yield names, f"{module}.{one}"
 
     def _begin(self, name: str) -> Callable[[], None] | None:
         if not self._step or threading.current_thread() is not threading.main_thread():

@@ -82,6 +82,13 @@ def file_of(module: object) -> str:
     return str(names_of(module).get("__file__") or "")
 
 
+def is_ours(value: object) -> bool:
+    """Whether it is one of our patches, which bear the names of what they wrap."""
+    if type(value) is types.FunctionType:
+        return value.__code__.co_filename.startswith(_OURS)
+    return str(type(value).__module__).startswith("trainshed.")
+
+
 def is_standard(name: str) -> bool:
     return name.partition(".")[0] in sys.stdlib_module_names
 

@@ -20,6 +20,8 @@ from trainshed.runtime import ranks
 from trainshed.standby import handover, modules, setting
 from trainshed.standby.setting import Setting
 
+_ABSENT = object()
+
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class Imported:
@@ -34,6 +36,8 @@ class Imported:
     sought: set[str] = dataclasses.field(default_factory=set)  # top-level names, found or not
     modules: dict[str, object] = dataclasses.field(default_factory=dict)
     used: set[str] = dataclasses.field(default_factory=set)  # the names that it has imported
+    # What it has imported from earlier steps' modules: each one's names, and the full name.
+    borrowed: list[tuple[dict[str, object], str]] = dataclasses.field(default_factory=list)
     # What it has added to earlier modules. Through those, a program would get a hidden one.
     attributes: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     taken: list[tuple[dict[str, object], str, object]] = dataclasses.field(default_factory=list)
@@ -57,6 +61,8 @@ class Veil:
         self._lock = threading.RLock()
         self._steps = {name: step for step in imported for name in step.modules}
         self._imported = imported
+        # As they are after all steps, since an import may patch an earlier one too.
+        self._bound = {step: _values(step) for step in imported}
         for step in imported:
             for module, attribute in step.attributes:
                 if attribute in (names := modules.names_of(sys.modules.get(module))):
@@ -131,6 +137,11 @@ class Veil:
                 self._give_up(step, f"{file} is not on sys.path in each attempt")
         for name in step.modules.keys() & sys.modules.keys():
             self._give_up(step, f"the program puts its own {name} in sys.modules")
+        for (_, name), old, new in zip(
+            step.borrowed, self._bound[step], _values(step), strict=True
+        ):
+            if not (new is old or new is _ABSENT or old is _ABSENT or modules.is_ours(new)):
+                self._give_up(step, f"the program has replaced {name}, which is used")
 
     def _has_company(self) -> bool:
         """Whether other processes know of this one, and would miss it."""
@@ -152,6 +163,10 @@ class Veil:
 
 
 current: Veil | None = None  # in a worker that was a standby
+
+
+def _values(step: Imported) -> list[object]:
+    return [names.get(name.rpartition(".")[2], _ABSENT) for names, name in step.borrowed]
 
 
 def _path(found: Setting) -> list[str]:
