@@ -110,13 +110,53 @@ def check_a_search_that_draws_again_resumes_no_other_trial(restart):
     def trial(lr):
         model = Model(lr)
         model.hparams["lr"] = lr
-        fit(model, max_steps=2, enable_checkpointing=False)
+        return {"model": model, "max_steps": 2, "callbacks": by_steps(1)}
 
-    trial(0.1), trial(0.2)
+    fit(**trial(0.1)), killed(1, **trial(0.2))
     restart()
-    trial(0.1), trial(0.3)
+    fit(**trial(0.1)), fit(**trial(0.3))
     assert steps_taken() == [0, 1]
     take_warning("starts anew")
+
+
+def check_a_finished_fold_may_be_skipped(_restart):
+    class Folds(pl.LightningDataModule):
+        def __init__(self, fold):
+            super().__init__()
+            self.fold = fold
+
+        def train_dataloader(self):
+            return cases.shuffled()
+
+    def by_hyperparameter(fold):
+        model = Model()
+        model.hparams["fold"] = fold
+        return {"model": model}
+
+    def by_logger(fold):
+        return {"logger": pl.loggers.CSVLogger("logs", f"fold-{fold}")}
+
+    def by_rows(fold):
+        rows = torch.utils.data.Subset(cases.Samples(5), range(fold, fold + 8))
+        return {"train": cases.shuffled(rows)}
+
+    def by_data_module(fold):
+        return {"train": Folds(fold)}
+
+    for differing in (by_hyperparameter, by_logger, by_rows, by_data_module):
+        begin(differing.__name__, 1)
+        fit(**differing(0)), killed(5, **differing(1))
+        begin(differing.__name__, 2)
+        fit(**differing(1))
+        assert steps_taken() == [4, 5, 6, 7], differing
+        fit(**differing(0))
+        assert steps_taken() == [4, 5, 6, 7], differing
+
+
+def check_a_sweep_keeps_few_checkpoints(_restart):
+    for _ in range(10):
+        fit(max_steps=1, enable_checkpointing=False)
+    assert len([*pathlib.Path().rglob("*.ckpt")]) == 8
 
 
 def check_large_gradients_make_it_save_again_at_the_next_step(restart):

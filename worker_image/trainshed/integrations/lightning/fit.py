@@ -33,6 +33,7 @@ class Fit:
         self.reentry: Reentry | None = None  # until its state is restored
         self._pl = pl
         self._shape = identity.shape(trainer, model)
+        self._details = identity.more(trainer, model)
         self._checkpoints = ModelCheckpoints(pl, trainer)
         self._data = Data(pl, trainer)
         self._call: Call | None = None
@@ -217,7 +218,7 @@ class Fit:
         leads_pod = trainer.local_rank == 0
         world = World(rank=trainer.global_rank, size=trainer.world_size, leads_pod=leads_pod)
         output = self._checkpoints.named_directory or trainer.default_root_dir
-        call = Call(world, output, self._shape)
+        call = Call(world, output, self._shape, self._details)
         chosen = call.choose(own and os.fspath(own), files.step_if_whole)
         if not call.is_kept:
             return own
@@ -278,7 +279,9 @@ class Fit:
             proceed()
             if call and (reentry or trainer.global_step != first_step):
                 self._is_saved &= not places.program_hears(self._pl, trainer, "on_train_end")
-                self._save(call, places.END)
+                # A save of this step may still leave hooks for a resume to repeat.
+                if call.wants_last_save(trainer.global_step) or call.has_saved(trainer.global_step):
+                    self._save(call, places.END)
             self._note_metrics()
         finally:
             steps.end()
@@ -287,7 +290,7 @@ class Fit:
         return None
 
     def _drains_by_report(self) -> bool:
-        """Where no directory outlives the pod, only a checkpoint of `report()` does."""
+        """Without a kept directory, only `report()` is sure to reach the next attempt's pods."""
         config = attempt_config.current()
         return not (config and config.kept_dir) and any(
             map(reported.is_reporter, self.trainer.callbacks)

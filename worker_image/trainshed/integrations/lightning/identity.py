@@ -10,8 +10,11 @@ import torch
 from trainshed.integrations.lightning import files
 from trainshed.ipc import steps
 from trainshed.launchers import world
+from trainshed.resuming import details
 from trainshed.resuming.call import Call
 from trainshed.runtime import attempt_config
+
+_LOGGER_NAMES = ("_name", "_run_name", "_experiment_name", "_version", "_root_dir", "_save_dir")
 
 
 def is_the_jobs_training(trainer: Any) -> bool:
@@ -34,6 +37,21 @@ def shape(trainer: Any, model: Any) -> object:
     ]
     names = type(model).__qualname__, type(trainer.datamodule).__qualname__
     return names, parameters, trainer.max_epochs, trainer.max_steps
+
+
+def more(trainer: Any, model: Any) -> object:
+    """What else tells folds and trials apart, and may not be the same in each attempt."""
+    # A logger's properties may ask its server, and a version that is a number counts up by itself.
+    loggers = [
+        [value for name in _LOGGER_NAMES if isinstance(value := getattr(logger, name, None), str)]
+        for logger in trainer.loggers
+    ]
+    attributes = getattr(trainer.datamodule, "__dict__", {})
+    plain = {name: one for name, one in attributes.items() if isinstance(one, int | float | str)}
+    chosen = [model.hparams, getattr(trainer.datamodule, "hparams", None), plain]
+    loaders = trainer.fit_loop._data_source.instance
+    is_at_hand = loaders is not model and loaders is not trainer.datamodule
+    return loggers, details.of_settings(chosen), is_at_hand and details.of_data(loaders)
 
 
 def name(call: Call, shape: object) -> str:

@@ -57,6 +57,7 @@ _TRAINER_NEEDS = (
     "_logger_connector._first_loop_iter",
     "fit_loop._combined_loader",
     "fit_loop._data_fetcher",
+    "fit_loop._data_source.instance",
     "fit_loop._last_train_dl_reload_epoch",
     "fit_loop.on_iteration_done",
     "fit_loop.epoch_loop._num_ready_batches_reached",
