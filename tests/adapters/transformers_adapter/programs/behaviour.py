@@ -6,17 +6,21 @@ import os
 import shutil
 import signal
 import types
+from unittest import mock
 
 import attempts
 import huggingface_hub.utils
 import parts
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from attempts import Interrupted, Run
 from exactness import BEST, BY_STEPS, make, one_call
 from transformers.trainer_utils import get_last_checkpoint
 
+from trainshed import errors
+from trainshed.integrations.transformers.checkpoints import Checkpoints
 from trainshed.ipc import control
 from trainshed.protocol.job import RESUME_DIR
 from trainshed.resuming.call import Call
@@ -203,6 +207,97 @@ def a_copied_loop_resumes_as_transformers_does(name):
     assert "skips batches in its own way" in "".join(run.warnings)
 
 
+def a_subclass_saves_in_its_own_way(name):
+    class Stripped(transformers.Trainer):
+        def _save(self, output_dir=None, state_dict=None):
+            super()._save(output_dir, self.model.layers.state_dict())
+
+    class Elsewhere(transformers.Trainer):
+        def save_model(self, output_dir=None, _internal_call=False):
+            if self.args.should_save:
+                torch.save(self.model.layers.state_dict(), f"{output_dir}/layers.pt")
+
+    expected = weights(name)
+    for kind in (Stripped, Elsewhere):
+        run = Run(f"{name}-{kind.__name__}", drains={2}, kills={6})
+        assert run(functools.partial(one_call, kind=kind))["weights"] == expected
+        assert [step for _, step in run.steps] == [*range(1, 7), *range(5, 16)]
+    stock = Run(f"{name}-stock")
+    stock(lambda run: make(run, parts.tokens, parts.gpt2, max_steps=1).train())
+    assert stock.checkpoints()
+    assert not [*stock.output.glob("*/trainshed_weights.pth")]
+
+
+def no_resume_lacks_a_trained_weight(name):
+    class Partial(transformers.Trainer):
+        def _save_checkpoint(self, model, trial):
+            super()._save_checkpoint(model, trial)
+            file = f"{self.args.output_dir}/checkpoint-{self.state.global_step}/model.safetensors"
+            safetensors.torch.save_file(self.model.layers.state_dict(), file)
+
+    with pytest.raises(errors.PermanentError, match=r"lacks the trained weight layers\.0\.weight"):
+        Run(name, kills={6})(functools.partial(one_call, kind=Partial))
+
+
+def finished_folds_are_skipped(name):
+    def program(run, differing):
+        for fold in range(len(done), 2):
+            trainer = make(run, max_steps=6, **differing(fold))
+            trainer.train()
+            done.append(fold)
+
+    def subset(fold):
+        indices = torch.arange(9) + fold
+        return {"data": lambda _: torch.utils.data.Subset(parts.Rows(10), indices)}
+
+    for number, differing in enumerate([subset, lambda fold: {"run_name": f"fold-{fold}"}]):
+        run, done = Run(f"{name}-{number}", kills={11}), []
+        run(functools.partial(program, differing=differing))
+        assert [step for _, step in run.steps] == [*range(1, 7), *range(1, 6), 5, 6]
+
+
+def killed_in_a_steps_second_save(name):
+    class Twice(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_save |= state.global_step == 5
+
+    class Cut(transformers.Trainer):
+        def _save_checkpoint(self, model, trial):
+            super()._save_checkpoint(model, trial)
+            saves.append(self.state.global_step)
+            if saves == [5, 5]:
+                raise Interrupted
+
+    run, saves = Run(name), []
+    settings = {"save_strategy": "epoch", "save_total_limit": 1, "num_train_epochs": 1}
+    outcome = run(functools.partial(one_call, kind=Cut, callback=Twice, **settings))
+    assert (run.attempt, len(run.steps)) == (2, 5)
+    assert outcome["weights"] == weights(name, **settings)
+    assert outcome["checkpoints"] == ["checkpoint-5"]
+    Run(f"{name}-whole")(functools.partial(one_call, callback=Twice, **settings))
+    assert not [*run.output.parent.glob(f"{RESUME_DIR}/{name}-whole/*/spare/*")]
+
+
+def a_sharded_save_that_fails_meets_no_collective(name):
+    def program(run):
+        trainer = make(run)
+        checkpoints = Checkpoints(transformers.trainer, trainer)
+        checkpoints._world = mock.Mock(size=2, leads_pod=False)
+        checkpoints._write = mock.Mock(side_effect=OSError("no space left"))
+        trainer.is_fsdp_enabled = True
+        with pytest.raises(OSError, match="no space left"):
+            checkpoints.save_own(None, "step")
+        checkpoints._world.gather.assert_not_called()
+
+    Run(name)(program)
+
+
+def a_sweep_keeps_few_checkpoints(name):
+    run = Run(name)
+    run(lambda run: [make(run, max_steps=1, save_strategy="no").train() for _ in range(10)])
+    assert len([*run.output.parent.glob(f"{RESUME_DIR}/{name}/*/*/checkpoint-*")]) == 8
+
+
 def switched_off(name):
     run = Run(name, adapters=False, kills={6})
     run(one_call)
@@ -223,6 +318,12 @@ CHECKS = [
     a_fold_returns_its_own_best_weights,
     misfits_are_named,
     a_copied_loop_resumes_as_transformers_does,
+    a_subclass_saves_in_its_own_way,
+    no_resume_lacks_a_trained_weight,
+    finished_folds_are_skipped,
+    killed_in_a_steps_second_save,
+    a_sharded_save_that_fails_meets_no_collective,
+    a_sweep_keeps_few_checkpoints,
     switched_off,
 ]
 

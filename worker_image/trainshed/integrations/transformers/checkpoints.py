@@ -10,10 +10,10 @@ import shutil
 from collections.abc import Callable
 from typing import Any
 
-from trainshed.integrations.transformers import figures, files
+from trainshed.integrations.transformers import figures, files, weights
 from trainshed.integrations.transformers.scope import Scope
 from trainshed.ipc import steps
-from trainshed.resuming import records
+from trainshed.resuming import details, records
 from trainshed.resuming.call import Call
 from trainshed.resuming.world import World
 
@@ -28,7 +28,9 @@ class Checkpoints:
         self._world = World(rank=args.process_index, size=args.world_size, leads_pod=leads_pod)
         self._module, self._trainer = module, trainer
         self._shape = self._world.ask_rank_zero(lambda: _shape(trainer))
-        self.call = Call(self._world, os.fspath(args.output_dir), self._shape)
+        more = args.run_name, details.of_data(trainer.train_dataset)
+        self.call = Call(self._world, os.fspath(args.output_dir), self._shape, more)
+        self.named: str | None = None  # the checkpoint that the program has asked for
         self._id = ""
         self._write = trainer._save_checkpoint
         self._latest: tuple[str, int, dict[str, int]] | None = None  # its path, step and files
@@ -38,7 +40,7 @@ class Checkpoints:
         named = own
         if own is True:
             named = self._module.get_last_checkpoint(output) if output.is_dir() else None
-        named = files.instead_of_half_written(os.fspath(named)) if named else None
+        self.named = named = files.instead_of_half_written(os.fspath(named)) if named else None
         self._world.gather(None)
         if self._world.leads_pod:
             files.remove_half_written(output)
@@ -80,6 +82,7 @@ class Checkpoints:
         def defer(function: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
             later.append(functools.partial(function, *args, **kwargs))
 
+        spare = self._keep_spare(path, step) if self._would_overwrite(path) else None
         self._mark(path)
         if trainer.args.save_only_model:
             self._world.gather(None)
@@ -98,6 +101,8 @@ class Checkpoints:
             self._add_state(path, state)
             self._world.gather(None)
             self._commit(path, step)
+        if spare and self._world.leads_pod:
+            shutil.rmtree(spare, ignore_errors=True)
         for function in later:
             function()
 
@@ -105,6 +110,8 @@ class Checkpoints:
         """One that the program cannot see. `phase` keeps it from overwriting the one before."""
         step = self._trainer.state.global_step
         directory = self.call.own_path(phase)
+        if self._would_overwrite(os.path.join(directory, f"checkpoint-{step}")):
+            directory += "-again"
         path, problem = os.path.join(directory, f"checkpoint-{step}"), None
         self.call.note_saving(path, step)
         try:
@@ -112,6 +119,8 @@ class Checkpoints:
             self._write_unseen(directory)
             self._add_state(path, state)
         except Exception as error:  # the program has not asked for it, and must not fail of it
+            if self._world.size > 1 and weights.is_sharded(self._trainer):
+                raise  # the other ranks are in the save's collectives, and would meet none of ours
             problem = f"{type(error).__name__}: {error}"
         problem = next(filter(None, self._world.gather(problem)), None)
         if also_marked:
@@ -125,6 +134,37 @@ class Checkpoints:
     def update_random_state(self, random: dict[str, Any]) -> None:
         if self._latest and self._latest[1] == self._trainer.state.global_step:
             files.write_random_state(self._latest[0], self._world.rank, random)
+
+    def _would_overwrite(self, path: str) -> bool:
+        """Whether `path` holds the latest checkpoint, which may be the only one."""
+        if not (self._latest and self._latest[1] == self._trainer.state.global_step):
+            return False
+        latest, _, sizes = self._latest
+        is_same = os.path.realpath(latest) == os.path.realpath(path)
+        return self._world.all(is_same and records.has_files(path, sizes))
+
+    def _keep_spare(self, path: str, step: int) -> str | None:
+        """A copy to resume from, while the program saves a step for the second time."""
+        world, problem = self._world, None
+        spare = self.call.own_path(os.path.join("spare", os.path.basename(path)))
+        if world.leads_pod:
+            shutil.rmtree(spare, ignore_errors=True)
+        self.call.note_saving(spare, step)
+        # Rank 0 first, so that pods which share the directory find nothing left to copy.
+        for has_turn in (world.rank == 0, world.leads_pod and world.rank != 0):
+            try:
+                if has_turn:
+                    self._mark(spare)
+                    files.copy_missing(path, spare)
+            except OSError as error:
+                problem = str(error)
+            if problem := next(filter(None, world.gather(problem)), None):
+                steps.warn(f"trainshed could not copy a checkpoint of the Trainer ({problem})")
+                shutil.rmtree(spare, ignore_errors=True)
+                return None
+        self._unmark(spare)
+        self.call.note_saved(spare)
+        return spare
 
     def _write_unseen(self, directory: str) -> None:
         trainer = self._trainer
@@ -144,6 +184,7 @@ class Checkpoints:
             self._write(trainer.model_wrapped, None)
 
     def _add_state(self, path: str, state: dict[str, Any] | None) -> None:
+        weights.add(self._trainer, path)
         if state:
             whose = {"call": self._id, "shape": self._shape, "size": self._world.size}
             files.write_state(path, self._world.rank, state | whose)

@@ -78,6 +78,14 @@ def remove_half_written(output: pathlib.Path) -> None:
             shutil.rmtree(directory, ignore_errors=True)
 
 
+def copy_missing(source: str, target: str) -> None:
+    for file in pathlib.Path(source).rglob("*"):
+        copy = pathlib.Path(target, file.relative_to(source))
+        if file.is_file() and not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+
+
 def _step(directory: pathlib.Path) -> int | None:
     try:
         step = int(json.loads((directory / _TRAINER_STATE).read_bytes())["global_step"])

@@ -5,6 +5,7 @@ A checkpoint is made in one of three phases: after a step, after an epoch's end,
 
 import json
 import math
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -35,7 +36,10 @@ class Loop:
 
         scope.wrap(self._trainer, _inner_training_loop=run)
         if self._path:
-            loading.hook(self._trainer, scope, is_own=bool(self._saved))
+            named = self._checkpoints.named
+            is_asked = bool(named and os.path.realpath(named) == os.path.realpath(self._path))
+            is_own = bool(self._saved) or not named
+            loading.hook(self._trainer, scope, is_own=is_own, is_asked=is_asked)
 
     def _enter(self, scope: Scope) -> None:
         self._scope, self._position = scope, data.Position()
@@ -294,7 +298,7 @@ class Loop:
         args, has_best = self._trainer.args, self._trainer.state.best_model_checkpoint
         if has_best and args.load_best_model_at_end:
             self._scope.wrap(self._trainer, _load_best_model=self._load_and_save(self._state()))
-        elif (has_best and args.save_total_limit == 1) or not self._has_saved():
+        elif (has_best and args.save_total_limit == 1) or self._wants_last_save():
             self._checkpoints.save_own(self._state(), "end")
 
     def _load_and_save(self, state: dict[str, Any] | None) -> Proceed:
@@ -314,6 +318,11 @@ class Loop:
 
     def _has_saved(self) -> bool:
         return self._checkpoints.has_this_step() and self._saved_stop == self._stops()
+
+    def _wants_last_save(self) -> bool:
+        call, step = self._checkpoints.call, self._trainer.state.global_step
+        # A save of this step may have lost files, or not know that it is the last.
+        return call.wants_last_save(step) or (call.has_saved(step) and not self._has_saved())
 
     def _stops(self) -> bool:
         """Whether the call is at its end for good. It is not if it stops because of a drain."""

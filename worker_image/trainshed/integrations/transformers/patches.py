@@ -33,6 +33,7 @@ _MODULE_NEEDS = (
     "Trainer._inner_training_loop(resume_from_checkpoint)",
     "Trainer._maybe_log_save_evaluate(tr_loss, grad_norm, model, trial, epoch)",
     "Trainer._save_checkpoint(model, trial)",
+    "Trainer._save",
     "Trainer._get_output_dir(trial)",
     "Trainer._push_from_checkpoint",
     "Trainer._load_callback_state",
