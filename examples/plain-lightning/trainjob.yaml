@@ -36,7 +36,7 @@ spec:
               )
 
           def training_step(self, batch):
-              time.sleep(0.05)  # the data is tiny: this leaves time to watch, and to kill a worker
+              time.sleep(0.03)  # the data is tiny: this leaves time to watch, and to kill a worker
               x, y = batch
               loss = nn.functional.cross_entropy(self.network(x), y)
               self.log("loss", loss)

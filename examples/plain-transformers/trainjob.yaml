@@ -30,7 +30,7 @@ spec:
           """The data is tiny: this leaves time to watch, and to kill a worker."""
 
           def on_step_end(self, *args, **kwargs):
-              time.sleep(0.05)
+              time.sleep(0.03)
 
 
       def accuracy(result):

@@ -182,8 +182,8 @@ class WorkDir:
     found: str | None = None  # in words, what was left for this attempt; None if nobody looked
     read: str | None = None  # the newest of that which the program has read; None if unknown
     inherited_from: str | None = None  # the job that had the run before this one
-    trained: bool = False  # in this attempt; it is looked into only if the run is inherited
-    stepped: bool = False  # likewise. One optimizer step does not count as `trained`.
+    trained: bool = False  # it has written a file; this is looked into only if the run is inherited
+    stepped: bool = False  # only earlier agents set this
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

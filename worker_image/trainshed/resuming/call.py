@@ -202,7 +202,8 @@ class Call:
 
     def _has_room(self) -> bool:
         """For one more ended call. A sweep may make hundreds, and the disk is the program's."""
-        held = [save for other in self._others for save in other.saves if self._is_own(save)]
+        own = (save for other in self._others for save in other.saves if self._is_own(save))
+        held = [save for save in own if os.path.exists(self._resolved(save.path))]
         saves = (save for record in (self._record, *self._others) for save in record.saves)
         largest = max((sum(save.files.values()) for save in saves if save.files), default=0)
         return len(held) < _MOST_ENDED_CALLS and shutil.disk_usage(self._base).free >= 3 * largest
