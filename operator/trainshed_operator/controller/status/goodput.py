@@ -50,7 +50,8 @@ def note(draft: Draft) -> None:
     if recovered != status.recovery:
         status.recovery = recovered
     changed = (kept, shown, how_far) != (controller.ledger, status.goodput, status.progress)
-    if changed and (not told or ledger.fault != stored.fault or progress.may_write(draft)):
+    rides_along = not told and status != draft.job.status
+    if changed and (rides_along or ledger.fault != stored.fault or progress.may_write(draft)):
         controller.ledger, status.goodput, status.progress = kept, shown, how_far
 
 
