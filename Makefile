@@ -62,11 +62,12 @@ lint: setup ## Check style, types and import layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-unit: setup tools $(OLDEST_RAY)/.installed ## Test the logic and Ray's API, with loopback as the only network
-	hack/offline $(BIN)/pytest tests/unit tests/ray
+test-unit: setup tools $(OLDEST_RAY)/.installed ## Test the logic, with loopback as the only network
+	hack/offline $(BIN)/pytest tests/unit
 
-test-agent: setup ## Test real agents and workers, with no cluster
-	hack/offline $(BIN)/pytest tests/agent
+# Ray's tests come last: its workers lower their own priority, and starve beside other suites.
+test-agent: setup $(OLDEST_RAY)/.installed ## Test real agents and workers, with no cluster
+	hack/offline $(BIN)/pytest tests/agent tests/ray
 
 test-e2e: setup tools ## Test the operator on a cluster, in a sandbox of its own
 	hack/sandbox run pytest tests/e2e --ignore=$(EXAMPLE_TESTS) --ignore=$(RAY_DATA_TESTS)
@@ -127,7 +128,7 @@ test-install: setup tools ## Install from a wheel and from Git, and train with e
 # Side by side, since a cluster's tests mostly wait. Each suite's output appears when it ends.
 test: ## Set up, lint, and run test-unit, test-agent, test-e2e and test-deploy
 	$(MAKE) --jobs=2 setup tools $(OLDEST_RAY)/.installed lint
-	$(MAKE) --jobs=4 --keep-going --output-sync=target test-unit test-agent test-e2e test-deploy
+	$(MAKE) --jobs=3 --keep-going --output-sync=target test-agent test-e2e test-deploy test-unit
 
 simulate: setup ## Drive the controller through 100,000 random histories and 1,000 contests (slow)
 	$(BIN)/python -m tests.unit.operator.controller.simulation 100000
