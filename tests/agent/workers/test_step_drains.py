@@ -1,6 +1,7 @@
 """In a training call, a drain stops every rank at one step, however far apart they are."""
 
 from tests.agent.workers.test_drains import drained, order_drain
+from tests.agent.workers.test_stopping import agent_with
 
 PROGRAM = """
     import itertools, os, signal, time
@@ -68,3 +69,22 @@ async def test_the_adapters_files_go_only_once_the_whole_job_has_succeeded(pods)
     group[0].operator.order("exit", 1, succeeded=True)
     assert await group[0].exit_code() == 0
     assert not list(group[0].root.rglob(".trainshed-resume"))
+
+
+async def test_a_drained_worker_is_not_waited_for_though_it_stands_in_a_save(pods):
+    source = """
+        import time, helpers, trainshed
+
+        def save():
+            trainshed.get_preemption_info() and trainshed.ipc.draining.end()
+
+        while True:
+            save()
+            helpers.put("training")
+            time.sleep(0.01)
+    """
+    group = await pods.script(source, python=agent_with(1000))
+    group.order_run()
+    await group.get("training")
+    order_drain(group)
+    await drained(group)

@@ -69,6 +69,7 @@ class Termination:
     async def await_saves(self, *, by_files_alone: bool = False) -> None:
         quiet_at = 0.0
         while True:
+            by_files_alone |= self._is_drained()  # it only waits, though perhaps within a `save`
             looks = () if by_files_alone else (channel.look() for channel in self._get_channels())
             activities = await asyncio.gather(*looks)
             if Activity.SAVING in activities or await self._is_writing(
