@@ -446,6 +446,12 @@ spec:
                         type: integer
                         description: Fail the attempt, and log every rank's stack, when no rank has made
                           progress for this many seconds. Off if unset.
+                      rescueTimeoutS:
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                        description: Seconds that a surviving rank has to save the last step after a failure.
+                          120 if unset; 0 turns that off. A change applies from the next attempt on.
                     type: object
                     description: How many failures of each kind the job survives.
                 type: object

@@ -128,6 +128,9 @@ class FailureConfig(Model):
     hang_timeout_s: int | None = Field(None, ge=1, le=_LONGEST_S)
     """Fail the attempt, and log every rank's stack, when no rank has made progress for this many
     seconds. Off if unset."""
+    rescue_timeout_s: int | None = Field(None, ge=0, le=_LONGEST_S)
+    """Seconds that a surviving rank has to save the last step after a failure. 120 if unset; 0
+    turns that off. A change applies from the next attempt on."""
 
 
 class CheckpointConfig(Model):
@@ -228,6 +231,11 @@ class Spec(Model):
             message = f"it is nested more than {limits.MAX_DEPTH} levels deep, which is the limit"
             raise pydantic_core.PydanticCustomError("too_deep", message)
         return value
+
+    @property
+    def rescue_timeout_s(self) -> int:
+        seconds = self.run_config.failure_config.rescue_timeout_s
+        return 120 if seconds is None else seconds
 
     @property
     def drain_timeout_s(self) -> int:

@@ -104,6 +104,8 @@ def _run(draft: Draft, ranked: list[Member], order: Order, place: Replica | None
             leader_host=leader.ip,
             leader_port=leader.port,
             drain_timeout_s=draft.spec.drain_timeout_s,
+            rescue_timeout_s=draft.spec.rescue_timeout_s,
+            worker_failures=draft.status.failures.worker,
             replica=place,
         )
         yield member.name, dataclasses.replace(order, assignment=assignment)

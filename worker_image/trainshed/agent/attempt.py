@@ -23,6 +23,7 @@ from trainshed.agent.replicas.gateway import Gateway
 from trainshed.agent.standby.pool import Pool
 from trainshed.agent.workdir_manager import WorkDirManager
 from trainshed.agent.workers.draining import Draining
+from trainshed.agent.workers.rescues import Rescues
 from trainshed.agent.workers.worker import Worker
 from trainshed.ipc.packets import Kind, Packet, Pattern
 from trainshed.launchers import sync_points
@@ -64,7 +65,8 @@ class Attempt:
         self._workers: list[Worker] = []
         self._own_failure: Failure | None = None
         self._all_started = self._workers_gone = False
-        self._hung = False
+        self._hung = self._is_last = False
+        self._rescues = Rescues(on_change)
         self._draining = Draining(self._workers, on_change)
         self._monitor = hangs.Monitor(on_change)
         self._stopping = asyncio.Event()
@@ -104,6 +106,7 @@ class Attempt:
             drain=self._draining.kind,
             continued=self._draining.continued,
             drained=ended and self._draining.begun and not (succeeded or by_own_fault),
+            rescuing=self._rescues.is_slow and not ended,
             progressed=self._monitor.progressed,
             quiet=self._monitor.quiet and not ended and work_dir.stage != "saving",
             work_dir=work_dir,
@@ -117,8 +120,9 @@ class Attempt:
             ],
         )
 
-    def stop(self, *, hung: bool = False) -> None:
+    def stop(self, *, hung: bool = False, is_last: bool = False) -> None:
         self._hung |= hung
+        self._is_last |= is_last
         self._stopping.set()
 
     def drain(self, notice: Notice) -> None:
@@ -184,6 +188,8 @@ class Attempt:
             self._membership.close()  # so that the others do not start without us
         if self._hung and any(worker.is_running for worker in self._workers):
             self._own_failure = await hangs.diagnose(self._workers, self._stacks)
+        if not self._is_last:
+            await self._rescues.run(self._config.assignment.rescue_timeout_s)
         leftovers.note_use(self._tree.descendants)
         faults = self.collective_server.faults if self.collective_server else {}
         await asyncio.gather(*(worker.stop(faults) for worker in self._workers))
@@ -305,6 +311,7 @@ class Attempt:
         """What a program says that concerns more than its worker. None if it has gone."""
         if packet is None:
             self._router.remove(program)
+            self._rescues.note(program, "over")
             self._gateway.leave_election(program)
             self._pod_progress.note_storage(program, busy=False, problem=None)
             return
@@ -336,6 +343,8 @@ class Attempt:
                 self._standbys.note_record(program.pid, packet.parts[0])
             case Kind.UNFIT:
                 self._standbys.note_unfit(program.pid, packet.fields)
+            case Kind.RESCUE:
+                self._rescues.note(program, **packet.fields)
             case Kind.RESUME_DIR:
                 self._workdir.resume_dirs.add(packet.fields["path"])
             case Kind.QUESTION | Kind.ANSWER | Kind.COOPERATE:

@@ -74,7 +74,7 @@ class Supervisor:
         elif self._attempt and order.verb == "continue":
             self._attempt.withdraw_drain(order.generation)
         elif self._attempt and order.verb != "run":
-            self._attempt.stop(hung=order.hung)
+            self._attempt.stop(hung=order.hung, is_last=order.verb == "exit")
         self._refresh()
 
     def terminate(self) -> None:

@@ -48,12 +48,14 @@ class Kind(str, enum.Enum):
     RELEASE = "release"
     STOP = "stop"  # faults, as (rank, summary): you are about to be killed
     UNWINDING = "unwinding"  # wait: an exception is on its way up, or a hook is running
+    RESCUE = "rescue"  # save the last step, if you can. From the program: stage, outcome
     READY = "ready"  # there is nothing more to tell
     # What a program tells or asks its agent.
     HELLO = "hello"  # rank: this program takes that rank's questions and answers
     PROGRESS = "progress"  # times, progress
     STORAGE = "storage"  # busy, problem: the worker is in a call to storage, which may be away
     RESUME_DIR = "resume_dir"  # path: remove it if the job succeeds
+    SAVED = "saved"  # step: every rank has written its part, or has resumed from it
     STEPS = "steps"  # what `ipc.steps` knows
     IN_STEP = "in_step"  # the worker's replica group has taken a step
     ELECTION = "election"  # number, candidate, question. With no fields: withdraw.

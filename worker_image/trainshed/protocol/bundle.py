@@ -8,7 +8,11 @@ import zipfile
 from trainshed.protocol.job import WORKER_FILE
 
 _PACKAGE = pathlib.Path(__file__).parent.parent
-_FOR_WORKERS = ("backends", "integrations", "resuming", "training", "worker")
+# The agent's start and `trainshed stacks` import these from the archive itself.
+_OUTER = re.compile(
+    r"(\w+|(protocol|ipc|runtime)/\w+|agent/(__init__|paths|pod|stacks)"
+    r"|workdir/(__init__|delivery|placement))\.py"
+)
 # Strings are matched so that nothing in them is taken for prose. `tokenize` would take a second.
 _PROSE = re.compile(
     rb"""(?<![^\n])(?P<indent>\ *)"{3}(?P<docstring>(?:[^"]|"(?!""))*)"{3}(?=\n)
@@ -20,14 +24,15 @@ _PROSE = re.compile(
 
 def build() -> bytes:
     """Archive every module of this package. The same sources always give the same bytes."""
-    agents = {"__main__.py": _code(_PACKAGE / "agent" / "boot.py")}
-    workers: dict[str, bytes] = {}
+    outer = {"__main__.py": _code(_PACKAGE / "agent" / "boot.py")}
+    inner: dict[str, bytes] = {}
     for path in _PACKAGE.rglob("*.py"):
         name = path.relative_to(_PACKAGE.parent)
-        (workers if name.parts[1] in _FOR_WORKERS else agents)[name.as_posix()] = _code(path)
+        is_outer = _OUTER.fullmatch(path.relative_to(_PACKAGE).as_posix())
+        (outer if is_outer else inner)[name.as_posix()] = _code(path)
     # Small files take a third less room when they are compressed as one.
-    agents[WORKER_FILE] = _archive(workers, zipfile.ZIP_STORED)
-    return _archive(agents, zipfile.ZIP_DEFLATED)
+    outer[WORKER_FILE] = _archive(inner, zipfile.ZIP_STORED)
+    return _archive(outer, zipfile.ZIP_DEFLATED)
 
 
 def _archive(files: dict[str, bytes], method: int) -> bytes:

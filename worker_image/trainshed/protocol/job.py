@@ -9,7 +9,7 @@ FORMAT_VERSION = 1
 
 JOB_DIR = "/trainshed/job"  # a ConfigMap holding the two files below
 AGENT_FILE = "agent.pyz"
-WORKER_FILE = "worker.zip"  # within that: the packages that only workers import
+WORKER_FILE = "worker.zip"  # within that: the packages that are imported only once unpacked
 JOB_FILE = "job.json.gz"
 KEY_DIR = "/trainshed/key"  # a Secret
 KEY_FILE = "key"
@@ -19,6 +19,8 @@ STORAGE_DIR = "/trainshed/storage"  # the claim of a pvc:// storage path
 ENV_SECRETS_DIR = "/trainshed/env-secrets"
 WORK_DIR = "workdir"  # in the run's directory: what the program has written in its own
 RESUME_DIR = ".trainshed-resume"  # in the working directory: see `trainshed.resuming`
+# The time of a file in the working directory that has come from storage with another checksum.
+ALTERED_NS = 86_407 * 10**9
 
 # The environment of the agent's container.
 POD_NAME_VARIABLE = "TRAINSHED_POD_NAME"

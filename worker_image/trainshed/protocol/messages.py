@@ -66,6 +66,8 @@ class Assignment:
     # From `before_init_train_context`: one mapping for each of the pod's workers, or none at all.
     context_args: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     drain_timeout_s: float = 120  # for a drain that the agent begins itself, on SIGTERM
+    rescue_timeout_s: float = 120
+    worker_failures: int = 0  # so far, as `maxFailures` counts them
     replica: Replica | None = None
 
     @property
@@ -214,6 +216,7 @@ class AgentState:
     drain: DrainKind | None = None
     continued: int = 0  # the `generation` of the order that took the last drain back
     drained: bool = False  # its workers are gone, and it was a drain that ended them
+    rescuing: bool = False  # its workers have been given time to save their last step
     progressed: bool = False  # a worker has shown a sign of progress in this attempt
     quiet: bool = False  # none has for `QUIET_AFTER_S`
     storage_problem: str | None = None  # why a worker of the pod waits for storage

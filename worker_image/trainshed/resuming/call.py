@@ -14,11 +14,13 @@ from trainshed.ipc.packets import Kind
 from trainshed.protocol.job import RESUME_DIR
 from trainshed.resuming import place, records
 from trainshed.resuming.records import Record, Save
+from trainshed.resuming.rescue import saved
 from trainshed.resuming.world import World
 from trainshed.runtime import attempt_config
 
 _MOST_CANDIDATES = 8  # older saves are remembered only as this call's
 _MOST_ENDED_CALLS = 8  # that the adapter keeps a checkpoint of
+_STEPS_ON_TRIAL = 3  # a failure so soon after a resume may come from a rescued checkpoint
 
 
 class Call:
@@ -29,13 +31,17 @@ class Call:
         config = attempt_config.current()
         assert config
         self.world = world
+        self.shape = _digest(shape)
+        self.rescued: saved.Rescued | None = None  # what it has resumed from, if so
+        self._config = config
+        self._steps = 0
         self._base = place.base(config, "." if _is_url(output) else output)
         self._outlives_pod = place.outlives_pod(config, self._base)
         self._directory = pathlib.Path(self._base, RESUME_DIR, config.job.run)
         self._record = Record(
             name="",
             identity=_digest([sys.argv, self._stored(output), shape]),
-            shape=_digest(shape),
+            shape=self.shape,
             output=self._stored(output),
             details=_digest(details),
             job_uid=config.job.uid,
@@ -58,8 +64,23 @@ class Call:
         if self.world.leads_pod:
             channel.send(Kind.RESUME_DIR, {"path": str(self._directory)})
         self._protect_earlier_calls()
-        if is_first:
-            return own
+
+        def step_if_sound(path: str) -> int | None:
+            return None if records.is_altered(path) else step_if_whole(path)
+
+        path = own if is_first else self._choose_regular(own, step_if_sound)
+        step = self.world.ask_rank_zero(lambda: self._step_of(path, step_if_sound))
+        if rescued := self._choose_rescued(step):
+            path, step = rescued.path, rescued.step
+        if self.world.leads_pod:
+            if step is not None and not is_first:
+                channel.send(Kind.SAVED, {"step": step})
+            saved.remove_all(self.own_path(""), but=rescued)
+        return path
+
+    def _choose_regular(
+        self, own: str | None, step_if_whole: Callable[[str], int | None]
+    ) -> str | None:
         known = {save.path for one in (self._record, *self._others) for save in one.saves}
         is_foreign = self.world.all(own is not None and self._stored(own) not in known)
         candidates = self._record.saves[-_MOST_CANDIDATES:]
@@ -75,6 +96,23 @@ class Call:
         first = self._record.first_choice
         return self._resolved(whole.path) if whole else first and self._resolved(first)
 
+    def _step_of(self, path: str | None, step_if_whole: Callable[[str], int | None]) -> int | None:
+        saves = (save for save in self._record.saves if path and save.path == self._stored(path))
+        known = next((save.step for save in saves if save.files), None)
+        return step_if_whole(path) if path and known is None else known
+
+    def _choose_rescued(self, after: int | None) -> saved.Rescued | None:
+        config, world = self._config, self.world
+        for found in world.ask_rank_zero(lambda: saved.find(self.own_path(""), self.shape, config)):
+            rescued = saved.moved(found, self.own_path(""))
+            is_whole = not world.leads_pod or records.has_files(rescued.path, rescued.files)
+            if rescued.step > (after or 0) and world.all(is_whole):
+                if world.rank == 0:
+                    saved.note_trial(rescued, config)
+                self.rescued = rescued
+                return rescued
+        return None
+
     def begin(self) -> None:
         """From here to `end`, a drain stops the call at a step."""
         if self.is_kept and self._outlives_pod:  # or SIGTERM may have the program save elsewhere
@@ -84,6 +122,9 @@ class Call:
 
     def must_stop(self) -> bool:
         """After each step at which a save is possible. If so, save that step, and `stop`."""
+        self._steps += 1
+        if self._steps == _STEPS_ON_TRIAL and self.rescued and self.world.rank == 0:
+            saved.note_proven(self.rescued)
         return bool(self._agreement and self._agreement.is_last_step())
 
     def has_saved(self, step: int) -> bool:
@@ -134,8 +175,11 @@ class Call:
         self._record.saves = [*earlier, save]
         self._write(self._record)
         self.world.gather(None)
-        for old in replaced if self.world.leads_pod else ():
-            _remove(self._resolved(old.path))
+        if self.world.leads_pod:
+            channel.send(Kind.SAVED, {"step": save.step})
+            for old in replaced:
+                _remove(self._resolved(old.path))
+            saved.remove_all(self.own_path(""))
 
     def stop(self) -> NoReturn:
         """End the drain, and wait to be killed."""

@@ -6,6 +6,7 @@ import os
 import pathlib
 
 from trainshed import errors
+from trainshed.protocol.job import ALTERED_NS
 
 FORMAT_VERSION = 1
 
@@ -74,9 +75,16 @@ def list_files(path: str) -> dict[str, int]:
 
 def has_files(path: str, files: dict[str, int]) -> bool:
     try:
-        return all(pathlib.Path(path, name).stat().st_size == size for name, size in files.items())
+        sizes = all(pathlib.Path(path, name).stat().st_size == size for name, size in files.items())
+        return sizes and not is_altered(path)
     except (FileNotFoundError, NotADirectoryError):
         return False
+
+
+def is_altered(path: str) -> bool:
+    """Whether storage has given back a file that is not the one that was saved."""
+    files = (pathlib.Path(path, name) for name in list_files(path))
+    return any(file.stat().st_mtime_ns == ALTERED_NS for file in files)
 
 
 def _read(file: pathlib.Path) -> Record:

@@ -133,6 +133,11 @@ class Member(NamedTuple):
         return self.storing and self.state is not None and self.state.work_dir.stage == "saving"
 
     @property
+    def rescuing(self) -> bool:
+        alive = self.pod is not None and self.pod.stage is Stage.RUNNING and self.agent.connected
+        return alive and self.state is not None and self.state.rescuing
+
+    @property
     def settled(self) -> bool:
         """Whether the current attempt is known to be over here."""
         if self.storing:

@@ -53,6 +53,8 @@ def awaits_answers(draft: Draft, members: list[Member], asked: datetime.datetime
     silent = [member for member in members if not member.settled]
     reachable = any(member.agent.connected for member in silent)
     timeout = REACHABLE_TIMEOUT if reachable else UNREACHABLE_TIMEOUT
+    if any(member.rescuing for member in silent):
+        timeout += datetime.timedelta(seconds=draft.spec.rescue_timeout_s)
     explained = any(m.loss and m.settled and not m.succeeded for m in members)
     if not explained and _dying(members):
         timeout = DYING_TIMEOUT
@@ -82,6 +84,8 @@ def judge(draft: Draft) -> None:
             draft.say(f"stopping the workers, but {why}", Reason.AGENT_UNREACHABLE)
         elif trouble := files.describe_trouble(draft):
             draft.say(f"the workers have stopped, but {trouble}", Reason.WAITING_FOR_STORAGE)
+        elif any(member.rescuing for member in draft.members):
+            draft.say("stopping the workers, which are saving their last step", Reason.STOPPING)
         elif any(member.saving for member in draft.members):
             draft.say("the workers have stopped; saving the working directory", Reason.STOPPING)
         elif (dying := _dying(draft.members)) and draft.phase_lasted(UNREACHABLE_TIMEOUT):
