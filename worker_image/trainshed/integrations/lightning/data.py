@@ -42,10 +42,32 @@ class Data:
             reader.close()
 
     def capture(self) -> dict[str, Any]:
+        return self._counts() | {"readers": [reader.capture() for reader in self._readers]}
+
+    def generators(self) -> list[dict[str, Any]]:
+        return [reader.generators() for reader in self._readers]
+
+    def parts(self) -> dict[str, Any]:
+        """With `generators`, all of `capture`, in parts of which few change in a step."""
+        positions = [reader.position for reader in self._readers]
+        return {"data": self._counts(), "readers": [list(one) for one in positions]} | {
+            f"reader {number} {name}": value
+            for number, position in enumerate(positions)
+            for name, value in position.items()
+        }
+
+    @staticmethod
+    def from_parts(parts: dict[str, Any], generators: list[dict[str, Any]]) -> dict[str, Any]:
+        positions = [
+            {name: parts[f"reader {number} {name}"] for name in names}
+            for number, names in enumerate(parts["readers"])
+        ]
+        return {**parts["data"], "readers": list(map(Reader.as_saved, positions, generators))}
+
+    def _counts(self) -> dict[str, Any]:
         fetcher, validating = self._loop._data_fetcher, self._validation._combined_loader
         loaders = validating.flattened if validating is not None else []
         return {
-            "readers": [reader.capture() for reader in self._readers],
             "batches": self._loop.max_batches,
             "fetched": fetcher.fetched,
             "done": fetcher.done,

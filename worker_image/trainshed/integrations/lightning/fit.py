@@ -8,7 +8,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from trainshed.integrations.lightning import figures, files, identity, memory, places, reported
+from trainshed.integrations.lightning import (
+    figures,
+    files,
+    identity,
+    memory,
+    places,
+    reported,
+    rescue,
+)
 from trainshed.integrations.lightning.data import Data
 from trainshed.integrations.lightning.model_checkpoint import ModelCheckpoints
 from trainshed.integrations.lightning.places import Place
@@ -53,7 +61,9 @@ class Fit:
         self._has_ever_stepped = False
         self._buckets: list[int] | None = None
         self._owes_save = False
-        self._is_draining = False
+        self._is_draining = self._is_in_batch = False
+        self._rescue: rescue.Rescue | None = None
+        self._until_the_end = contextlib.ExitStack()
 
     def load(self, proceed: Proceed, own: Any = None, weights_only: bool | None = None) -> None:
         self._own_choice = path = own
@@ -110,15 +120,27 @@ class Fit:
     def start_loop(self, proceed: Proceed) -> None:
         if self._is_training and (reentry := self.reentry):
             self._restore(reentry, proceed)
+            self._guard()
             reentry.finish_epoch()
         else:
             proceed()
+            self._guard()
+
+    def before_hook(self, hook: str, args: tuple[Any, ...]) -> None:
+        if not (self._rescue and self._is_training):
+            return
+        if hook == places.BATCH_END and self._is_in_batch and self._has_stepped:
+            self._buckets = self._buckets or buckets.order(self.trainer.model)
+            self._rescue.mark_step(args[0])
+        self._rescue.before_hook(hook)
 
     def run_batch(self, proceed: Proceed, *args: Any) -> None:
         if not self._is_training:
             return proceed(*args)  # type: ignore[no-any-return]
         self._step_before_batch, self._is_saved = self.trainer.global_step, False
+        self._is_in_batch = True
         proceed(*args)
+        self._is_in_batch = False
         if self._has_stepped:
             self._has_ever_stepped = True
             steps.note_step(self.trainer.global_step)
@@ -127,7 +149,11 @@ class Fit:
         return None
 
     def end_batch(self, proceed: Proceed, *args: Any) -> None:
+        self._mark(rescue.HEARD)
+        before = self._before_validation
         proceed(*args)
+        if self._before_validation is not before:
+            self._mark(rescue.VALIDATED)
         if self._is_training and self._call and self._has_stepped:
             self._is_draining |= self._call.must_stop()
             # An epoch's end comes first, since it may need what only this process holds.
@@ -147,6 +173,7 @@ class Fit:
         self._is_saved = False
         proceed()
         if self._is_training:
+            self._mark(rescue.EPOCH_ENDED)
             self._note_metrics()
             if self._call and (self._is_draining or (self._owes_save and self._has_stepped)):
                 self._pause(self._call, places.BETWEEN_EPOCHS)
@@ -276,7 +303,8 @@ class Fit:
                 return self._restore(reentry, proceed)
             if call and not self._drains_by_report():
                 call.begin()
-            proceed()
+            with self._until_the_end:
+                proceed()
             if call and (reentry or trainer.global_step != first_step):
                 self._is_saved &= not places.program_hears(self._pl, trainer, "on_train_end")
                 # A save of this step may still leave hooks for a resume to repeat.
@@ -288,6 +316,16 @@ class Fit:
             if call:
                 call.end()
         return None
+
+    def _guard(self) -> None:
+        if self._call and self._is_training:
+            parts = self._pl, self.trainer, self._data, self._memory
+            self._rescue = rescue.Rescue(*parts, self._describe, self._add_ranks)
+            self._rescue.begin(self._call, self._until_the_end)
+
+    def _mark(self, stage: int) -> None:
+        if self._rescue and self._is_training and self._has_stepped:
+            self._rescue.mark(stage)
 
     def _drains_by_report(self) -> bool:
         """Without a kept directory, only `report()` is sure to reach the next attempt's pods."""
@@ -302,7 +340,8 @@ class Fit:
         self.reentry = None
         self._note_validation()  # it may be within one
         has_reporter = any(map(reported.is_reporter, self.trainer.callbacks))
-        if self._resumed_from and not has_reporter:  # whose downloads do not last
+        is_rescued = self._call and self._call.rescued
+        if self._resumed_from and not (has_reporter or is_rescued):  # neither kind lasts
             steps.note_checkpoint(self._resumed_from)
         self._note_metrics()
 
@@ -312,6 +351,7 @@ class Fit:
             self._note_metrics()
             for logger in self.trainer.loggers:
                 logger.save()
+            self._until_the_end.close()
             call.stop()
 
     def _save(self, call: Call, place: str) -> None:
@@ -336,30 +376,36 @@ class Fit:
             call.note_saved(path)
             steps.note_checkpoint(path)
 
-    def _gather(self, world: World, place: Place, path: str) -> dict[str, Any]:
+    def _gather(self, world: World, place: Place, path: str) -> Any:
         """What every rank needs to go on from `place`."""
-        addition = {"version": FORMAT_VERSION, "call": self._name, "settings": self._settings}
         if place.name == places.ELSEWHERE:
-            return addition | {"ranks": []}
+            return self._add_ranks([])[KEY]
         if not self._buckets and self._has_ever_stepped:
             self._buckets = buckets.order(self.trainer.model)
-        with_gradients = not self._has_stepped and self._memory.can_hold_gradients()
-        state = {
+        state = self._describe(place, path, self._has_stepped)
+        if place.name == places.BEFORE_VALIDATION:
+            state["random"] = self._before_validation["random"]
+        return self._add_ranks(world.gather(memory.pack(state)))[KEY]
+
+    def _add_ranks(self, states: list[bytes]) -> dict[str, Any]:
+        addition = {"version": FORMAT_VERSION, "call": self._name, "settings": self._settings}
+        return {KEY: addition | {"ranks": list(map(memory.as_tensor, states))}}
+
+    def _describe(self, place: Place, path: str, has_stepped: bool = True) -> dict[str, Any]:
+        state: dict[str, Any] = {
             "place": place.name,
             "called": places.count_called(self._pl, self.trainer, place),
             "outputs": memory.portable(place.outputs),
-            "has_stepped": self._has_stepped,
+            "has_stepped": has_stepped,
             "random": random_state.capture(),
-            "memory": self._memory.capture(with_gradients),
+            "memory": self._memory.capture(not has_stepped and self._memory.can_hold_gradients()),
             "data": self._data.capture(),
             "checkpoints": self._checkpoints.capture(place, path),
             "buckets": self._buckets,
         }
         if self.trainer.validating:
             state["memory"]["modes"] = self._before_validation["modes"]
-        if place.name == places.BEFORE_VALIDATION:
-            state["random"] = self._before_validation["random"]
-        return addition | {"ranks": list(map(memory.as_tensor, world.gather(memory.pack(state))))}
+        return state
 
     def _note_validation(self) -> None:
         self._before_validation = {"random": random_state.capture(), "modes": self._memory.modes()}

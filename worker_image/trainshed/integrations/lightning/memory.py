@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-_MOST_ITEMS = 5000  # of one list or metric
-_MOST_BYTES = 4 << 20
+# The most items and bytes of one list or metric.
+IN_A_SAVE, IN_EACH_STEP = (5000, 4 << 20), (128, 64 << 10)
 _MOST_GRADIENT_BYTES = 64 << 20  # of all ranks
 _LOGGED = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics", "_current_fx")
 _RESULT = ("cumulated_batch_size", "has_reset", "_computed", "_forward_cache", "_update_count")
@@ -30,6 +30,12 @@ class Memory:
             for name, value in vars(owner).items()
             if type(value) is list and not value
         ]
+        self._metrics = {
+            name: part
+            for name, part in self._module.named_modules()
+            if hasattr(part, "_defaults") and hasattr(part, "_update_count")  # torchmetrics
+        }
+        self._metas: dict[str, tuple[Any, Any]] = {}
 
     def modes(self) -> list[bool]:
         return [part.training for part in self._module.modules()]
@@ -42,29 +48,34 @@ class Memory:
 
     def capture(self, with_gradients: bool) -> dict[str, Any]:
         trainer = self._trainer
-        lists = {(key, name): vars(self._owners[key]).get(name) for key, name in self._lists}
-        results = trainer.fit_loop.epoch_loop._results
-        return {
+        own = self.own(IN_A_SAVE)
+        for key, items in self._held_lists().items():
+            # Of a list that is too long, one item spares the epoch's end an empty one.
+            own["lists"][key] = own["lists"][key] or portable(items[-1:])
+        return own | {
             "should_stop": bool(trainer.should_stop),
             "accumulate_grad_batches": trainer.accumulate_grad_batches,
             "modes": self.modes(),
             "trained": [parameter.requires_grad for parameter in self._parameters()],
             "gradients": [p.grad for p in self._parameters()] if with_gradients else [],
-            "logged": {
-                name: portable(getattr(trainer._logger_connector, name)) for name in _LOGGED
-            },
-            "results": {key: portable(_describe(result)) for key, result in results.items()},
+        }
+
+    def own(self, limits: tuple[int, int]) -> dict[str, dict[Any, Any]]:
+        """What differs from rank to rank. None stands for what is over the limits."""
+        logged, results = (
+            self._trainer._logger_connector,
+            self._trainer.fit_loop.epoch_loop._results,
+        )
+        return {
+            "logged": {name: portable(getattr(logged, name), limits) for name in _LOGGED},
+            "results": {key: self._describe(key, one, limits) for key, one in results.items()},
             "metrics": {
-                name: portable({n: getattr(part, n) for n in (*part._defaults, "_update_count")})
-                for name, part in self._module.named_modules()
-                if hasattr(part, "_defaults") and hasattr(part, "_update_count")  # torchmetrics
+                name: portable(
+                    {n: getattr(one, n) for n in (*one._defaults, "_update_count")}, limits
+                )
+                for name, one in self._metrics.items()
             },
-            # Of a list that is too long, one item spares the epoch's end an empty one.
-            "lists": {
-                key: portable(items) or portable(items[-1:])
-                for key, items in lists.items()
-                if type(items) is list
-            },
+            "lists": {key: portable(items, limits) for key, items in self._held_lists().items()},
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -91,6 +102,17 @@ class Memory:
             ):
                 trainer.fit_loop.epoch_loop._results[key] = self._rebuild(result, parts)
 
+    def _held_lists(self) -> dict[tuple[str, str], list[Any]]:
+        lists = {(key, name): vars(self._owners[key]).get(name) for key, name in self._lists}
+        return {key: items for key, items in lists.items() if type(items) is list}
+
+    def _describe(self, key: str, result: Any, limits: tuple[int, int]) -> dict[str, Any] | None:
+        if self._metas.get(key, [None])[0] is not result.meta:
+            self._metas[key] = result.meta, portable(_describe_meta(result.meta))
+        names, held = (*_RESULT, "value") if result.is_tensor else _RESULT, vars(result)
+        state = portable({name: held[name] for name in names if name in held}, limits)
+        return (meta := self._metas[key][1]) and state and meta | {"state": state}
+
     def _parameters(self) -> list[Any]:
         return list(self._module.parameters())
 
@@ -111,7 +133,7 @@ class Memory:
         return result
 
 
-def portable(value: Any) -> Any:
+def portable(value: Any, limits: tuple[int, int] = IN_A_SAVE) -> Any:
     """A copy in types that `weights_only` accepts, or None if there is none or it is large."""
     items = size = 0
 
@@ -119,7 +141,7 @@ def portable(value: Any) -> Any:
         nonlocal items, size
         is_tensor = type(part) is torch.Tensor
         items, size = items + 1, size + (part.numel() * part.element_size() if is_tensor else 0)
-        if items > _MOST_ITEMS or size > _MOST_BYTES:
+        if items + (len(part) if type(part) is list else 0) > limits[0] or size > limits[1]:
             raise ValueError
         if is_tensor:
             return part.detach().clone()
@@ -157,16 +179,20 @@ def unpack(tensor: Any, device: Any, weights_only: bool) -> Any:
     return torch.load(io.BytesIO(packed), map_location=place, weights_only=weights_only)
 
 
-def _describe(result: Any) -> dict[str, Any]:
-    meta = {
-        field.name: getattr(result.meta, field.name) for field in dataclasses.fields(result.meta)
+def with_own(captured: dict[str, Any], own: dict[str, dict[Any, Any]]) -> dict[str, Any]:
+    """One rank's `capture` with another's `own`, as far as that was within its limits."""
+    return captured | {
+        kind: {key: captured[kind].get(key) if one is None else one for key, one in parts.items()}
+        for kind, parts in own.items()
     }
-    sync = meta.pop("_sync")
-    names = (*_RESULT, "value") if result.is_tensor else _RESULT
+
+
+def _describe_meta(meta: Any) -> dict[str, Any]:
+    fields = {field.name: getattr(meta, field.name) for field in dataclasses.fields(meta)}
+    sync = fields.pop("_sync")
     return {
-        "meta": meta | {"reduce_fx": result.meta.reduce_fx.__name__},
+        "meta": fields | {"reduce_fx": meta.reduce_fx.__name__},
         "sync": {"_should": sync.should, "rank_zero_only": sync.rank_zero_only},
-        "state": {name: value for name, value in vars(result).items() if name in names},
     }
 
 

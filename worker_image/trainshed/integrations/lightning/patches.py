@@ -62,6 +62,9 @@ _TRAINER_NEEDS = (
     "fit_loop.on_iteration_done",
     "fit_loop.epoch_loop._num_ready_batches_reached",
     "fit_loop.epoch_loop._results",
+    "fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.zero_grad",
+    "fit_loop.epoch_loop.manual_optimization.optim_step_progress",
+    "fit_loop.epoch_loop.scheduler_progress",
     "fit_loop.epoch_loop._skip_next_val",
     "fit_loop.epoch_loop.val_loop._last_val_dl_reload_epoch",
     "fit_loop.epoch_loop.val_loop._on_evaluation_end",
@@ -126,6 +129,15 @@ def _patch(pl: Any) -> None:
         Fit.may_remove,
         lambda callback, trainer: callback in trainer.callbacks,
     )
+    call_hooks = pl.trainer.call._call_callback_hooks
+
+    @functools.wraps(call_hooks)
+    def tell_and_call(trainer: Any, hook_name: str, *args: Any, **kwargs: Any) -> Any:
+        if _current and trainer is _current.trainer:
+            _current.before_hook(hook_name, args)
+        return call_hooks(trainer, hook_name, *args, **kwargs)
+
+    pl.trainer.call._call_callback_hooks = tell_and_call
     loop = pl.loops.fit_loop._FitLoop
     skips = loop.skip.fget
     # A call that has taken its last step may still owe a validation, or the end of its epoch.

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import inspect
 import sys
 import time
 import traceback
@@ -42,7 +43,7 @@ def find(pl: Any, trainer: Any) -> Place:
     """The stack says so, at no cost to the steps that save nothing."""
     dispatch = pl.trainer.call
     receivers = {
-        dispatch._call_callback_hooks.__code__: "callback",
+        inspect.unwrap(dispatch._call_callback_hooks).__code__: "callback",
         dispatch._call_lightning_module_hook.__code__: "pl_module",
     }
     hook, saver, args = "", None, ()

@@ -60,8 +60,19 @@ class Reader:
         return batch
 
     def capture(self) -> dict[str, Any]:
-        now = {"now": self._generators.capture()}
-        return _convert_workers(self._position, functools.cache(pickle.loads)) | now
+        return self.as_saved(self._position, self.generators())
+
+    @property
+    def position(self) -> dict[str, Any]:
+        """Its values are replaced, and never changed."""
+        return self._position
+
+    def generators(self) -> dict[str, Any]:
+        return self._generators.capture()
+
+    @staticmethod
+    def as_saved(position: dict[str, Any], generators: dict[str, Any]) -> dict[str, Any]:
+        return _convert_workers(position, functools.cache(pickle.loads)) | {"now": generators}
 
     def resume(self, position: dict[str, Any], repeat: int) -> None:
         """The next pass begins with the last `repeat` fetches. With none, it is a new pass."""

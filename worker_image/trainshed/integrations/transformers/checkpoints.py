@@ -63,7 +63,8 @@ class Checkpoints:
         return state
 
     def note_resumed(self, path: str) -> None:
-        self._note(path, self._trainer.state.global_step)
+        if not self.call.rescued:  # which stands in for no checkpoint
+            self._note(path, self._trainer.state.global_step)
 
     def has_this_step(self) -> bool:
         step = self._trainer.state.global_step
@@ -131,6 +132,15 @@ class Checkpoints:
         else:
             self._commit(path, step)
 
+    def write_alone(self, directory: str, states: list[dict[str, Any]]) -> str:
+        """For all ranks, by one that acts as rank 0."""
+        path = os.path.join(directory, f"checkpoint-{self._trainer.state.global_step}")
+        self._write_unseen(directory)
+        weights.add(self._trainer, path)
+        for rank, state in enumerate(states):
+            self._write_state(path, rank, state)
+        return path
+
     def update_random_state(self, random: dict[str, Any]) -> None:
         if self._latest and self._latest[1] == self._trainer.state.global_step:
             files.write_random_state(self._latest[0], self._world.rank, random)
@@ -186,8 +196,11 @@ class Checkpoints:
     def _add_state(self, path: str, state: dict[str, Any] | None) -> None:
         weights.add(self._trainer, path)
         if state:
-            whose = {"call": self._id, "shape": self._shape, "size": self._world.size}
-            files.write_state(path, self._world.rank, state | whose)
+            self._write_state(path, self._world.rank, state)
+
+    def _write_state(self, path: str, rank: int, state: dict[str, Any]) -> None:
+        whose = {"call": self._id, "shape": self._shape, "size": self._world.size}
+        files.write_state(path, rank, state | whose)
 
     def _mark(self, path: str) -> None:
         if self._world.leads_pod:

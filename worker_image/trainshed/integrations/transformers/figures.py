@@ -18,7 +18,9 @@ def hook(trainer: Any, resumed_from: str | None, scope: Scope) -> None:
         return control
 
     def on_step_end(proceed: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        steps.note_step(trainer.state.global_step)
+        # After a rescue, the hook may come again for a step that an earlier attempt has taken.
+        if (loop := steps.current()) and loop.step != trainer.state.global_step:
+            steps.note_step(trainer.state.global_step)
         return proceed(*args, **kwargs)
 
     scope.wrap(trainer.callback_handler, on_train_begin=on_train_begin, on_step_end=on_step_end)

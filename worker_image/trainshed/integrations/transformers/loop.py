@@ -11,12 +11,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from trainshed.integrations.transformers import data, loading
+from trainshed.integrations.transformers import data, loading, rescue
 from trainshed.integrations.transformers.checkpoints import Checkpoints
 from trainshed.integrations.transformers.scope import Scope
 from trainshed.ipc import draining, sigterm, steps
 from trainshed.resuming import buckets
 from trainshed.resuming.generators import Generators
+from trainshed.resuming.rescue.history import STEPPED
 
 Proceed = Callable[..., Any]
 
@@ -32,6 +33,7 @@ class Loop:
         def run(proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
             with Scope() as inner:  # `auto_find_batch_size` runs the loop again and again
                 self._enter(inner)
+                self._ignore_keys = kwargs.get("ignore_keys_for_eval")
                 return proceed(*args, **kwargs)
 
         scope.wrap(self._trainer, _inner_training_loop=run)
@@ -54,6 +56,15 @@ class Loop:
         self._saved_stop: bool = self._saved.get("stops", False)
         self._is_final = self._saved_stop or None  # a stop that the program has asked for
         self._began = time.time() - self._saved.get("seconds", 0.0)
+        self._owed: dict[str, Any] | None = self._saved.get("owes")
+        self._is_catching_up = False
+        self._rescue = rescue.Rescue(
+            *(self._module, self._trainer, self._checkpoints),
+            describe=self._state_alone,
+            own=self._own_state,
+            holders=lambda: [self, self._position, *self._stateful_callbacks()],
+        )
+        self._rescue.loss = self._earlier_loss
         scope.wrap(
             self._trainer,
             set_initial_training_values=self._plan,
@@ -124,6 +135,7 @@ class Loop:
         if not self._has_begun:
             self._has_begun = True
             self._checkpoints.call.begin()
+        self._rescue.begin(self._scope)
         return control
 
     def _restore(self, control: Any) -> None:
@@ -210,6 +222,9 @@ class Loop:
             self._is_resuming, self._skips_itself = False, True
             steps.warn("the Trainer skips batches in its own way, so its resume may not be exact")
         self._finish_resuming()
+        control = self._trainer.control
+        if self._catch_up() and (control.should_training_stop or control.should_epoch_stop):
+            return [], None
         if self._is_exhausted:  # the loop asks once for every step that is left
             return proceed(batches, *args, **kwargs)
         before, fetched = self._generators.capture(), proceed(batches, *args, **kwargs)
@@ -225,6 +240,16 @@ class Loop:
         if self._is_resuming and self._saved:
             self._generators.restore(self._saved["random"])
         self._is_resuming, self._skipping = False, None
+
+    def _catch_up(self) -> bool:
+        """Whether a rescued step had something left to do."""
+        owed, self._owed = self._owed, None
+        if owed:
+            self._is_catching_up = True
+            place = self._position.epoch, self._ignore_keys, self._began
+            self._earlier_loss = float(rescue.catch_up(self._trainer, owed, *place))
+            self._is_catching_up, self._loss = False, 0.0
+        return bool(owed)
 
     def _has_nothing_left(self) -> bool:
         """Whether the checkpoint's step was its epoch's last, whose end is still to come."""
@@ -245,6 +270,9 @@ class Loop:
 
     def _on_step_end(self, proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
         self._phase, self._is_mid_step = "step", False
+        if not self._is_catching_up:
+            self._order = self._order or buckets.order(self._trainer.model_wrapped)
+            self._rescue.mark(STEPPED)
         return proceed(*args, **kwargs)
 
     def _on_evaluate(self, proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
@@ -264,6 +292,7 @@ class Loop:
 
     def _on_epoch_end(self, proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
         self._finish_resuming()
+        self._catch_up()
         control = self._trainer.control
         if control.should_training_stop and not self._stops():
             # Where the program has left off for a drain is not where its epoch ends.
@@ -282,14 +311,26 @@ class Loop:
             loss += self._earlier_loss
         self._loss, self._earlier_loss = loss, 0.0
         self._position.epoch = kwargs["epoch"] if "epoch" in kwargs else args[3]
+        is_step = self._phase == "step" and not self._is_mid_step
+        has_duties = rescue.has_duties(self._trainer.control)
+        if is_step:
+            self._rescue.note_log(args[0] if args else None, kwargs.get("learning_rate"))
+            self._rescue.loss = loss.clone()
+            self._rescue.mark(rescue.HEARD)
         result = proceed(loss, *args, **kwargs)
+        if has_duties:
+            self._rescue.loss = loss.clone()
+        if is_step and has_duties:
+            self._rescue.mark(rescue.FOLLOWED_UP)
         if self._phase == "epoch" and self._stops():
             self._end()
         elif not self._is_mid_step and self._phase != "left" and call.must_stop():
             if not self._has_saved():
                 self._checkpoints.save_own(self._state(), self._phase)
+            self._rescue.close()
             call.stop()
         if self._phase == "epoch" and not self._stops():
+            self._rescue.mark(rescue.EPOCH_ENDED)
             self._position = data.Position(epoch=self._position.epoch + 1)
         return result
 
@@ -371,6 +412,15 @@ class Loop:
             "logged": [trainer._total_loss_scalar, trainer._globalstep_last_logged],
             "seconds": time.time() - self._began,
         }
+
+    def _state_alone(self) -> dict[str, Any]:
+        if self._is_final is None:  # the other ranks cannot be asked
+            self._is_final = not draining.is_under_way()
+        return self._state() or {}
+
+    def _own_state(self) -> dict[str, Any]:
+        position, random = self._position, self._generators.capture()
+        return {"random": random, "at_epoch": position.at_epoch, "at_fetch": position.at_fetch}
 
     def _stateful_callbacks(self) -> list[Any]:
         callbacks = self._trainer.callback_handler.callbacks

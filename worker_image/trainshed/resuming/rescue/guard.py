@@ -126,7 +126,7 @@ class Guard:
 
     def mark(self, stage: int) -> None:
         """Training could go on from here. `STEPPED` comes once in each step, and first."""
-        if self._is_on:
+        if self._is_on and (self._serial or stage == STEPPED):  # or it could rescue a rescue anew
             self._serial += stage == STEPPED
             key, event = (self._serial, stage), None
             holders = [group for one in self._optimizers for group in one.param_groups]
@@ -308,7 +308,7 @@ class Guard:
         if not self._weights.are_finite(self._optimizers):
             raise _UnsavedError("the weights or the optimizer's state are not finite")
         self._marks[key].attributes.restore()
-        with step_hooks.without_collectives():
+        with step_hooks.as_lone_rank_zero():
             return self._loop.write(directory, key[1], ranks)
 
     def _choose(self) -> tuple[Key, list[history.History]]:

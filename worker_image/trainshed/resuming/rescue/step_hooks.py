@@ -22,7 +22,8 @@ def installed(
 ) -> Iterator[None]:
     """`before_update` is called once the gradients are there, before any weight changes."""
     backward, depth = torch.autograd.backward, 0
-    before_backward, before_update = map(torch._disable_dynamo, (before_backward, before_update))
+    hooks = map(functools.partial, (before_backward, before_update))  # a method takes no attribute
+    before_backward, before_update = map(torch._disable_dynamo, hooks)
 
     @functools.wraps(backward)
     def hooked(*args: Any, **kwargs: Any) -> Any:
@@ -62,15 +63,16 @@ def installed(
 
 
 @contextlib.contextmanager
-def without_collectives() -> Iterator[None]:
+def as_lone_rank_zero() -> Iterator[None]:
     """A save's barriers pass. Any other collective fails it at once, where NCCL would wait."""
 
     def refuse(*_: object, **__: object) -> NoReturn:
         raise errors.CollectiveError("the program's save needs the other ranks")
 
     names = vars(torch.distributed)
-    before = {name: names[name] for name in ("barrier", *_COLLECTIVES) if name in names}
+    before = {name: names[name] for name in ("barrier", "get_rank", *_COLLECTIVES) if name in names}
     names.update(dict.fromkeys(before, refuse), barrier=lambda *_, **__: None)
+    names.update(get_rank=lambda *_, **__: 0)
     try:
         yield
     finally:
