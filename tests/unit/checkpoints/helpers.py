@@ -37,6 +37,14 @@ class MemoryStore:
         children = node.items() if isinstance(node, dict) else []
         return {name: "file" if isinstance(c, bytes) else "directory" for name, c in children}
 
+    def walk(self, path):
+        found = {}
+        for name, kind in self.list(path).items():
+            inner = f"{path}/{name}"
+            found[name] = len(self.read(inner)) if kind == "file" else None
+            found |= {f"{name}/{below}": size for below, size in self.walk(inner).items()}
+        return found
+
     def read(self, path):
         if self.kind(path) != "file":
             raise FileNotFoundError(path)

@@ -22,6 +22,7 @@ from trainshed.checkpoints import (
     StorageUnreachableError,
     SupersededError,
     layout,
+    parallel,
 )
 from trainshed.checkpoints.checkpoint import checkpoint_at
 from trainshed.checkpoints.commit import journal
@@ -105,6 +106,11 @@ def small_packs(monkeypatch):
     """So that a handful of commits goes through packs, bases and pruning."""
     monkeypatch.setattr(journal, "PACK", 3)
     monkeypatch.setattr(journal, "_ENTRIES_PER_CHANGE", 0.5)
+
+
+@pytest.fixture(autouse=True)
+def one_thread_a_committer(monkeypatch):
+    monkeypatch.setattr(parallel, "THREADS", 1)
 
 
 @pytest.mark.parametrize("kind", ["mounted", "objects"])

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import posixpath
 import re
@@ -10,8 +11,8 @@ import uuid
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from trainshed.checkpoints import errors, local, outages
-from trainshed.checkpoints.filesystem import Filesystem, Kind, Reader, chunks
+from trainshed.checkpoints import errors, local, outages, parallel
+from trainshed.checkpoints.filesystem import Filesystem, Kind, Reader, Sizes, Source, chunks
 from trainshed.checkpoints.retries import outlasts_outages
 
 T = TypeVar("T")
@@ -19,7 +20,9 @@ T = TypeVar("T")
 RETRY_DELAYS_S = (0.5, 2.0, 6.0)  # on top of the retries of the store's own client
 
 # pyarrow sends in the background, and queues all that it is given. This is eight of its parts.
-_CHUNKS_IN_FLIGHT = 5
+_CHUNKS_IN_FLIGHT = 10
+# Leave to fetch one chunk ahead of its reader. All readers of the process share these.
+_read_ahead = [None] * 6
 
 # Where directories are only prefixes: pyarrow's name, URI scheme.
 _OBJECT_STORES = {"s3": "s3", "gcs": "gs", "abfs": "abfs"}
@@ -65,6 +68,11 @@ def _from_uri(uri: str) -> tuple[Any, str]:
         # Not chained: pyarrow's message quotes the URI, credentials and all.
         reason = str(error).replace(uri, errors.redact_url(uri))
         raise _explain(OSError(reason), "open", errors.redact_url(uri)) from None
+    if filesystem.type_name == "s3":
+        # A small file then takes one request, and not the three of a multipart upload.
+        rebuild, (options, *_) = filesystem.__reduce__()
+        if isinstance(options, dict) and "allow_delayed_open" in options:
+            filesystem = rebuild(options | {"allow_delayed_open": True})
     return filesystem, path
 
 
@@ -97,6 +105,18 @@ class ArrowFilesystem:
         children = self.retried("read", path, lambda: self.arrow.get_file_info(selector))
         return {child.base_name: kind for child in children if (kind := _kind(child))}
 
+    def walk(self, path: str) -> Sizes:
+        import pyarrow.fs
+
+        selector = pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=True)
+        found: Sizes = {}
+        for info in self.retried("read", path, lambda: self.arrow.get_file_info(selector)):
+            name = posixpath.relpath(f"/{info.path}", f"/{path}")
+            # An object's key may hold `..`, and must not lead a download out of its directory.
+            if _kind(info) and name.partition("/")[0] not in (".", ".."):
+                found[name] = (info.size or 0) if info.is_file else None
+        return found
+
     def read(self, path: str) -> bytes:
         with contextlib.closing(self.open(path)) as reader:
             return b"".join(chunks(reader))
@@ -109,7 +129,7 @@ class ArrowFilesystem:
         put = self._stream if appears_whole else self._stage
         self.retried("write", path, lambda: put(path, [data]))
 
-    def copy_in(self, source: Filesystem, source_path: str, path: str) -> None:
+    def copy_in(self, source: Source, source_path: str, path: str) -> None:
         put = self._stage if self._type == "abfs" else self._stream
 
         def copy() -> None:
@@ -179,22 +199,34 @@ class ArrowFilesystem:
 
 
 class _RetryingReader:
-    """Goes on where it was after a failure, so a long download does not start over."""
+    """Fetches several chunks at a time, each with its own retries, so it never starts over."""
 
     def __init__(self, filesystem: ArrowFilesystem, path: str) -> None:
         self._filesystem = filesystem
         self._path = path
         self._offset = 0
+        self._ahead: dict[tuple[int, int], parallel.Task[bytes]] = {}  # by offset and size
         self._file = filesystem.retried(
             "read", path, lambda: filesystem.arrow.open_input_file(path)
         )
+        self._size: int = filesystem.retried("read", path, self._file.size)
 
     def read(self, size: int, /) -> bytes:
-        def read_at_offset() -> bytes:
-            self._file.seek(self._offset)
-            return bytes(self._file.read(min(size, self._file.size() - self._offset)))
-
-        data = self._filesystem.retried("read", self._path, read_at_offset)
+        offset = self._offset
+        if offset >= self._size or not size:
+            return b""
+        if (offset, size) not in self._ahead:
+            self._forget()
+        # A file of a filesystem that is written in Python has one position for all threads.
+        if self._filesystem._type in _OBJECT_STORES:
+            self._look_ahead(max(self._ahead, default=(offset, size))[0] + size, size)
+        if task := self._ahead.pop((offset, size), None):
+            try:
+                data = task.result()
+            finally:
+                _read_ahead.append(None)
+        else:
+            data = self._fetch(offset, size)
         self._offset += len(data)
         return data
 
@@ -202,7 +234,32 @@ class _RetryingReader:
         self._offset = offset
 
     def close(self) -> None:
-        self._file.close()
+        self._forget()
+        self._file = None  # it closes when the last fetch lets go of it
+
+    def _look_ahead(self, start: int, size: int) -> None:
+        for offset in range(start, self._size, size):
+            try:
+                _read_ahead.pop()
+            except IndexError:
+                return
+            self._ahead[offset, size] = parallel.Task(functools.partial(self._fetch, offset, size))
+
+    def _forget(self) -> None:
+        _read_ahead.extend([None] * len(self._ahead))
+        self._ahead.clear()
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        file, size = self._file, min(size, self._size - offset)
+        data: bytes = self._filesystem.retried(
+            "read", self._path, lambda: file.read_at(size, offset)
+        )
+        if len(data) != size:
+            raise errors.StorageError(
+                f"Storage failed: {self._filesystem.url(self._path)} ends after "
+                f"{offset + len(data)} of its {self._size} bytes"
+            )
+        return data
 
 
 def _kind(info: Any) -> Kind | None:

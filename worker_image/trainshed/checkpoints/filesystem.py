@@ -1,20 +1,28 @@
 """The seam between the checkpoint logic and where the bytes are."""
 
 import contextlib
+import posixpath
 from collections.abc import Iterator
 from typing import Any, Literal, Protocol
 
-from trainshed.checkpoints import retries
+from trainshed.checkpoints import parallel, retries
 
 Kind = Literal["file", "directory"]
 
-CHUNK_BYTES = 16 * 1024 * 1024
+# What lies under a directory, by relative path: a file's size, or None for a directory.
+Sizes = dict[str, int | None]
+
+CHUNK_BYTES = 8 * 1024 * 1024
 
 
 class Reader(Protocol):
     def read(self, size: int, /) -> bytes: ...
     def seek(self, offset: int, /) -> object: ...
     def close(self) -> None: ...
+
+
+class Source(Protocol):
+    def open(self, path: str, /) -> Reader: ...
 
 
 class Filesystem(Protocol):
@@ -45,6 +53,9 @@ class Filesystem(Protocol):
     def list(self, path: str) -> dict[str, Kind]:
         """A directory's children; none if it is missing."""
 
+    def walk(self, path: str) -> Sizes:
+        """All that is under a directory, in as few requests as can be; none if it is missing."""
+
     def read(self, path: str) -> bytes: ...
 
     def open(self, path: str) -> Reader: ...
@@ -55,7 +66,7 @@ class Filesystem(Protocol):
         Unless it is `durable`, a power cut may leave it old or empty.
         """
 
-    def copy_in(self, source: "Filesystem", source_path: str, path: str) -> None:
+    def copy_in(self, source: "Source", source_path: str, path: str) -> None:
         """Creates or replaces a file of any size, and its parents."""
 
     def make_directory(self, path: str) -> None: ...
@@ -68,17 +79,28 @@ class Filesystem(Protocol):
 
 
 def copy_tree(source: Filesystem, source_path: str, target: Filesystem, path: str) -> None:
-    """Merges a directory into `path`. Files of equal name are replaced."""
-    children = source.list(source_path)
-    if not children:
-        if source.kind(source_path) != "directory":
-            raise FileNotFoundError(f"{source.url(source_path)} is not a directory")
-        target.make_directory(path)
-    for name, kind in children.items():
-        if kind == "directory":
-            copy_tree(source, f"{source_path}/{name}", target, f"{path}/{name}")
-        else:
-            target.copy_in(source, f"{source_path}/{name}", f"{path}/{name}")
+    """Merges a directory into `path`, many files at a time. Files of equal name are replaced."""
+    found = walk_directory(source, source_path)
+    for name in empty_directories(found):
+        target.make_directory(f"{path}/{name}".rstrip("/"))
+    parallel.each(
+        lambda name: target.copy_in(source, f"{source_path}/{name}", f"{path}/{name}"),
+        (name for name, size in found.items() if size is not None),
+        lambda name: found[name] or 0,
+    )
+
+
+def walk_directory(files: Filesystem, path: str) -> Sizes:
+    found = files.walk(path)
+    if not found and files.kind(path) != "directory":
+        raise FileNotFoundError(f"{files.url(path)} is not a directory")
+    return found
+
+
+def empty_directories(found: Sizes) -> set[str]:
+    """Files bring their own parents. The top directory is the empty string."""
+    directories = {"", *(name for name, size in found.items() if size is None)}
+    return directories - set(map(posixpath.dirname, found))
 
 
 def chunks(reader: Reader) -> Iterator[bytes]:

@@ -15,8 +15,8 @@ import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from trainshed.checkpoints import errors, outages
-from trainshed.checkpoints.filesystem import Filesystem, Kind, Reader, chunks
+from trainshed.checkpoints import errors, outages, parallel
+from trainshed.checkpoints.filesystem import Kind, Reader, Sizes, Source, chunks
 from trainshed.checkpoints.retries import outlasts_outages
 
 _FULL = {errno.ENOSPC, errno.EDQUOT}
@@ -69,6 +69,21 @@ class LocalFilesystem:
                 return {}
 
     @outlasts_outages
+    def walk(self, path: str) -> Sizes:
+        """Follows links."""
+        found: Sizes = {}
+        directories = [""]
+        for directory in directories:
+            for name, kind in self.list(f"{path}/{directory}").items():
+                if kind == "directory":
+                    found[directory + name] = None
+                    directories.append(f"{directory}{name}/")
+                else:
+                    with _explained("read", file := f"{path}/{directory}{name}"):
+                        found[directory + name] = os.stat(file).st_size
+        return found
+
+    @outlasts_outages
     def read(self, path: str) -> bytes:
         with _explained("read", path), open(path, "rb") as file:
             return file.read()
@@ -85,7 +100,7 @@ class LocalFilesystem:
             files._fill(temporary, [data])
 
     @outlasts_outages
-    def copy_in(self, source: Filesystem, source_path: str, path: str) -> None:
+    def copy_in(self, source: Source, source_path: str, path: str) -> None:
         with self._replacing(path) as temporary:
             # Within one committer's run the source is a committed file, which never changes.
             if self.scratch and source == self:
@@ -201,6 +216,10 @@ def _make_directories(path: str) -> list[str]:
 def _erase(path: str) -> None:
     # What is in use (NFS keeps open files) stays in the scratch directory for the next committer.
     if os.path.isdir(path) and not os.path.islink(path):
+        files = [f"{top}/{name}" for top, _, names in os.walk(path) for name in names]
+        if len(files) > parallel.THREADS:  # on a network filesystem each takes a round trip
+            with contextlib.suppress(OSError):
+                parallel.each(os.unlink, files)
         shutil.rmtree(path, ignore_errors=True)
     else:
         with contextlib.suppress(FileNotFoundError):
