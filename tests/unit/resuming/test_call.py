@@ -1,5 +1,6 @@
 """Which checkpoint a training call resumes from. A checkpoint here is a directory of two files."""
 
+import dataclasses
 import json
 import os
 import pathlib
@@ -8,9 +9,10 @@ import shutil
 import pytest
 
 from trainshed import errors
-from trainshed.protocol.job import Job
+from trainshed.protocol.job import ALTERED_NS, Job
 from trainshed.protocol.messages import Assignment
 from trainshed.resuming.call import Call
+from trainshed.resuming.rescue import saved
 from trainshed.resuming.world import World
 from trainshed.runtime import attempt_config
 
@@ -28,10 +30,11 @@ PLACE = Assignment(
 
 @pytest.fixture(autouse=True)
 def attempt(tmp_path, monkeypatch):
-    def begin(number, uid="uid", kept_dir=str(tmp_path)):
+    def begin(number, uid="uid", kept_dir=str(tmp_path), failures=0):
+        place = dataclasses.replace(PLACE, worker_failures=failures)
         job = Job(name="job", namespace="default", uid=uid, run_name="run")
         config = attempt_config.AttemptConfig(
-            job=job, attempt=number, assignment=PLACE, kept_dir=kept_dir
+            job=job, attempt=number, assignment=place, kept_dir=kept_dir
         )
         monkeypatch.setattr(attempt_config, "current", lambda: config)
 
@@ -207,3 +210,59 @@ def test_a_record_of_a_later_release_is_refused_and_left_alone(attempt):
     with pytest.raises(errors.PermanentError, match="its version is 2"):
         start()
     assert file.read_text() == later
+
+
+def rescue(call, step, attempt=1):
+    directory = saved.new_directory(call.own_path(""), attempt, 0)
+    write(path := os.path.join(directory, "checkpoint"), step)
+    saved.commit(directory, path, step, call.shape)
+    return os.path.relpath(path)
+
+
+def test_a_rescue_serves_until_the_next_save_and_displaces_none(attempt):
+    call, _ = start()
+    save(call, "out/10", 10)
+    path = rescue(call, 15)
+    attempt(2)
+    call, chosen = start("out/10")
+    assert (chosen, os.listdir("out")) == (path, ["10"])
+    save(call, "out/20", 20)
+    assert not os.path.exists(path)
+
+
+@pytest.mark.parametrize("damage", ["uncommitted", "torn", "altered", "older"])
+def test_a_rescue_that_is_not_sound_gives_way(attempt, damage):
+    call, _ = start()
+    save(call, "out/10", 10)
+    weights = pathlib.Path(rescue(call, 10 if damage == "older" else 15), "weights")
+    if damage == "uncommitted":
+        (weights.parents[1] / "rescue.json").write_text("{")
+    elif damage == "torn":
+        weights.write_text("w")
+    elif damage == "altered":
+        os.utime(weights, ns=(ALTERED_NS, ALTERED_NS))
+    attempt(2)
+    assert start()[1] == "out/10"
+    assert not weights.exists()
+
+
+@pytest.mark.parametrize(("steps", "failures", "serves"), [(0, 1, 1), (2, 2, 0), (3, 2, 1)])
+def test_a_failure_that_comes_again_at_once_ends_a_rescue(attempt, steps, failures, serves):
+    call, _ = start()
+    save(call, "out/10", 10)
+    path = rescue(call, 15)
+    attempt(2, failures=1)
+    call, _ = start()
+    for _ in range(steps):
+        call.must_stop()
+    attempt(3, failures=failures)
+    assert start()[1] == (path if serves else "out/10")
+
+
+def test_a_checkpoint_that_storage_has_altered_is_never_loaded(attempt):
+    call, _ = start()
+    save(call, "out/10", 10)
+    save(call, "out/20", 20)
+    os.utime("out/20/weights", ns=(ALTERED_NS, ALTERED_NS))
+    attempt(2)
+    assert start("out/20")[1] == "out/10"

@@ -95,8 +95,13 @@ def _attempt(train, directory, size, number, fault):
     (order, give), pids = os.pipe(), []
     for rank in range(size):
         assignment = Assignment(
-            **{"world_size": size, "pod_count": size, "pod_rank": rank, "first_rank": rank},
-            **{"leader_pod": "0", "leader_host": "127.0.0.1", "leader_port": 1},
+            world_size=size,
+            pod_count=size,
+            pod_rank=rank,
+            first_rank=rank,
+            leader_pod="0",
+            leader_host="127.0.0.1",
+            leader_port=1,
             worker_failures=number - 1,
         )
         config = attempt_config.AttemptConfig(

@@ -42,7 +42,7 @@ def program(habit=None, accumulation=1, workers=0):
             faults.at("update", self.global_step + 1)
 
         def on_train_batch_end(self, outputs, batch, index):
-            assert outputs["loss"].numel() == 1 and len(batch["x"]) == 2
+            assert (outputs["loss"].numel(), len(batch["x"])) == (1, 2)
             if (index + 1) % accumulation == 0:
                 self.net.after_step(self.global_step, self.global_rank, habit)
 
@@ -59,10 +59,17 @@ def program(habit=None, accumulation=1, workers=0):
         lightning.seed_everything(0)
         model, saving = Model(), ModelCheckpoint("out", every_n_train_steps=4, save_top_k=-1)
         trainer = lightning.Trainer(
-            **{"accelerator": "cpu", "strategy": "ddp", "devices": 1, "num_nodes": size},
-            **{"logger": False, "enable_progress_bar": False, "enable_model_summary": False},
-            **{"max_steps": common.STEPS, "accumulate_grad_batches": accumulation},
-            **{"val_check_interval": 5 * accumulation, "check_val_every_n_epoch": None},
+            accelerator="cpu",
+            strategy="ddp",
+            devices=1,
+            num_nodes=size,
+            logger=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            max_steps=common.STEPS,
+            accumulate_grad_batches=accumulation,
+            val_check_interval=5 * accumulation,
+            check_val_every_n_epoch=None,
             num_sanity_val_steps=0,
             callbacks=[saving, *[average] * (habit == "averages")],
         )

@@ -20,10 +20,18 @@ def program(habit=None, accumulation=1, workers=0):
     def train():
         args = transformers.TrainingArguments(
             "out",
-            **{"max_steps": common.STEPS, "logging_steps": 3, "save_steps": 4, "eval_steps": 5},
-            **{"eval_strategy": "steps", "save_total_limit": 3, "learning_rate": 0.01},
-            **{"per_device_train_batch_size": 2, "gradient_accumulation_steps": accumulation},
-            **{"use_cpu": True, "report_to": "none", "disable_tqdm": True},
+            max_steps=common.STEPS,
+            logging_steps=3,
+            save_steps=4,
+            eval_steps=5,
+            eval_strategy="steps",
+            save_total_limit=3,
+            learning_rate=0.01,
+            per_device_train_batch_size=2,
+            gradient_accumulation_steps=accumulation,
+            use_cpu=True,
+            report_to="none",
+            disable_tqdm=True,
             dataloader_num_workers=workers,
             ddp_find_unused_parameters=False,
         )
@@ -41,8 +49,9 @@ def program(habit=None, accumulation=1, workers=0):
 
         torch.save = save
         trainer.train()
+        # An evaluation that is done again has rank 0's running statistics in every rank.
         history = trainer.state.log_history[:-1]
-        logs = [[log["step"], str(log.get("loss")), str(log.get("eval_loss"))] for log in history]
+        logs = [[log["step"], str(log.get("loss")), "eval_loss" in log] for log in history]
         return faults.digest(model.state_dict()), logs
 
     return train

@@ -305,17 +305,21 @@ class Fit:
                 call.begin()
             with self._until_the_end:
                 proceed()
-            if call and (reentry or trainer.global_step != first_step):
-                self._is_saved &= not places.program_hears(self._pl, trainer, "on_train_end")
-                # A save of this step may still leave hooks for a resume to repeat.
-                if call.wants_last_save(trainer.global_step) or call.has_saved(trainer.global_step):
-                    self._save(call, places.END)
+                if call and (reentry or trainer.global_step != first_step):
+                    self._save_end(call)
             self._note_metrics()
         finally:
             steps.end()
             if call:
                 call.end()
         return None
+
+    def _save_end(self, call: Call) -> None:
+        step = self.trainer.global_step
+        self._is_saved &= not places.program_hears(self._pl, self.trainer, "on_train_end")
+        # A save of this step may still leave hooks for a resume to repeat.
+        if call.wants_last_save(step) or call.has_saved(step):
+            self._save(call, places.END)
 
     def _guard(self) -> None:
         if self._call and self._is_training:

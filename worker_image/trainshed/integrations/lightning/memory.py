@@ -111,7 +111,7 @@ class Memory:
             self._metas[key] = result.meta, portable(_describe_meta(result.meta))
         names, held = (*_RESULT, "value") if result.is_tensor else _RESULT, vars(result)
         state = portable({name: held[name] for name in names if name in held}, limits)
-        return (meta := self._metas[key][1]) and state and meta | {"state": state}
+        return {**meta, "state": state} if (meta := self._metas[key][1]) and state else None
 
     def _parameters(self) -> list[Any]:
         return list(self._module.parameters())

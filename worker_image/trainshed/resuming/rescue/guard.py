@@ -230,7 +230,7 @@ class Guard:
         try:
             with torch.no_grad(), self._beside_the_blocked_stream():
                 if (saver := self._ring.elect(self._can_save, self._elected.set)) is None:
-                    raise _UnsavedError("no rank stands between two optimizer steps")
+                    raise _UnsavedError("no rank has the weights as a completed step left them")
                 self._is_saver = saver == self._call.world.rank
                 self._elected.set()
                 if self._is_saver:

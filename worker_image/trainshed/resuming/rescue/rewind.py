@@ -61,7 +61,8 @@ class Weights:
 
     def are_as(self, fingerprint: tuple[object, torch.Tensor]) -> bool:
         counts, values = self.fingerprint()
-        return counts == fingerprint[0] and torch.equal(values.cpu(), fingerprint[1].cpu())
+        pair = values.cpu(), fingerprint[1].cpu()
+        return counts == fingerprint[0] and torch.allclose(*pair, rtol=0, atol=0, equal_nan=True)
 
     def are_finite(self, optimizers: Iterable[Any]) -> bool:
         """On the CPU: a GPU that waits in a collective may be unable to load a new kernel."""
