@@ -31,6 +31,7 @@ RESCUED = {
     "with loader workers": [9],
     "with a hook that draws": [8],
     "with a hook that changes weights": [8],
+    "with a backward pass in a hook": [9],
     "of three ranks": [8],
     "twice": [3, 8],
     "again": [7, 5],

@@ -57,6 +57,7 @@ def end() -> NoReturn:
     for output in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             output.flush()
+    channel.send(Kind.RESCUE, {"stage": "over"})  # the drain has saved
     channel.leave()
 
 

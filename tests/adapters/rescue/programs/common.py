@@ -29,6 +29,7 @@ class Net(torch.nn.Module):
         nn = torch.nn
         self.layers = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Dropout(0.3))
         self.teacher = nn.Parameter(torch.zeros(8, 8), requires_grad=False)
+        self.register_buffer("mask", torch.ones(200, 200).tril())
 
     def loss(self, x, step, habit):
         faults.at("forward" if self.training else "evaluation", step + self.training)
@@ -44,6 +45,8 @@ class Net(torch.nn.Module):
         faults.at("hook", step)
         if habit in ("teaches", "teaches and draws"):
             self.teach()
+        if habit == "probes":
+            torch.ones(1, requires_grad=True).sum().backward()
         if habit in ("draws", "teaches and draws") and rank == 1:
             torch.rand(1)
 
@@ -71,6 +74,7 @@ CASES = {
     "with loader workers": one("forward", 9, workers=1),
     "with a hook that draws": one("hook", 7, habit="draws"),
     "with a hook that changes weights": one("hook", 7, habit="teaches"),
+    "with a backward pass in a hook": one("forward", 9, habit="probes"),
     "of three ranks": one("hook", 7, 0, size=3),
     "twice": (2, {}, [Fault("forward", 3), Fault("hook", 7, (0,))]),
     # The last checkpoint serves in these.

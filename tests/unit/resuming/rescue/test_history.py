@@ -45,6 +45,17 @@ def test_the_state_of_another_step_never_stands_in():
     assert choose([], own, [own, own]) is None
 
 
+def test_an_earlier_batch_of_the_step_never_stands_in():
+    own, behind = (history((5, SAVED)).after((6, BACKWARD), {"passes": n}) for n in (b"2", b"1"))
+    own = own.after((6, STEPPED), {})
+    assert choose([(6, STEPPED)], own, [own, behind]) is None
+
+
+def test_a_backward_pass_in_a_hook_leaves_nothing_stale():
+    made = history((5, STEPPED)).after((6, BACKWARD), {"data": b"5"}).after((5, HEARD), {})
+    assert made.after((6, BACKWARD), {"data": b"6"}).after((6, STEPPED), {}).latest["data"] == b"6"
+
+
 def test_a_rank_that_is_a_step_ahead_still_knows_the_one_before():
     own, ahead = history((6, BACKWARD)), history((7, BACKWARD))
     assert choose([(5, SAVED)], own, [own, ahead]) == (5, SAVED)

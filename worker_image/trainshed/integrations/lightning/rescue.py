@@ -22,8 +22,6 @@ _PLACES = {
     VALIDATED: places.BETWEEN_BATCHES,
     EPOCH_ENDED: places.BETWEEN_EPOCHS,
 }
-# In these, callbacks update what they save, such as an average of the weights.
-_UPDATING_HOOKS = (places.BATCH_END, "on_train_epoch_start", places.EPOCH_END)
 
 Describe = Callable[[Place, str], dict[str, Any]]  # this rank's state, for a checkpoint's path
 Addition = Callable[[list[bytes]], dict[str, Any]]  # what a checkpoint gains, from every rank's
@@ -44,7 +42,7 @@ class Rescue:
         self._guard: guard.Guard | None = None
         self._outputs: Any = None
         self._holders = _holders(pl, trainer)
-        self._can_repeat_hooks = not _saves_tensors(pl, trainer)
+        self._updating_hooks = _updating_hooks(pl, trainer)
         is_manual = not trainer.lightning_module.automatic_optimization
         self._logs_late = is_manual or places.program_hears(pl, trainer, places.BATCH_END)
 
@@ -65,7 +63,7 @@ class Rescue:
                 self._guard.spoil()
 
     def before_hook(self, hook: str) -> None:
-        if self._guard and not self._can_repeat_hooks and hook in _UPDATING_HOOKS:
+        if self._guard and hook in self._updating_hooks:
             self._guard.spoil()
 
     def own_state(self, stage: int) -> dict[str, Any]:
@@ -118,15 +116,28 @@ def _holders(pl: Any, trainer: Any) -> list[object]:
         *(config.scheduler for config in trainer.lr_scheduler_configs),
         *(one for one in trainer.callbacks if type(one).state_dict is not pl.Callback.state_dict),
         *filter(None, [trainer.datamodule]),
+        *[trainer.lightning_module] * _adds_to_checkpoints(pl, trainer.lightning_module),
     ]
 
 
-def _saves_tensors(pl: Any, trainer: Any) -> bool:
-    """Whether it may. Only the attributes of a callback can be put back, not what is in them."""
+def _updating_hooks(pl: Any, trainer: Any) -> set[str]:
+    """Those that may update saved tensors in place, as for an average of the weights."""
     known = (pl.callbacks.ModelCheckpoint, pl.callbacks.EarlyStopping, pl.callbacks.Timer)
-    kinds = [type(one) for one in trainer.callbacks if not isinstance(one, known)]
-    names = ("state_dict", "on_save_checkpoint")
-    hook = type(trainer.lightning_module).on_save_checkpoint
-    return hook is not pl.LightningModule.on_save_checkpoint or any(
-        getattr(kind, name) is not getattr(pl.Callback, name) for kind in kinds for name in names
-    )
+    callbacks = [one for one in trainer.callbacks if not isinstance(one, known)]
+    return {
+        name
+        for owner in (*callbacks, trainer.lightning_module)
+        if _adds_to_checkpoints(pl, owner)
+        for name in vars(pl.Callback)
+        if name.startswith("on_") and _overrides(pl, owner, name)
+    }
+
+
+def _adds_to_checkpoints(pl: Any, owner: Any) -> bool:
+    has_state = isinstance(owner, pl.Callback) and _overrides(pl, owner, "state_dict")
+    return has_state or _overrides(pl, owner, "on_save_checkpoint")
+
+
+def _overrides(pl: Any, owner: Any, name: str) -> bool:
+    base = pl.Callback if isinstance(owner, pl.Callback) else pl.LightningModule
+    return getattr(type(owner), name, None) is not getattr(base, name, None)

@@ -12,7 +12,7 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, Protocol
 
 import torch
@@ -29,6 +29,7 @@ from trainshed.runtime import attempt_config, background, failures
 _STILL_S = 0.3  # a main thread that stays in one call for so long is taken to be blocked
 _SETTLE_S = 10.0  # for one that keeps moving to come to a mark
 _GATHER_S = 3.0  # for the other ranks to hand over what they hold
+_QUEUED_S = 2.0
 _POLL_S = 0.005
 
 
@@ -61,7 +62,7 @@ class _UnsavedError(Exception):
 
 def is_possible(call: Call, model: Any, optimizers: Iterable[Any]) -> bool:
     """Whether every rank holds the whole model, and the optimizers' whole state."""
-    config = attempt_config.current()
+    config, model = attempt_config.current(), _uncompiled(model)
     return (
         bool(config and config.assignment.rescue_timeout_s and call.is_kept)
         and isinstance(model, torch.nn.parallel.DistributedDataParallel)
@@ -73,15 +74,20 @@ def is_possible(call: Call, model: Any, optimizers: Iterable[Any]) -> bool:
     )
 
 
+def _uncompiled(model: Any) -> Any:
+    return getattr(model, "_orig_mod", model)
+
+
 class Guard:
     """Making one is a collective. It lasts for a `with` block."""
 
     def __init__(self, call: Call, model: Any, optimizers: Iterable[Any], loop: Loop) -> None:
-        self._call, self._model, self._optimizers, self._loop = call, model, [*optimizers], loop
-        self._weights, self._buffers = rewind.Weights(model), rewind.Buffers(model)
-        self._device = self._weights.device
+        self._call, self._loop = call, loop
+        self._model, self._optimizers = _uncompiled(model), [*optimizers]
+        self._device = next(one for one in model.parameters() if one.requires_grad).device
+        self._stream: Any = None  # the one that trains, on a GPU
         self._main_thread = threading.get_ident()
-        self._serial = 0
+        self._serial = self._passes = 0
         self._marks: dict[Key, _Mark] = {}
         self._published: dict[str, Any] = {}
         self._outbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
@@ -90,12 +96,17 @@ class Guard:
         self._has_begun = self._is_rewound = self._is_saver = False
         self._parked, self._elected, self._over = (threading.Event() for _ in range(3))
         self._exits = contextlib.ExitStack()
-        self._ring = Ring(call.world, self._answer_election)
+        self._ring = Ring(call.world, self._answer_election, self._over)
+        with self._or_giving_up():
+            self._weights = rewind.Weights(self._model, self._device)
+            self._buffers = rewind.Buffers(self._model)
 
     def __enter__(self) -> "Guard":
         self._exits.callback(self._ring.close)
         try:
             self._ring.connect()
+        except ConnectionRefusedError:
+            pass  # that rank has ended its call already
         except OSError as error:
             steps.warn(f"a rank cannot reach another, so no step is saved after a failure: {error}")
         self._exits.enter_context(step_hooks.installed(self._before_backward, self._before_update))
@@ -103,7 +114,9 @@ class Guard:
             background.start_with_signals_blocked(self._send_when_copied)
             self._exits.callback(self._outbox.put, None)
         channel.handlers[Kind.RESCUE] = lambda _: self._begin()
-        channel.send(Kind.RESCUE, {"stage": "ready"})
+        self._exits.callback(self._let_go)
+        if self._is_on:
+            channel.send(Kind.RESCUE, {"stage": "ready"})
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -120,26 +133,14 @@ class Guard:
         if self._has_begun:
             self._parked.set()
             self._over.wait()
-        elif channel.handlers.pop(Kind.RESCUE, None):
-            channel.send(Kind.RESCUE, {"stage": "over"})
+        else:
             self._exits.close()
 
     def mark(self, stage: int) -> None:
         """Training could go on from here. `STEPPED` comes once in each step, and first."""
         if self._is_on and (self._serial or stage == STEPPED):  # or it could rescue a rescue anew
-            self._serial += stage == STEPPED
-            key, event = (self._serial, stage), None
-            holders = [group for one in self._optimizers for group in one.param_groups]
-            holders += [*self._optimizers, *self._loop.holders()]
-            attributes, fingerprint = rewind.Attributes(holders), self._weights.fingerprint()
-            if self._device.type == "cuda":
-                event = torch.cuda.current_stream(self._device).record_event()
-            if not self._is_rewound:
-                self._publish(key)
-            with self._lock:
-                if not self._is_rewound:
-                    earlier = {} if stage == STEPPED else self._marks
-                    self._marks = earlier | {key: _Mark(attributes, fingerprint, event)}
+            with self._or_giving_up():
+                self._mark(stage)
         self._park_if_begun()
 
     def spoil(self) -> None:
@@ -150,14 +151,27 @@ class Guard:
                 return
         self._park()
 
+    def _mark(self, stage: int) -> None:
+        self._serial += stage == STEPPED
+        holders = [group for one in self._optimizers for group in one.param_groups]
+        attributes = rewind.Attributes([*holders, *self._optimizers, *self._loop.holders()])
+        mark = _Mark(attributes, self._weights.fingerprint(), self._record_event())
+        if not self._is_rewound:
+            self._publish((self._serial, stage))
+        self._passes = 0
+        with self._lock:
+            if not self._is_rewound:
+                earlier = {} if stage == STEPPED else self._marks
+                self._marks = earlier | {(self._serial, stage): mark}
+
     def _before_backward(self) -> None:
         self._park_if_begun()
-        if self._is_on and not self._has_learnt:
-            self._has_learnt = True
-            if self._buffers.learn() > rewind.MOST_BUFFER_BYTES:
-                self._give_up("the model changes over 16 MiB of buffers in each step")
         if self._is_on and not self._is_capturing():
-            self._publish((self._serial + 1, BACKWARD))
+            with self._or_giving_up():
+                if not self._has_learnt and self._buffers.learn() > rewind.MOST_BUFFER_BYTES:
+                    raise _UnsavedError("the model changes over 16 MiB of buffers in each step")
+                self._has_learnt, self._passes = True, self._passes + 1
+                self._publish((self._serial + 1, BACKWARD))
 
     def _before_update(self) -> None:
         if self._device.type == "cuda" and self._is_on and not self._is_capturing():
@@ -171,22 +185,24 @@ class Guard:
     def _is_capturing(self) -> bool:
         return self._device.type == "cuda" and bool(torch.cuda.is_current_stream_capturing())
 
-    def _publish(self, key: Key) -> None:
-        try:
-            parts = self._loop.own_state(key[1])
-            if self._call.world.rank == 0:
-                parts["buffers"] = self._buffers.capture()
-            packages = {
-                name: packing.Package(part)
-                for name, part in parts.items()
-                if part is not self._published.get(name, self)
-            }
-        except Exception as error:  # the program has not asked for it, and must not fail of it
-            return self._give_up(f"a rank's state cannot be copied ({failures.headline(error)})")
-        self._published |= parts
-        event = None
+    def _record_event(self) -> Any:
         if self._device.type == "cuda":
-            event = torch.cuda.current_stream(self._device).record_event()
+            self._stream = torch.cuda.current_stream(self._device)
+        return self._stream and self._stream.record_event()
+
+    def _publish(self, key: Key) -> None:
+        parts = self._loop.own_state(key[1])
+        if key[1] == BACKWARD:
+            parts["passes"] = self._passes
+        if self._call.world.rank == 0:
+            parts["buffers"] = self._buffers.capture()
+        packages = {
+            name: packing.Package(part)
+            for name, part in parts.items()
+            if part is not self._published.get(name, self)
+        }
+        self._published |= parts
+        event = self._record_event()
 
         def send() -> None:
             if event:
@@ -199,9 +215,23 @@ class Guard:
         while send := self._outbox.get():
             send()
 
-    def _give_up(self, why: str) -> None:
-        self._is_on, self._marks = False, {}
-        steps.warn(f"no step is saved after a failure, because {why}")
+    @contextlib.contextmanager
+    def _or_giving_up(self) -> Iterator[None]:
+        """The program has not asked for any of this, and must not fail of it."""
+        try:
+            yield
+        except Exception as error:
+            self._is_on, self._marks = False, {}
+            channel.send(Kind.RESCUE, {"stage": "over"})
+            steps.warn(f"no step is saved after a failure, because {_explain(error)}")
+
+    def _let_go(self) -> None:
+        """Of the model too, whose memory the next call may need before a collection."""
+        channel.handlers.pop(Kind.RESCUE, None)
+        channel.send(Kind.RESCUE, {"stage": "over"})
+        for name in ("_model", "_optimizers", "_loop", "_weights", "_buffers", "_published"):
+            vars(self).pop(name, None)
+        self._marks = {}
 
     def _park_if_begun(self) -> None:
         if self._has_begun:
@@ -238,8 +268,8 @@ class Guard:
                     outcome = f"rank {saver} has saved step {step} after the failure"
                     outcome += f", in {time.monotonic() - began:.1f} s"
         except Exception as error:
-            why = error if isinstance(error, _UnsavedError) else failures.headline(error)
-            outcome = f"the last step is not saved, because {why}" if self._serial else None
+            if self._serial:
+                outcome = f"the last step is not saved, because {_explain(error)}"
         finally:
             self._elected.set()
             channel.send(Kind.RESCUE, {"stage": "over", "outcome": outcome})
@@ -273,6 +303,13 @@ class Guard:
         return frame, frame.f_lasti
 
     def _possible(self) -> list[Key]:
+        # Kernels may be queued. Once they have run, or stand behind a collective, nothing changes.
+        deadline = time.monotonic() + _QUEUED_S
+        while self._stream and not self._stream.query() and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+        return self._intact()
+
+    def _intact(self) -> list[Key]:
         return [
             key
             for key, mark in self._marks.items()
@@ -303,13 +340,16 @@ class Guard:
         unpack = functools.cache(functools.partial(packing.unpack, device=self._device))
         parts = [one.marks[one.reached(key) or key] for one in histories]
         ranks = [{name: unpack(part) for name, part in own.items()} for own in parts]
+        self._marks[key].attributes.restore()
         if not self._buffers.restore(ranks[0]["buffers"]):
             raise _UnsavedError("a large buffer of the model has changed")
         if not self._weights.are_finite(self._optimizers):
             raise _UnsavedError("the weights or the optimizer's state are not finite")
-        self._marks[key].attributes.restore()
         with step_hooks.as_lone_rank_zero():
-            return self._loop.write(directory, key[1], ranks)
+            written = self._loop.write(directory, key[1], ranks)
+        if key not in self._intact() or not self._buffers.are_as(ranks[0]["buffers"]):
+            raise _UnsavedError("the model has changed during the save")
+        return written
 
     def _choose(self) -> tuple[Key, list[history.History]]:
         deadline, possible = time.monotonic() + _GATHER_S, self._possible()
@@ -327,3 +367,7 @@ class Guard:
             if time.monotonic() > deadline:
                 raise _UnsavedError(why)
             time.sleep(_POLL_S)
+
+
+def _explain(error: Exception) -> str:
+    return str(error) if isinstance(error, _UnsavedError) else f"of {failures.headline(error)}"

@@ -10,15 +10,16 @@ MOST_STAGES = 8
 Key = tuple[int, int]  # the number of the step in this attempt, and the stage
 Parts = dict[str, bytes]
 
-_AFFECT_WEIGHTS = ("random", "buffers")
 _STEPS_KEPT = 3  # ranks are at most one step apart, and may have begun another
 
 
 @dataclasses.dataclass
 class History:
     marks: dict[Key, Parts] = dataclasses.field(default_factory=dict)  # oldest first
-    # The stages on the way to which this rank has ever changed what affects the weights.
+    # The stages on the way to which this rank has ever changed buffers, or raised.
     volatile: frozenset[int] = frozenset()
+    # By stage, a hash of the steps in which it has drawn random numbers on the way there.
+    draws: dict[int, int] = dataclasses.field(default_factory=dict)
 
     @property
     def latest(self) -> Parts:
@@ -27,13 +28,18 @@ class History:
     def after(self, key: Key, changes: Parts) -> "History":
         """A new one, so that another thread can read this one meanwhile."""
         marks = {old: parts for old, parts in self.marks.items() if old[0] > key[0] - _STEPS_KEPT}
+        marks.pop(key, None)  # a backward pass in a hook is taken for the next step's, until that
         marks[key] = self.latest | changes
-        is_volatile = key[1] != BACKWARD and any(name in changes for name in _AFFECT_WEIGHTS)
-        return History(marks, self.volatile | {key[1]} if is_volatile else self.volatile)
+        (step, stage), volatile, draws = key, self.volatile, self.draws
+        if stage != BACKWARD and "buffers" in changes:
+            volatile |= {stage}
+        if stage != BACKWARD and "random" in changes:
+            draws = draws | {stage: hash((draws.get(stage, 0), step))}
+        return History(marks, volatile, draws)
 
     def after_raising(self) -> "History":
         """What has raised must run again, so no later mark may stand for this rank."""
-        return History(self.marks, self.volatile | set(range(STEPPED + 1, MOST_STAGES)))
+        return History(self.marks, self.volatile | set(range(STEPPED + 1, MOST_STAGES)), self.draws)
 
     def reached(self, key: Key) -> Key | None:
         """The latest mark of the same step that is no later than `key`."""
@@ -44,7 +50,7 @@ def choose(possible: Sequence[Key], own: History, ranks: Sequence[History]) -> K
     """Of the marks that this rank can go back to: the latest that all have reached.
 
     A rank may have died before any. Its state at an earlier mark then stands for that at the first,
-    unless it, or this rank, is known to draw random numbers in between.
+    unless this rank has drawn random numbers in between, or it has done so in other steps.
     """
     for key in sorted(possible, reverse=True):
         if all(key in history.marks for history in ranks):
@@ -55,7 +61,11 @@ def choose(possible: Sequence[Key], own: History, ranks: Sequence[History]) -> K
     for history in ranks:
         if (reached := history.reached(key)) is None or reached not in own.marks:
             return None
-        is_steady = history.volatile.isdisjoint(range(reached[1] + 1, key[1] + 1))
+        stages = range(reached[1] + 1, key[1] + 1)
+        is_steady = history.volatile.isdisjoint(stages)
+        is_steady &= all(history.draws.get(one) in (None, own.draws.get(one)) for one in stages)
         if not is_steady or own.marks[reached]["random"] != own.marks[key]["random"]:
             return None
+        if history.marks[reached].get("passes") != own.marks[reached].get("passes"):
+            return None  # its word from before the step's last backward pass has not arrived
     return key

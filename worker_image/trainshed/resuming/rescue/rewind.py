@@ -9,7 +9,6 @@ import torch
 
 _SHORT_LIST = 64  # a longer one is a log, which only grows
 _LARGEST_DICT = 256
-_SAMPLED_PARAMETERS = 64
 _SMALL_BUFFER_BYTES = 64 << 10
 MOST_BUFFER_BYTES = 16 << 20
 
@@ -40,14 +39,12 @@ class Attributes:
 
 
 class Weights:
-    """Shows whether any has changed. A write through `.data` moves no version, hence the sample."""
+    """Shows whether any has changed. A write through `.data` moves no version, hence the values."""
 
-    def __init__(self, model: torch.nn.Module) -> None:
+    def __init__(self, model: torch.nn.Module, device: torch.device) -> None:
         self._all = list(model.parameters())
-        self.device = next(one for one in self._all if one.requires_grad).device
         plain = [one for one in self._all if type(one) is torch.nn.Parameter and one.numel()]
-        plain = [one for one in plain if one.device == self.device and one.is_floating_point()]
-        self._sample = plain[:: len(plain) // _SAMPLED_PARAMETERS + 1]
+        self._sample = [one for one in plain if one.device == device and _is_float(one)]
         self._addresses: list[int] = []
         self._views: list[torch.Tensor] = []
 
@@ -61,8 +58,7 @@ class Weights:
 
     def are_as(self, fingerprint: tuple[object, torch.Tensor]) -> bool:
         counts, values = self.fingerprint()
-        pair = values.cpu(), fingerprint[1].cpu()
-        return counts == fingerprint[0] and torch.allclose(*pair, rtol=0, atol=0, equal_nan=True)
+        return counts == fingerprint[0] and _checksum(values) == _checksum(fingerprint[1])
 
     def are_finite(self, optimizers: Iterable[Any]) -> bool:
         """On the CPU: a GPU that waits in a collective may be unable to load a new kernel."""
@@ -72,7 +68,7 @@ class Weights:
         return all(
             torch.stack(torch.aminmax(one.detach().cpu())).isfinite().all()
             for one in tensors
-            if torch.is_tensor(one) and one.is_floating_point() and one.numel()
+            if torch.is_tensor(one) and _is_float(one) and one.numel()
         )
 
 
@@ -87,7 +83,8 @@ class Buffers:
             (part._buffers, name)
             for part in model.modules()
             for name, one in part._buffers.items()
-            if one is not None and name not in part._non_persistent_buffers_set
+            if one is not None and one.layout is torch.strided
+            if name not in part._non_persistent_buffers_set
         ]
         self._constant = {
             number: _checksum(holder[name])
@@ -117,12 +114,20 @@ class Buffers:
                 buffer.copy_(part.view(buffer.shape))
         return all(map(self._is_same, self._constant))
 
+    def are_as(self, captured: list[torch.Tensor]) -> bool:
+        return list(map(_checksum, self.capture())) == list(map(_checksum, captured))
+
     def _tensors(self) -> list[list[torch.Tensor]]:
         return [[holder[name].detach() for holder, name in group] for group in self._groups]
 
     def _is_same(self, number: int) -> bool:
         holder, name = self._places[number]
         return _checksum(holder[name]) == self._constant[number]
+
+
+def _is_float(tensor: torch.Tensor) -> bool:
+    """torch computes next to nothing with those of one byte."""
+    return bool(tensor.is_floating_point() and tensor.element_size() > 1)
 
 
 def _checksum(tensor: torch.Tensor) -> int:

@@ -10,6 +10,7 @@ import os
 import pickle
 import socket
 import struct
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -30,10 +31,10 @@ _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
 class Ring:
-    def __init__(self, world: World, is_saver: Callable[[], bool]) -> None:
+    def __init__(self, world: World, is_saver: Callable[[], bool], over: threading.Event) -> None:
         """A collective. `is_saver` begins the rescue here, and answers for this rank."""
         self.histories = {world.rank: History()}
-        self._rank, self._is_saver = world.rank, is_saver
+        self._rank, self._is_saver, self._over = world.rank, is_saver, over
         host = os.environ[POD_IP_VARIABLE]
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self._listener = socket.create_server((host, 0), family=family, backlog=socket.SOMAXCONN)
@@ -74,7 +75,7 @@ class Ring:
                     except TimeoutError:
                         unreachable.add(host)
                         raise
-                    if self._hand_over(connection):
+                    if self._hand_over(connection, on_passed):
                         return rank
         return None
 
@@ -93,12 +94,22 @@ class Ring:
         known = self.histories.get(rank, History())
         self.histories[rank] = known.after(key, changes) if key else known.after_raising()
 
-    def _hand_over(self, connection: socket.socket) -> bool:
+    def _hand_over(self, connection: socket.socket, on_passed: Callable[[], None]) -> bool:
         with connection:
             _send(connection, dict(self.histories))
             _read(connection, 1)  # a frozen process takes connections too
             connection.settimeout(_VERDICT_S)
-            return _read(connection, 1) == b"y"
+            if not connection.recv(1):
+                return False
+            on_passed()
+            # Until it has saved: if this rank ended now, a launcher might end that one too.
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT):
+                connection.setsockopt(socket.IPPROTO_TCP, option, 3)
+            connection.settimeout(None)
+            with contextlib.suppress(OSError):
+                connection.recv(1)
+            return True
 
     def _dial(self, rank: int, timeout_s: float) -> socket.socket:
         address, token, _ = self._peers[rank]
@@ -131,7 +142,9 @@ class Ring:
                 if max(history.marks, default=()) > max(known.marks, default=()):
                     self.histories[rank] = history
             connection.sendall(b".", socket.MSG_NOSIGNAL)
-            connection.sendall(b"y" if self._is_saver() else b"n", socket.MSG_NOSIGNAL)
+            if self._is_saver():
+                connection.sendall(b"y", socket.MSG_NOSIGNAL)
+                self._over.wait()
 
 
 def _send(connection: socket.socket, message: object) -> None:

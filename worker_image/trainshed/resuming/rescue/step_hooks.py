@@ -2,18 +2,19 @@
 
 import contextlib
 import functools
+import inspect
+import re
 import sys
+import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from trainshed import errors
 
-_COLLECTIVES = (
-    *("all_reduce", "all_gather", "all_gather_into_tensor", "all_gather_object"),
-    *("broadcast", "broadcast_object_list", "gather", "gather_object", "reduce"),
-)
+_COLLECTIVE = re.compile(r"(all_)?(gather|reduce)(_\w*)?|(all_to_all|broadcast|scatter)(_\w*)?")
+_ANSWERS = {"barrier": None, "monitored_barrier": None, "get_rank": 0}
 
 
 @contextlib.contextmanager
@@ -22,6 +23,7 @@ def installed(
 ) -> Iterator[None]:
     """`before_update` is called once the gradients are there, before any weight changes."""
     backward, depth = torch.autograd.backward, 0
+    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
     hooks = map(functools.partial, (before_backward, before_update))  # a method takes no attribute
     before_backward, before_update = map(torch._disable_dynamo, hooks)
 
@@ -37,6 +39,8 @@ def installed(
             depth -= 1
 
     def before_step(optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if is_compiling() and not type(optimizer).__module__.startswith("torch."):
+            return None  # its graph may have to be whole. The weights show that it has run.
         # An optimizer runs its closure first, and Lightning's holds the whole forward and backward.
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure):
@@ -66,13 +70,21 @@ def installed(
 def as_lone_rank_zero() -> Iterator[None]:
     """A save's barriers pass. Any other collective fails it at once, where NCCL would wait."""
 
-    def refuse(*_: object, **__: object) -> NoReturn:
-        raise errors.CollectiveError("the program's save needs the other ranks")
+    thread, names = threading.get_ident(), vars(torch.distributed)
 
-    names = vars(torch.distributed)
-    before = {name: names[name] for name in ("barrier", "get_rank", *_COLLECTIVES) if name in names}
-    names.update(dict.fromkeys(before, refuse), barrier=lambda *_, **__: None)
-    names.update(get_rank=lambda *_, **__: 0)
+    def stand_in(name: str, *args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() != thread:
+            return before[name](*args, **kwargs)
+        if name not in _ANSWERS:
+            raise errors.CollectiveError("the program's save needs the other ranks")
+        return _ANSWERS[name]
+
+    before = {
+        name: one
+        for name, one in names.items()
+        if inspect.isfunction(one) and (name in _ANSWERS or _COLLECTIVE.fullmatch(name))
+    }
+    names.update({name: functools.partial(stand_in, name) for name in before})
     try:
         yield
     finally:
