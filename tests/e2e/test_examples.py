@@ -55,6 +55,15 @@ def test_a_function_with_the_checkpoints_of_its_kustomization(jobs):
     assert status["bestCheckpoint"]["path"].startswith("pvc://digits/runs/")
 
 
+def test_a_plain_loop(jobs):
+    manifest = yaml.safe_load((ROOT / "examples/plain-loop/trainjob.yaml").read_text())
+    job = jobs.apply(manifest)
+    status = job.wait(state="Finished", timeout=WORKLOAD_PATIENCE_S)
+    assert (status["progress"]["step"], status["progress"]["totalSteps"]) == (320, 320)
+    assert float(status["metrics"]["accuracy"]) > 0.95
+    assert "checkpoints/train/loop-1/step-320" in job.logs()
+
+
 def test_a_torchrun_script(jobs):
     job = jobs.apply(manifest_of("torchrun"))
     job.wait(state="Finished", timeout=WORKLOAD_PATIENCE_S)

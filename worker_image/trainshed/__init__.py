@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from trainshed.collectives import all_gather, barrier, broadcast_from_rank_zero
     from trainshed.context import TrainContext, get_context
     from trainshed.errors import CollectiveError
+    from trainshed.integrations.loop.state import State
     from trainshed.integrations.ray.data import get_dataset_shard
     from trainshed.preemption import PreemptionInfo, get_preemption_info
     from trainshed.training.api import (
@@ -34,6 +35,7 @@ __all__ = [
     "PreemptionInfo",
     "ReportedCheckpoint",
     "ReportedCheckpointStatus",
+    "State",
     "TrainContext",
     "ValidationTaskConfig",
     "all_gather",
@@ -57,6 +59,7 @@ _MODULES = {
     "PreemptionInfo": "preemption",
     "ReportedCheckpoint": "training.options",
     "ReportedCheckpointStatus": "training.options",
+    "State": "integrations.loop.state",
     "TrainContext": "context",
     "ValidationTaskConfig": "training.options",
     "all_gather": "collectives",

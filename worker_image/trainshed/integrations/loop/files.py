@@ -1,0 +1,98 @@
+"""One checkpoint of a `State`: see docs/reference/training-api.md."""
+
+import dataclasses
+import io
+import json
+import os
+import pathlib
+from typing import Any
+
+import torch
+
+from trainshed import errors
+from trainshed.integrations.loop import named
+from trainshed.resuming import records
+
+FORMAT_VERSION = 1
+MOST_SMALL_BYTES = 1 << 20  # of a rank's own state, for it to be sent to another rank
+
+SHARDED = "sharded"
+_MANIFEST = "checkpoint.json"
+_OWN = "each-rank.pt"
+
+
+@dataclasses.dataclass(kw_only=True)
+class Place:
+    step: int = 0
+    epoch: int = 0
+    part: int | None = None  # which of the epoch's loops over a loader it is within
+    has_left: bool = False  # by a `break`
+
+
+@dataclasses.dataclass(kw_only=True)
+class Manifest:
+    place: Place
+    world_size: int
+    layout: dict[str, str]  # "alike", "by rank" or "sharded", for what is not a rank's own
+    files: dict[str, int]
+
+
+def commit(directory: str, manifest: Manifest) -> None:
+    partial = pathlib.Path(directory, f"{_MANIFEST}.partial")
+    partial.write_text(json.dumps({"version": FORMAT_VERSION, **dataclasses.asdict(manifest)}))
+    partial.replace(partial.with_name(_MANIFEST))
+
+
+def read_manifest(directory: str) -> Manifest | None:
+    try:
+        document = json.loads(pathlib.Path(directory, _MANIFEST).read_bytes())
+        if (version := document.pop("version")) != FORMAT_VERSION:
+            summary = f"cannot read {directory}: its version is {version}"
+            raise errors.PermanentError("RunDamaged", f"{summary}, and not {FORMAT_VERSION}")
+        return Manifest(**document | {"place": Place(**document["place"])})
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None
+
+
+def step_if_whole(directory: str) -> int | None:
+    manifest = read_manifest(directory)
+    return (
+        manifest.place.step if manifest and records.has_files(directory, manifest.files) else None
+    )
+
+
+def write_item(directory: str, name: str, rank: int, state: Any) -> None:
+    torch.save(state, _item(directory, name, rank))
+
+
+def read_item(directory: str, name: str, rank: int) -> Any:
+    return torch.load(_item(directory, name, rank), map_location="cpu", weights_only=False)
+
+
+def pack_own(directory: str, rank: int, own: dict[str, Any]) -> bytes | None:
+    """For `write_own`. Large state is written here and now, by its rank."""
+    is_large = sum(one.nbytes for one in named.tensors(own) if not one.is_sparse) > MOST_SMALL_BYTES
+    if is_large:
+        return write_item(directory, "own-state", rank, own)  # type: ignore[func-returns-value]
+    torch.save(own, packed := io.BytesIO())
+    return packed.getvalue()
+
+
+def write_own(directory: str, ranks: list[bytes | None]) -> None:
+    """As tensors, which torch neither escapes nor reads for the other ranks."""
+    raw = [one and torch.frombuffer(bytearray(one), dtype=torch.uint8) for one in ranks]
+    torch.save(raw, os.path.join(directory, _OWN))
+
+
+def read_own(directory: str, rank: int) -> dict[str, Any]:
+    raw = torch.load(os.path.join(directory, _OWN), mmap=True, weights_only=True)[rank]
+    source = _item(directory, "own-state", rank) if raw is None else io.BytesIO(bytes(raw.tolist()))
+    return torch.load(source, map_location=_on_own_device, weights_only=False)  # type: ignore[no-any-return]
+
+
+def _item(directory: str, name: str, rank: int) -> str:
+    return os.path.join(directory, f"{name}.rank-{rank}.pt" if rank else f"{name}.pt")
+
+
+def _on_own_device(storage: Any, location: str) -> Any:
+    return storage.cuda() if location.startswith("cuda") and torch.cuda.is_available() else storage
