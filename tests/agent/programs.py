@@ -8,6 +8,9 @@ import json, os, pathlib, sys, tempfile, threading, time
 import trainshed
 from trainshed import CheckpointConsistencyMode as Consistency, CheckpointUploadMode as Mode
 from helpers import get, put
+from trainshed.training.upload import holds
+
+holds.LEAST_FREE = 0  # however full this machine's disk is
 
 RANK = trainshed.get_context().get_world_rank()
 

@@ -112,12 +112,15 @@ def main():
 
 
 BACKLOG = """
+holds.LEAST_FREE = 1  # so that the copies are in the temporary directory
+
 def main():
     for step in "1234":
         checkpoint = shard(step)
         put(f"reporting-{step}-{RANK}")
         trainshed.report({"step": step}, checkpoint, step, Mode.ASYNC)
-        put(f"copies-{step}", len(list(pathlib.Path(tempfile.gettempdir()).glob("trainshed-up*"))))
+        copies = pathlib.Path(tempfile.gettempdir()).glob("trainshed-up*")
+        put(f"copies-{step}", len(list(copies)))
     put("own", trainshed.get_all_reported_checkpoints() and read(trainshed.get_checkpoint()))
 """
 
@@ -139,6 +142,7 @@ async def test_a_fourth_report_waits_for_the_first_upload(start, run, temporary)
 async def test_a_checkpoint_with_no_room_for_a_copy_is_uploaded_at_once(start, run, temporary):
     source = """
         def main():
+            holds.LEAST_FREE = 1
             checkpoint = shard("x" * 700_000)
             trainshed.report({}, checkpoint, "large", Mode.ASYNC, False)
             put("committed", len(trainshed.get_all_reported_checkpoints(timeout_s=0)))
@@ -192,6 +196,7 @@ def main():
         return put("left", os.listdir(tempfile.gettempdir()))
     import pyarrow.fs
 
+    holds.LEAST_FREE = 1
     put("upload-whole")
     trainshed.report({}, shard(1), "whole")
     trainshed.report({}, shard(2), "half", Mode.ASYNC)

@@ -27,9 +27,9 @@ def main():
 """
 
 
-def order_drain(group, notice=NOTICE):
+def order_drain(group, notice=NOTICE, attempt=1):
     for agent in group.agents:
-        agent.operator.order("drain", 1, notice=notice)
+        agent.operator.order("drain", attempt, notice=notice)
 
 
 async def drained(group):

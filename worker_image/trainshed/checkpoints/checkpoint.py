@@ -53,11 +53,10 @@ class Checkpoint:
     @contextlib.contextmanager
     def as_directory(self) -> Iterator[str]:
         """Yields a local directory to read: the checkpoint itself, or a download that then goes."""
-        if isinstance(self._files, local.LocalFilesystem):
+        if (directory := self._reading_directory()) is None:
             self._files.kind(self.path)  # in a worker, this waits for a mount that is away
             yield self.path
             return
-        directory = self._temporary_directory()
         with _locked(directory + ".lock"):
             self._download_once(directory)
             # Readers hold a shared lock, which the kernel drops if they are killed.
@@ -93,6 +92,11 @@ class Checkpoint:
 
     def _temporary_directory(self) -> str:
         return os.path.join(tempfile.gettempdir(), f"checkpoint_tmp_{self._download_id}")
+
+    def _reading_directory(self) -> str | None:
+        """None if it is read in place."""
+        is_local = isinstance(self._files, local.LocalFilesystem)
+        return None if is_local else self._temporary_directory()
 
     def _download(self, directory: str) -> None:
         copy_tree(self._files, self.path, local.LocalFilesystem(durable=False), directory)

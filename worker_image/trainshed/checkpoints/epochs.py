@@ -41,7 +41,7 @@ class Fence:
         if highest > self.epoch:
             raise errors.SupersededError(
                 f"Another attempt or job has taken over the run at {self.files.url(self.root)} "
-                f"(epoch {_number(highest)}; this is epoch {_number(self.epoch)}). "
+                f"(epoch {number(highest)}; this is epoch {number(self.epoch)}). "
                 "Jobs that run at the same time need different run names."
             )
         if highest != self.epoch:
@@ -87,7 +87,7 @@ def claim(files: Filesystem, root: str, claimant: Claimant | None = None) -> Fen
             later_attempt=int(highest.partition("-")[2][_JOB_DIGITS:], 16),
         )
     token = claimant.token if claimant else secrets.token_hex(6)
-    fence = Fence.of(files, root, f"{_number(highest) + 1:010d}-{token}")
+    fence = Fence.of(files, root, f"{number(highest) + 1:010d}-{token}")
     if files.fences:
         # Before the claim, so that whoever outbids a claim also finds its scratch directory.
         try:
@@ -110,5 +110,5 @@ def _epochs(files: Filesystem, directory: str) -> list[str]:
     return sorted(name for name in files.list(directory) if re.fullmatch(PATTERN, name))
 
 
-def _number(epoch: str) -> int:
+def number(epoch: str) -> int:
     return int(epoch.partition("-")[0])

@@ -5,10 +5,13 @@ past that step before it knows the greatest offer. No rank has passed that one, 
 """
 
 import threading
+from collections.abc import Callable
 from typing import NoReturn
 
 from trainshed.ipc import channel
 from trainshed.ipc.packets import Kind, Packet
+
+before_leaving: list[Callable[[], object]] = []  # what else the drain waits for
 
 
 class Agreement:
@@ -37,6 +40,8 @@ class Agreement:
 
     def leave(self) -> NoReturn:
         """Once all ranks have saved. An exception would run the program's `finally` blocks."""
+        for wait in before_leaving:
+            wait()
         self._tell(Kind.STEP_SAVED, {})
         while True:
             threading.Event().wait()

@@ -12,6 +12,7 @@ import shutil
 from trainshed.runtime import attempt_config
 
 _FIRST_PRUNING = 256
+_DESTINATION = ".trainshed-destination"
 
 _notes_until_pruning = _FIRST_PRUNING
 
@@ -29,9 +30,20 @@ def note(path: str) -> str:
     return path
 
 
+def bequeath(path: str, target: str) -> list[str]:
+    """Have the file `path` copied to `target` after a kill. Returns what to remove, to undo it."""
+    os.symlink(target, marker := note(path) + _DESTINATION)
+    return [note(marker), path]
+
+
 def clear(config_file: pathlib.Path, *, keep: bool) -> None:
     """For the agent, once the workers are gone. What a finished program left, it meant to."""
     links = _links(config_file)
+    for link in links.glob(f"*{_DESTINATION}"):
+        with contextlib.suppress(OSError):
+            marker = os.readlink(link)
+            if not os.path.exists(target := os.readlink(marker)):
+                os.rename(shutil.copy2(marker.removesuffix(_DESTINATION), links / "copy"), target)
     for link in () if keep else links.glob("*"):
         with contextlib.suppress(OSError):
             path = os.readlink(link)

@@ -75,7 +75,7 @@ def report(
 
 
 def get_checkpoint() -> Checkpoint | None:
-    """The latest committed checkpoint when the attempt began, and then this rank's own latest."""
+    """The latest whole checkpoint when the attempt began, and then this rank's own latest."""
     active = worker_session.current()
     if active.storage and not active.is_inherited:
         draining.promise_checkpoints()

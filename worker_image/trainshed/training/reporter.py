@@ -2,12 +2,14 @@
 
 Without a checkpoint it is one barrier. With one, the ranks then tell rank 0 what they have, get a
 directory and upload. If any upload is synchronous, all ranks wait until rank 0 has committed.
-Otherwise each rank first copies its files aside, since the program may reuse their directory.
+Otherwise each rank first copies its files aside, since the program may reuse their directory, and
+all that needs storage is done in the background.
 In a drain they always wait for that commit, and a `report` with a checkpoint never returns.
 """
 
 import contextlib
 import dataclasses
+import datetime
 import functools
 import pickle
 import time
@@ -15,15 +17,17 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 from trainshed import errors
-from trainshed.checkpoints import Checkpoint, Storage, Upload, json_safe
+from trainshed.checkpoints import Checkpoint, Storage, Upload, json_safe, layout
 from trainshed.ipc import channel, draining, steps
 from trainshed.ipc.packets import Pattern
 from trainshed.runtime import failures
 from trainshed.training import storage_faults, summaries
+from trainshed.training.commit import recovery
 from trainshed.training.commit.committer import Committer, Report
 from trainshed.training.hooks import Hooks
 from trainshed.training.options import CheckpointUploadMode, ValidationTaskConfig
 from trainshed.training.progress import ProgressTracker
+from trainshed.training.upload.holds import Holds
 from trainshed.training.upload.shards import Shard
 from trainshed.training.upload.uploader import Uploader
 
@@ -35,6 +39,7 @@ class _Offer:
     metrics: dict[str, Any] | None
     mode: CheckpointUploadMode | None  # None without a checkpoint
     validation: bool | ValidationTaskConfig
+    is_held: bool
 
 
 class Leadership(Protocol):
@@ -58,6 +63,7 @@ class Reporter:
     ask_committer: Callable[..., Any]  # calls one of its methods, from any thread of any rank
     count: int  # of reports, those before the checkpoint that was resumed from included
     checkpoint: Checkpoint | None  # the one resumed from, and then this rank's latest
+    holds: Holds | None = None
     leadership: Leadership | None = None
     _checkpoint_index: int = -1
 
@@ -91,6 +97,23 @@ class Reporter:
         if is_last:
             self.progress.send()
             draining.end()
+
+    def store_recovered(self, recovered: recovery.Recovered) -> None:
+        """On rank 0, for all ranks. The checkpoint that was resumed from stays as it is."""
+        index = self._checkpoint_index = recovered.report.index
+        shard = Shard(
+            checkpoint=Checkpoint(recovered.directory),
+            mode=CheckpointUploadMode.ASYNC,
+            delete_local=True,
+            function=None,
+            validation=False,
+            expected=recovered.files,
+        )
+        self.uploader.submit(functools.partial(self._upload_behind, index, shard))
+
+    def drop_holds_when_settled(self, index: int) -> None:
+        if self.holds:
+            self.holds.drop_settled(index, lambda: self.ask_committer("latest_hold", index))
 
     def _is_elected(self, has_files: bool) -> bool:
         if self.leadership is None:
@@ -131,7 +154,7 @@ class Reporter:
         assert self.storage
         with contextlib.ExitStack() as unless_submitted:
             if shard and not is_last:
-                shard = shard.set_aside(self.storage, self.uploader)
+                shard = shard.set_aside(self.storage, self.uploader, self.holds, index)
                 unless_submitted.callback(shard.remove_copy)
             offers = _gather(self._offer(metrics, shard), self.committer)
             with _telling_the_others():
@@ -142,8 +165,9 @@ class Reporter:
                 return
             if shard:
                 shard.hand_over(self.storage)
-                self.uploader.submit(functools.partial(self._upload_behind, index, shard, upload))
+                self.uploader.submit(functools.partial(self._upload_behind, index, shard))
                 unless_submitted.pop_all()
+        self.drop_holds_when_settled(index)
         # Ranks may share a directory, so none writes there again before all have emptied theirs.
         _let_go()
 
@@ -155,23 +179,27 @@ class Reporter:
             with _then(lambda: self._await_commit(report, stored)), self.uploader.turn():
                 committed = self.checkpoint, self._checkpoint_index
                 if shard:
-                    self._upload(index, shard, upload)
+                    with shard.holding(self.holds, index):
+                        self._upload(index, shard, upload)
                     stored = shard
         except BaseException:
             if committed:
                 self.checkpoint, self._checkpoint_index = committed
+            self.drop_holds_when_settled(index)
             raise
+        if (holds := self.holds) and holds.names():
+            holds.drop_settled(index, lambda: holds.name(index))
 
-    def _upload_behind(self, index: int, shard: Shard, upload: Upload | None) -> None:
+    def _upload_behind(self, index: int, shard: Shard) -> None:
         def clean_up() -> None:
             assert self.storage
-            shard.remove_copy()
+            shard.remove_copy(unless_held=True)
             shard.after_background_upload(self.storage)
 
         try:
-            self._upload(index, shard, upload, clean_up)
+            self._upload(index, shard, None, clean_up)
         except Exception:
-            shard.remove_copy()
+            shard.remove_copy(unless_held=True)
             raise
 
     def _offer(self, metrics: Mapping[Any, Any], shard: Shard | None) -> _Offer:
@@ -180,24 +208,30 @@ class Reporter:
             json_safe(metrics) if wanted else None,
             shard.mode if shard else None,
             shard.validation if shard else False,
+            bool(shard and shard.is_held),
         )
 
     def _begin(self, index: int, offers: list[_Offer], name: str | None, is_last: bool) -> Report:
         assert self.committer
         assert self.committer.run
         modes = {offer.mode for offer in offers if offer.mode}
+        awaited = is_last or modes != {CheckpointUploadMode.ASYNC}
         with storage_faults.while_training():
-            needs_directory = modes != {CheckpointUploadMode.NO_UPLOAD}
+            needs_directory = awaited and modes != {CheckpointUploadMode.NO_UPLOAD}
             upload = self.committer.run.begin(name) if needs_directory else None
         report = Report(
             index=index,
             metrics=_metrics(offers),
+            name=name or layout.default_name(datetime.datetime.now()),
+            hold=self.holds.name(index) if self.holds else "",
             upload=upload,
             serial=self.committer.run.take_serial(),
             validation=next((offer.validation for offer in offers if offer.validation), False),
-            awaited=is_last or modes != {CheckpointUploadMode.ASYNC},
+            awaited=awaited,
             uploading={rank for rank, offer in enumerate(offers) if offer.mode},
         )
+        if self.holds and not awaited and all(offer.is_held for offer in offers if offer.mode):
+            recovery.note(self.holds, report, name)
         self.committer.add(report)
         return report
 
@@ -211,20 +245,22 @@ class Reporter:
         assert self.storage
         try:
             if shard.mode is CheckpointUploadMode.NO_UPLOAD:
-                directory = shard.store(self.storage, upload, self.uploader.check_overtaken)
+                stored = shard.store(self.storage, upload, self.uploader.check_overtaken)
             else:
+                upload = upload or self.ask_committer("reserve", index)
                 with self.hooks.around("on_checkpoint_transfer"):
                     started = time.perf_counter()
-                    directory = shard.store(self.storage, upload, self.uploader.check_overtaken)
+                    stored = shard.store(self.storage, upload, self.uploader.check_overtaken)
                     self.progress.add_time("checkpoint_transfer_s", started)
         except Exception as error:
             with contextlib.suppress(errors.CollectiveError):
                 self.ask_committer("uploaded", index, self.rank, None, failures.headline(error))
             raise
         clean_up()
+        directory, files = stored
         if index > self._checkpoint_index:
             self.checkpoint, self._checkpoint_index = self.storage.checkpoint(directory), index
-        self.ask_committer("uploaded", index, self.rank, directory, None)
+        self.ask_committer("uploaded", index, self.rank, directory, None, files)
 
     def _await_commit(self, report: Report | None, stored: Shard | None) -> None:
         # The committer could wait by itself, but the collective server notices a rank that is late

@@ -1,15 +1,19 @@
 """A worker's session: its storage, hooks and reports from the start of training to the end."""
 
 import dataclasses
+import math
 import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from trainshed import checkpoints, errors
-from trainshed.ipc import channel, control, draining, rpc
+from trainshed.checkpoints.nearest.resumed import Resumed, Unstored
+from trainshed.checkpoints.nearest.sums import Sums
+from trainshed.ipc import channel, control, draining, rpc, stop_step
 from trainshed.runtime import attempt_config, ranks
 from trainshed.training import storage_faults, storage_watch, summaries
+from trainshed.training.commit import recovery
 from trainshed.training.commit.committer import Committer
 from trainshed.training.hooks import Hooks
 from trainshed.training.lifecycle import Lifecycle
@@ -17,6 +21,7 @@ from trainshed.training.options import ReportedCheckpoint, RunContext
 from trainshed.training.progress import ProgressTracker
 from trainshed.training.reporter import Reporter
 from trainshed.training.settings import RunSettings
+from trainshed.training.upload.holds import Holds
 from trainshed.training.upload.uploader import Uploader
 
 
@@ -41,11 +46,14 @@ class Outcome:
 
 @dataclasses.dataclass(frozen=True)
 class Start:
-    """What rank 0 found in storage."""
+    """What rank 0 found in storage, and in its pod."""
 
     epoch: str = ""  # empty if another replica group holds the run
     report_count: int = 0
     latest_directory: str | None = None
+    files: Sums | None = None  # the latest's, if they are known
+    holds: list[str] = dataclasses.field(default_factory=list)  # those still of use, oldest first
+    unstored_directories: list[str] | None = None  # the latest's, if it is not yet committed
 
 
 class Session:
@@ -60,6 +68,7 @@ class Session:
         self.lifecycle = Lifecycle(self._rank, self._hooks, self._progress, self._in_job)
         self._committer: Committer | None = None
         self._start = Start()
+        self._recovered: list[recovery.Recovered] = []
         self._resumed: Start | None = None  # a replica group's `_start` moves with each takeover
         self.storage: checkpoints.Storage | None = None
         if settings.storage_path is not None:
@@ -75,13 +84,13 @@ class Session:
     def join(self) -> None:
         """Learn where the run stands, and make sure that this pod can use its storage."""
         start: Start = self.ask("start") if self.storage else self._start
-        resumed = None
+        resumed = holds = None
         if self.storage:
             if start.epoch and ranks.current().local_rank == 0:
                 with storage_faults.while_opening():
                     self.storage.probe(start.epoch)
-            if start.latest_directory:
-                resumed = self.storage.checkpoint(start.latest_directory)
+            holds = Holds.of(self.storage, start.epoch)
+            resumed = self._resumed_checkpoint(start, holds)
         self.reporter = Reporter(
             rank=self._rank,
             storage=self.storage,
@@ -92,10 +101,18 @@ class Session:
             ask_committer=self.ask,
             count=start.report_count,
             checkpoint=resumed,
+            holds=holds,
         )
+        if holds:
+            holds.drop_inherited(but=start.holds)
+        if start.unstored_directories is not None:
+            self.reporter.drop_holds_when_settled(start.report_count - 1)
         control.before_kill = self.lifecycle.before_kill
+        stop_step.before_leaving.append(self._await_stores)
 
     def begin(self) -> None:
+        while self._recovered:
+            self.reporter.store_recovered(self._recovered.pop(0))
         self._hooks.call("after_init_train_context")
         self.start_validating()
 
@@ -113,6 +130,8 @@ class Session:
         assert self._committer
         answers: dict[str, Callable[..., object]] = {
             "start": lambda: self._start,
+            "reserve": self._committer.reserve,
+            "latest_hold": self._committer.latest_hold,
             "uploaded": self._committer.uploaded,
             "entries": self._committer.entries,
             "after_exception": self.lifecycle.after_exception,
@@ -152,7 +171,14 @@ class Session:
             if text := summaries.of_return_value(return_value):
                 self._progress.update(return_value=text)
             self._progress.send()
+        if self.reporter.holds and not draining.was_told():
+            self.reporter.holds.close(all_settled=bool(self._committer))
         return self._outcome(return_value)
+
+    def _await_stores(self) -> None:
+        """An adapter's drain ends at a step, which need not have a report."""
+        if self._committer and not self.finished:
+            self._committer.wait(math.inf)
 
     def _hold(self) -> None:
         settings, held = self.settings, None
@@ -166,8 +192,7 @@ class Session:
             held, self._hooks, self._progress, self.lifecycle.fail_in_background
         )
         if held:
-            latest = held.latest
-            self._start = Start(held.epoch, held.report_count, latest.directory if latest else None)
+            self._start, metrics = self._find_start(held)
             resumed = self._resumed = self._resumed or self._start
             directory = resumed.latest_directory
             warning = storage_faults.ephemeral_warning(held.storage) if self._in_job else None
@@ -175,13 +200,58 @@ class Session:
                 print(f"trainshed: {warning}", file=sys.stderr, flush=True)
             self._progress.update(
                 run_path=held.storage.url(),
-                reports=held.report_count,
-                metrics=summaries.of_metrics(latest.metrics if latest else {}),
+                reports=self._start.report_count,
+                metrics=summaries.of_metrics(metrics),
                 resumed_from=directory and held.storage.url(directory),
                 resumed_reports=resumed.report_count,
                 warning=warning,
             )
             self._committer.announce()
+
+    def _find_start(self, run: checkpoints.Run) -> tuple[Start, dict[str, Any]]:
+        """With the metrics of the checkpoint to resume from."""
+        assert self._committer
+        latest, contents = run.latest, run.contents
+        names = [contents.hold] if contents else []
+        if holds := Holds.of(run.storage, run.epoch):
+            with storage_faults.while_opening():
+                self._recovered = recovery.recover(holds, run)
+        if not self._recovered:
+            directory, metrics = (latest.directory, latest.metrics) if latest else (None, {})
+            files = contents.files if contents else None
+            return Start(run.epoch, run.report_count, directory, files, names), metrics
+        for newest in self._recovered:
+            self._committer.add(report := newest.report)
+            names.append(report.hold)
+        assert report.upload
+        directory, count = report.upload.directory, report.index + 1
+        start = Start(run.epoch, count, directory, newest.files, names, newest.directories)
+        return start, report.metrics[0]
+
+    def _resumed_checkpoint(
+        self, start: Start, holds: Holds | None
+    ) -> checkpoints.Checkpoint | None:
+        assert self.storage
+        if not start.latest_directory:
+            return None
+        if start.files is None:
+            return self.storage.checkpoint(start.latest_directory)
+
+        def await_commit() -> None:
+            if self.is_inherited:
+                raise errors.CollectiveError(
+                    "This checkpoint is not yet in storage, and only a worker itself can wait "
+                    "for it: read its path before you fork"
+                )
+            self.ask("latest_hold", start.report_count - 1)
+
+        path = f"{self.storage.path}/{start.latest_directory}"
+        resumed = Resumed.at(self.storage.files, path, start.files)
+        if holds and start.holds[-1]:
+            directories = start.unstored_directories
+            unstored = None if directories is None else Unstored(directories, await_commit)
+            resumed.use_hold(holds.path(start.holds[-1]), holds.staging, unstored)
+        return resumed
 
     def _open_run(self) -> checkpoints.Run:
         assert self.storage

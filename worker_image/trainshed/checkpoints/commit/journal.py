@@ -10,6 +10,7 @@ the mean cost of an append and the number of reads on opening small.
 """
 
 import collections
+import dataclasses
 import json
 import re
 
@@ -87,7 +88,8 @@ class Journal:
             self._obsolete += self._anchored + recent
             self._anchored, self._recent, self._changes_since_base = [name], [], 0
         elif len(recent) + 1 >= PACK:
-            changes = [each for _, each in self._recent]
+            changes = [dataclasses.replace(each, contents=None) for _, each in self._recent]
+            changes.append(Change(contents=before.contents))  # only the latest are of use
             self._anchored.append(self._write_changes(self._anchored[-1], [*changes, change]))
             self._obsolete += recent
             self._recent = []

@@ -16,9 +16,10 @@ from typing import Any
 
 from trainshed.checkpoints import epochs, errors, layout
 from trainshed.checkpoints.commit import snapshot, takeover
-from trainshed.checkpoints.commit.state import Change, Loose
+from trainshed.checkpoints.commit.state import Change, Contents, Loose
 from trainshed.checkpoints.filesystem import copy_tree
 from trainshed.checkpoints.metrics import json_safe
+from trainshed.checkpoints.nearest.sums import Sums
 from trainshed.checkpoints.retention import MISSING, Entry, Retention, Status, ValidationSpec
 from trainshed.checkpoints.storage import Storage, Upload
 
@@ -46,12 +47,12 @@ class Run:
         self._lock = threading.RLock()
         self._removed: list[str] = []  # garbage that the next record forgets
         self._asides = itertools.count(1)
-        self._next_serial = 0
         self._closed = False
         self._warned_of_name = False
         self._fence = epochs.claim(storage.files, storage.path, claimant)
         with self._fence.blamed():
             self._run_state, self._journal = takeover.take_over(self._fence, retention)
+            self._serials = itertools.count(self._run_state.next_serial)
             self._record(Change())
             self._fence.files.write(self._fence.path(layout.MARKER), b"")
             self._tidy(thoroughly=True)
@@ -70,6 +71,11 @@ class Run:
     def latest(self) -> Entry | None:
         with self._lock:
             return self._run_state.latest
+
+    @property
+    def contents(self) -> Contents | None:
+        """Of the latest, if its commit gave them."""
+        return self._run_state.contents
 
     @property
     def best(self) -> Entry | None:
@@ -110,10 +116,7 @@ class Run:
 
     def take_serial(self) -> int:
         """A place in the order of checkpoints, for one that may be committed after a newer one."""
-        with self._lock:
-            serial = max(self._next_serial, self._run_state.next_serial)
-            self._next_serial = serial + 1
-            return serial
+        return next(self._serials)  # without a lock, which is held while storage is slow
 
     def commit(
         self,
@@ -124,12 +127,15 @@ class Run:
         directory: str | None = None,
         validation: ValidationSpec = False,
         serial: int | None = None,
+        files: Sums | None = None,
+        hold: str = "",
     ) -> Entry:
         """Adds a checkpoint that every rank has finished writing: as the latest, or at `serial`.
 
         `directory` is what `Storage.adopt` returned, if user code did the writing; `upload` is
         None if nothing was begun. When this returns, the checkpoint survives any crash or
-        takeover. When it raises a `StorageError`, the checkpoint is whole or absent.
+        takeover. When it raises a `StorageError`, the checkpoint is whole or absent. Its `files`
+        and `hold` are remembered for as long as it is the latest.
         """
         if directory is None:
             if upload is None:
@@ -154,6 +160,9 @@ class Run:
                     validation=json_safe(validation),
                 )
                 change = self._run_state.putting(entry)
+                if files and entry.serial >= self._run_state.next_serial:
+                    contents = Contents(entry.serial, hold, files)
+                    change = dataclasses.replace(change, contents=contents)
                 if upload:
                     self._check_in_progress(upload)
                     change.loose.setdefault(upload.directory, Loose.GARBAGE)

@@ -11,6 +11,7 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from trainshed.checkpoints import layout
+from trainshed.checkpoints.nearest import sums
 from trainshed.checkpoints.retention import Entry, Retention, Status
 
 
@@ -22,24 +23,39 @@ class Loose(str, enum.Enum):
     ABANDONED = "abandoned"  # to be removed, but someone may yet write or delete there
 
 
+@dataclasses.dataclass(frozen=True)
+class Contents:
+    """What a checkpoint's files were when they were uploaded."""
+
+    serial: int
+    hold: str  # the name under which pods may hold it
+    files: sums.Sums
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Change:
     drop: list[int] = dataclasses.field(default_factory=list)  # serials
     put: list[Entry] = dataclasses.field(default_factory=list)  # new, or replacing their serial
     loose: dict[str, Loose | None] = dataclasses.field(default_factory=dict)  # None forgets
     report_count: int = 0  # never lowers the count
+    contents: Contents | None = None  # of the latest; a reader may ignore it
 
     def to_json(self) -> dict[str, Any]:
         fields = [field.name for field in dataclasses.fields(Entry)]
-        return {**vars(self), "put": [{f: getattr(e, f) for f in fields} for e in self.put]}
+        data = {**vars(self), "put": [{f: getattr(e, f) for f in fields} for e in self.put]}
+        if contents := data.pop("contents"):
+            data["contents"] = vars(contents)
+        return data
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Change":
+        told = data.get("contents")
         change = cls(
             drop=list(data["drop"]),
             put=[Entry(**{**entry, "status": Status(entry["status"])}) for entry in data["put"]],
             loose={name: why and Loose(why) for name, why in data["loose"].items()},
             report_count=int(data["report_count"]),
+            contents=told and Contents(told["serial"], told["hold"], sums.from_json(told["files"])),
         )
         # These are deleted one day, so they must not lead out of the run directory.
         for directory in [*change.loose, *(entry.directory for entry in change.put)]:
@@ -56,6 +72,7 @@ class RunState:
         self.pending: dict[int, Entry] = {}
         self.loose: dict[str, Loose] = {}
         self.report_count = 0
+        self.contents: Contents | None = None  # of the latest, if they are known
         self._parents: collections.Counter[str] = collections.Counter()
 
     @property
@@ -83,11 +100,16 @@ class RunState:
             else:
                 self.loose[directory] = why
         self.report_count = max(self.report_count, change.report_count)
+        contents = change.contents or self.contents
+        self.contents = contents if contents and contents.serial == self.next_serial - 1 else None
 
     def whole(self) -> Change:
         """The change that makes this state out of nothing."""
         return Change(
-            put=list(self.entries.values()), loose={**self.loose}, report_count=self.report_count
+            put=list(self.entries.values()),
+            loose={**self.loose},
+            report_count=self.report_count,
+            contents=self.contents,
         )
 
     def putting(self, entry: Entry) -> Change:

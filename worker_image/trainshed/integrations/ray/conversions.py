@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from ray.train.v2.api import context as ray_context
 from ray.train.v2.api import reported_checkpoint
 
 from trainshed import checkpoints, context
+from trainshed.checkpoints.nearest.resumed import Resumed
 from trainshed.training import api, options, session
 
 
@@ -37,7 +39,37 @@ class TrainContext(ray_context.TrainContext):  # type: ignore[misc]
         return _storage_context()
 
 
+class Checkpoint(ray.train.Checkpoint):  # type: ignore[misc]
+    """Ray's, read as ours is: from the pod's own copy, and perhaps before storage has it."""
+
+    def __init__(self, path: Any, filesystem: Any = None) -> None:
+        self._ours = path if isinstance(path, Resumed) else checkpoints.Checkpoint(path, filesystem)
+        self.filesystem = self._ours.filesystem
+        self._uuid = uuid.uuid4()
+
+    @property
+    def path(self) -> str:
+        return self._ours.path
+
+    def as_directory(self) -> Any:
+        return self._ours.as_directory()
+
+    def to_directory(self, path: Any = None) -> str:
+        return self._ours.to_directory(path)
+
+    def get_metadata(self) -> dict[str, Any]:
+        return self._ours.get_metadata()
+
+    def __repr__(self) -> str:
+        return repr(self._ours)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ray.train.Checkpoint, (self.path, self.filesystem), {"_uuid": self._uuid}
+
+
 def checkpoint(ours: checkpoints.Checkpoint | None) -> Any:
+    if isinstance(ours, Resumed):
+        return Checkpoint(ours)
     return ours and ray.train.Checkpoint(ours.path, ours.filesystem)
 
 

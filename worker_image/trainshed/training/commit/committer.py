@@ -13,6 +13,7 @@ from typing import Any
 
 from trainshed import errors
 from trainshed.checkpoints import Checkpoint, Entry, Run, Upload
+from trainshed.checkpoints.nearest import sums
 from trainshed.ipc import draining
 from trainshed.protocol.messages import CheckpointSummary
 from trainshed.runtime import background
@@ -30,12 +31,16 @@ class Report:
 
     index: int
     metrics: list[dict[str, Any]]  # by rank; only rank 0's unless a hook wants them
+    name: str | None = None
+    hold: str = ""  # the name under which pods may hold it
     upload: Upload | None = None
     serial: int | None = None  # if it has a checkpoint
     validation: bool | ValidationTaskConfig = False
     awaited: bool = False  # whether rank 0's caller waits for it, and so raises its error
     uploading: set[int] = dataclasses.field(default_factory=set)  # ranks
     directories: set[str] = dataclasses.field(default_factory=set)
+    files: list[sums.Sums | None] = dataclasses.field(default_factory=list)  # of each upload
+    is_committed: bool = False
     upload_problem: str | None = None
     error: BaseException | None = None
 
@@ -54,6 +59,7 @@ class Committer:
         self._progress = progress
         self._on_error = on_error
         self._announcing = threading.Lock()
+        self._reserving = threading.Lock()
         self._changed = threading.Condition()
         self._unsettled: collections.deque[Report] = collections.deque()
         if run or hooks.has("after_report"):
@@ -68,11 +74,27 @@ class Committer:
             self._unsettled.append(report)
             self._changed.notify_all()
 
-    def uploaded(self, index: int, rank: int, directory: str | None, problem: str | None) -> None:
-        """A rank's files are durable in `directory`, or there was a `problem`."""
+    def reserve(self, index: int) -> Upload:
+        """For an upload in the background, so that `report` need not wait for storage at all."""
+        assert self.run
+        report = self._report(index)
+        with self._reserving, storage_faults.while_training():
+            report.upload = report.upload or self.run.begin(report.name)
+            return report.upload
+
+    def uploaded(
+        self,
+        index: int,
+        rank: int,
+        directory: str | None,
+        problem: str | None,
+        files: sums.Sums | None = None,
+    ) -> None:
+        """A rank's `files` are durable in `directory`, or there was a `problem`."""
         with self._changed:
-            report = next(report for report in self._unsettled if report.index == index)
+            report = self._report(index)
             report.uploading.remove(rank)
+            report.files.append(files)
             if directory:
                 report.directories.add(directory)
             else:
@@ -85,6 +107,15 @@ class Committer:
             self._changed.wait_for(
                 lambda: self.is_idle or self._unsettled[0].index >= report_count, timeout_s
             )
+
+    def latest_hold(self, index: int) -> str | None:
+        """Waits until the reports up to `index` are committed or given up, but not for hooks."""
+        with self._changed:
+            self._changed.wait_for(
+                lambda: all(each.is_committed or each.index > index for each in self._unsettled)
+            )
+        contents = self.run.contents if self.run else None
+        return contents.hold if contents else None
 
     def entries(self, report_count: int, validated: bool, timeout_s: float | None) -> list[Entry]:
         started = time.monotonic()
@@ -125,6 +156,10 @@ class Committer:
             return None
         path = self.run.storage.url(entry.directory)
         return CheckpointSummary(path=path, metrics=summaries.of_metrics(entry.metrics))
+
+    def _report(self, index: int) -> Report:
+        with self._changed:
+            return next(report for report in self._unsettled if report.index == index)
 
     def _next(self) -> Report | None:
         ready = [report for report in self._unsettled if not report.uploading]
@@ -171,6 +206,7 @@ class Committer:
         assert self.validator
         [directory] = report.directories
         task = report.validation
+        known = [files for files in report.files if files is not None]
         try:
             entry = self.run.commit(
                 report.upload,
@@ -179,9 +215,14 @@ class Committer:
                 directory=directory,
                 validation=task if isinstance(task, bool) else vars(task),
                 serial=report.serial,
+                files=sums.agreed(known) if len(known) == len(report.files) else None,
+                hold=report.hold,
             )
         finally:
             self.announce()  # a bad score is raised after its checkpoint is committed
+        with self._changed:
+            report.is_committed = True
+            self._changed.notify_all()
         if task:
             self.validator.submit(entry, ValidationTaskConfig() if task is True else task)
         return self.run.storage.checkpoint(entry.directory)
