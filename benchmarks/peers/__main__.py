@@ -4,6 +4,7 @@ A case is WHAT:LAUNCHER:WORKERS. `make bench` runs them all in a sandbox.
 """
 
 import argparse
+import contextlib
 import fnmatch
 import os
 import statistics
@@ -15,6 +16,8 @@ from pathlib import Path
 
 from benchmarks import results, sandbox
 from benchmarks.peers import launchers, recovery, targets, training
+from benchmarks.peers.state import cases as state
+from benchmarks.peers.state import targets as state_targets
 from benchmarks.steal import Steal
 
 MEASURES = {
@@ -49,7 +52,7 @@ HEADLINE = [
     for name in targets.FRAMEWORKS
     for case in (*targets.WARM_CASES, "kill:{}-torchrun", "evict:{}-unsaved")
 ]
-ALONE = [*HEADLINE, "report:trainshed:2", *RECOVERIES]
+ALONE = [*HEADLINE, "report:trainshed:2", *state.CASES, *RECOVERIES]
 CASES = [*(case for pair in IN_TURNS for case in pair), *ALONE]
 
 
@@ -61,6 +64,7 @@ def parse() -> argparse.Namespace:
         "patterns", nargs="*", metavar="CASE", help="or a pattern: 'kill:*:8' (all)"
     )
     parser.add_argument("--repeats", type=int, default=3, metavar="N", help="of each case (3)")
+    state.add_flags(parser)
     results.add_flag(parser)
     options = parser.parse_args()
     if options.repeats < 1:
@@ -93,8 +97,12 @@ def main() -> None:
     sandbox.require("make bench")
     figures: targets.Figures = {}
     verdicts, began = [], time.monotonic()
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root:
-        measure("start:trainshed:2", Path(root), 1)  # uncounted: it reads torch from the disk
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root,
+        contextlib.closing(state.Cases(options)) as on_s3,
+    ):
+        if options.cases.difference(state.CASES):  # which time no start
+            measure("start:trainshed:2", Path(root), 1)  # uncounted: it reads torch from the disk
         for case, repeats in schedule(options.repeats):
             if case not in options.cases:
                 continue
@@ -102,7 +110,8 @@ def main() -> None:
             print(f"[{elapsed_s:4.0f} s] {case} (load {os.getloadavg()[0]:.1f})", flush=True)
             steal = Steal()
             try:
-                samples = measure(case, Path(root), repeats)
+                run = on_s3.measure if case in state.CASES else measure
+                samples = run(case, Path(root), repeats)
             except Exception:  # the other cases are still worth having
                 traceback.print_exc()
                 verdicts.append((False, f"{case} did not run to its end"))
@@ -113,7 +122,8 @@ def main() -> None:
                 print(f"  {what}: {describe(figures[case][what])}", flush=True)
             results.save(figures, options.figures)
     print(f"[{time.monotonic() - began:4.0f} s] done")
-    results.conclude([*verdicts, *targets.judge(figures)])
+    verdicts += [*targets.judge(figures), *state_targets.judge(figures)]
+    results.conclude(verdicts)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from benchmarks.peers import steps
 from benchmarks.peers.targets import FRAMEWORKS
 from tests.e2e.cluster import JOBS, WORKLOAD_PATIENCE_S, Api, kubectl, wait_until
-from trainshed.protocol.job import POD_NAME_VARIABLE
 
 WORKLOAD = Path(__file__).resolve().parent / "workload"
 IMAGE = "localhost/trainshed-worker:0.1.0"
@@ -69,17 +66,19 @@ class Launcher:
 class Local(Launcher):
     """A command in namespaces of its own. Ending those ends everything that it started."""
 
+    namespace, preparation = "--net", "ip link set lo up"
+
     def __init__(self, workers: int, *command: str, **variables: str) -> None:
         self.workers, self._command, self._variables = workers, command, variables
 
     def start(self, folder: Path) -> None:
-        isolate = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child"]
-        loopback = ["sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"]
+        isolate = ["unshare", self.namespace, "--pid", "--mount-proc", "--kill-child"]
+        prepare = ["sh", "-c", f'{self.preparation} && "$@"; exit $?', "sh"]
         ray = {"RAY_TEMP": str(folder.parent / "ray"), "RAY_USAGE_STATS_ENABLED": "0"}
         ray["AWS_EC2_METADATA_DISABLED"] = "true"
         with (folder / "output.log").open("w") as output:
             self._process = subprocess.Popen(
-                [*isolate, *loopback, *self._command],
+                [*isolate, *prepare, *self._command],
                 env=os.environ | environment(folder) | ray | self._variables,
                 stdout=output,
                 stderr=output,
@@ -168,7 +167,7 @@ class TrainJob(OnCluster):
         return {"apiVersion": version, "kind": "TrainJob", "metadata": metadata, "spec": spec}
 
     def pod_of(self, step: steps.Step) -> str:
-        return psutil.Process(steps.find_pid(step)).environ()[POD_NAME_VARIABLE]
+        return steps.pod_name(step)
 
     def status(self) -> dict[str, Any]:
         job = Api().call("GET", f"{JOBS}/namespaces/default/trainjobs/{self.name}")

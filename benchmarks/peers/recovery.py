@@ -22,7 +22,7 @@ from tests.e2e.cluster import Api, cut_off
 KILL_INTERVAL_S = 30
 SETTLING_STEPS = 20
 
-_PODS = "/api/v1/namespaces/default/pods"
+PODS = "/api/v1/namespaces/default/pods"
 
 
 def kill(launcher: Launcher, root: Path, repeats: int) -> Samples:
@@ -36,7 +36,7 @@ def kill(launcher: Launcher, root: Path, repeats: int) -> Samples:
             if kills:  # the halfway mark that is nearest to 30 s
                 time.sleep(max(0, kills[-1].time + KILL_INTERVAL_S - 0.25 - time.time()))
             kills.append(log.wait_until_halfway())
-            with _timing(samples, log):
+            with timing(samples, log):
                 os.kill(victim, signal.SIGKILL)
         if isinstance(launcher, TrainJob):
             _compare_status(launcher, log, samples)
@@ -49,7 +49,7 @@ def kill(launcher: Launcher, root: Path, repeats: int) -> Samples:
 
 def vanish(launcher: OnCluster, root: Path, repeats: int) -> Samples:
     def delete(api: Api, pod: str) -> None:
-        api.call("DELETE", f"{_PODS}/{pod}", gracePeriodSeconds=0)
+        api.call("DELETE", f"{PODS}/{pod}", gracePeriodSeconds=0)
 
     return _lose_pods(launcher, root, repeats, delete)
 
@@ -57,7 +57,7 @@ def vanish(launcher: OnCluster, root: Path, repeats: int) -> Samples:
 def evict(launcher: OnCluster, root: Path, repeats: int) -> Samples:
     def ask(api: Api, pod: str) -> None:
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
-        api.call("POST", f"{_PODS}/{pod}/eviction", eviction)
+        api.call("POST", f"{PODS}/{pod}/eviction", eviction)
 
     return _lose_pods(launcher, root, repeats, ask)
 
@@ -69,11 +69,11 @@ def cut(launcher: OnCluster, root: Path, repeats: int) -> Samples:
         release.wait_until_ready()
         with running(launcher, root) as log, contextlib.ExitStack() as healing:
             log.wait_for_steps(SETTLING_STEPS)
-            node = api.call("GET", f"{_PODS}/{launcher.pod_of(log.latest(0))}")["spec"]["nodeName"]
+            node = api.call("GET", f"{PODS}/{launcher.pod_of(log.latest(0))}")["spec"]["nodeName"]
             leader = release.pods()[release.leader()]
             samples.add(targets.WITH_LEADER, int(leader["spec"]["nodeName"] == node))
             log.wait_until_halfway()
-            with _timing(samples, log):
+            with timing(samples, log):
                 healing.enter_context(cut_off(node))
     return samples
 
@@ -112,13 +112,13 @@ def _lose_pods(
                 log.wait_for_steps(SETTLING_STEPS)
                 pod = launcher.pod_of(log.latest(launcher.workers - 1))
                 log.wait_until_halfway()
-                with _timing(samples, log):
+                with timing(samples, log):
                     strike(api, pod)
     return samples
 
 
 @contextlib.contextmanager
-def _timing(samples: Samples, log: steps.StepLog):
+def timing(samples: Samples, log: steps.StepLog):
     """From the fault, which is struck within, until training has resumed."""
     start, struck = len(log.steps), time.time()
     yield

@@ -2,9 +2,14 @@
 
 import contextlib
 import os
+import signal
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
+
+from trainshed.protocol.job import POD_NAME_VARIABLE
 
 CHECKPOINT_EVERY = 10  # as in the workload
 HALFWAY = CHECKPOINT_EVERY // 2
@@ -25,7 +30,8 @@ class Step(NamedTuple):
 
 class StepLog:
     def __init__(self, folder: Path) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[Step] = []  # those that were trained
+        self._replayed: list[Step] = []  # those of which only the hooks ran, after a rescue
         self.folder = folder
         self._path = folder / "steps.log"
         self._offset = 0
@@ -35,8 +41,9 @@ class StepLog:
             file.seek(self._offset)
             text, newline, _ = file.read().rpartition(b"\n")
             self._offset += len(text) + len(newline)
-            for when, *numbers in map(bytes.split, text.splitlines()):
-                self.steps.append(Step(float(when), *map(int, numbers)))
+            for when, *numbers, is_trained in map(bytes.split, text.splitlines()):
+                step = Step(float(when), *map(int, numbers))
+                (self.steps if int(is_trained) else self._replayed).append(step)
         return self.steps
 
     def latest(self, rank: int) -> Step:
@@ -48,6 +55,15 @@ class StepLog:
         while sum(step.rank == 1 for step in self.read()[start:]) < count:
             _pause(deadline)
 
+    def wait_for_number(self, number: int, rank: int = 0, timeout_s: float = 180) -> Step:
+        """Until the rank is at that step or beyond, and no longer."""
+        deadline = time.time() + timeout_s
+        while not any(step.rank == rank for step in self.read()):
+            _pause(deadline)
+        while (step := self.latest(rank)).number < number:
+            _pause(deadline, 0.01)
+        return step
+
     def wait_until_halfway(self, timeout_s: float = 180) -> Step:
         """Until rank 0 takes a step that is halfway between two checkpoints, and no longer."""
         deadline, past = time.time() + timeout_s, self.latest(0)
@@ -56,14 +72,18 @@ class StepLog:
         return step
 
     def wait_for_restart(self, start: int, timeout_s: float = 180) -> Step:
-        """The first step by a process that wrote none of the first `start` lines."""
+        """The first step trained by a process that wrote none of the first `start` lines."""
         deadline, old = time.time() + timeout_s, {step.process for step in self.steps[:start]}
         while not (new := [step for step in self.read()[start:] if step.process not in old]):
             _pause(deadline)
         return new[0]
 
     def steps_redone(self, resumed: Step) -> int:
-        return max(s.number for s in self.steps[: self.steps.index(resumed)]) - resumed.number + 1
+        """How many of the steps that the attempt before had trained are trained again."""
+        lasts = {step.rank: step for step in self.steps[: self.steps.index(resumed)]}.values()
+        # A rank may have been stopped between a step and its line. A replay shows that step too.
+        replayed = [step for step in self._replayed if step.process == resumed.process]
+        return max(step.number for step in (*lasts, *replayed)) - resumed.number + 1
 
 
 def find_pid(step: Step) -> int:
@@ -75,6 +95,20 @@ def find_pid(step: Step) -> int:
                 if int(ids.split()[-1]) == step.pid:
                     return int(entry.name)
     raise ProcessLookupError(step)
+
+
+def pod_name(step: Step) -> str:
+    """Of the TrainJob's pod that took `step`. Its agent outlives the worker."""
+    return psutil.Process(_find_agent(step)).environ()[POD_NAME_VARIABLE]
+
+
+def kill_pod_of(step: Step) -> None:
+    """All its processes at once. Even a forced deletion would leave them a moment."""
+    os.kill(_find_agent(step), signal.SIGKILL)
+
+
+def _find_agent(step: Step) -> int:
+    return find_pid(step._replace(pid=1))
 
 
 def _pause(deadline: float, seconds: float = 0.1) -> None:

@@ -32,6 +32,7 @@ AGENT_MEMORY = {role: f"MiB, {role}" for role in AGENTS}
 MOST_AGENT_CPU, MOST_AGENT_MEMORY = 1, 40
 MOST_START_RATIO, MOST_STEP_RATIO = 0.8, 1.04
 LEAST_GOODPUT = 95
+MOST_REDONE = 1  # after a rescue
 
 
 class Samples(dict[str, list[float]]):
@@ -69,6 +70,7 @@ _CEILINGS = (
     ("report:trainshed", REPORT, statistics.median, 1),
     ("evict:trainshed-reporting", REDONE, max, 0),
     *((f"evict:{name}-unsaved", REDONE, max, 0) for name in FRAMEWORKS),
+    *((case.format(name), REDONE, max, MOST_REDONE) for name in FRAMEWORKS for case in WARM_CASES),
     *(
         (f"kill:{name}", GOODPUT_ERROR, max, 2)
         for name in (*FRAMEWORKS, "trainshed", "trainshed-reporting")

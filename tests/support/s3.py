@@ -5,6 +5,7 @@ import dataclasses
 import json
 import math
 import pathlib
+import re
 import select
 import shutil
 import socket
@@ -20,6 +21,7 @@ BUCKET = "runs"
 REGION = "us-east-1"
 
 _LISTENERS = ["master", "volume", "filer", "s3"]
+_REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) /")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,11 +44,22 @@ class S3Server:
             "AWS_EC2_METADATA_DISABLED": "true",
         }
 
+    def empty(self, timeout_s=90):
+        """Make the bucket anew, since only that gives its space back to the disk at once."""
+        _filesystem(self).delete_dir(BUCKET)
+        deadline = time.monotonic() + timeout_s
+        while not _takes_writes(self):
+            if time.monotonic() > deadline:
+                raise RuntimeError("SeaweedFS takes no writes")
+            time.sleep(0.2)
+
 
 @contextlib.contextmanager
-def serve(directory, address="127.0.0.1", timeout_s=90):
+def serve(directory, address="127.0.0.1", timeout_s=90, *, network=None, most_gib=8):
     """Serves BUCKET on the IPv4 `address`, with its data and log under `directory`.
 
+    `network` is the path of the network namespace that has the address, if this one has not. The
+    server then stands for another machine, and so yields the CPU to its clients.
     A write may stall once, until the server is about 15 s old and has made its volumes.
     """
     weed = shutil.which("weed")
@@ -58,12 +71,18 @@ def serve(directory, address="127.0.0.1", timeout_s=90):
     ]
     (directory / "s3.json").write_text(json.dumps({"identities": identities}))
     flags = [f"{name}.port{suffix}" for name in _LISTENERS for suffix in ("", ".grpc")]
-    ports = dict(zip(flags, _free_ports(address, len(flags)), strict=True))
+    free = _free_ports("127.0.0.1" if network else address, len(flags))
+    ports = dict(zip(flags, free, strict=True))
     command = [
+        *(("nice", "nsenter", f"--net={network}") if network else ()),
         *(weed, "-logtostderr", "server", "-s3", "-dir=.", "-s3.config=s3.json"),
         *(f"-ip={address}", f"-ip.bind={address}", f"-s3.ip.bind={address}"),
         *(f"-{flag}={port}" for flag, port in ports.items()),
-        *("-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=256"),
+        *(
+            "-master.telemetry=false",
+            "-master.peers=none",
+        ),
+        f"-master.volumeSizeLimitMB={32 * most_gib}",
         *("-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"),
         *("-volume.max=32", "-volume.minFreeSpace=64MiB"),
     ]
@@ -87,11 +106,14 @@ def serve(directory, address="127.0.0.1", timeout_s=90):
 
 
 class Link:
-    """A way to a server that can be cut. `server` is the same server, reached this way."""
+    """A way to a server that can be cut. `server` is the same server, reached this way.
 
-    def __init__(self, target):
-        address, _, port = target.endpoint.rpartition(":")
-        self._target = (address, int(port))
+    It listens on `address`, by default the server's own, and holds each request for `delay_s`.
+    """
+
+    def __init__(self, target, *, delay_s=0, address=None):
+        host, _, port = target.endpoint.rpartition(":")
+        self._target, self._delay_s, address = (host, int(port)), delay_s, address or host
         self._listener = socket.create_server((address, 0))
         self.server = S3Server(f"{address}:{self._listener.getsockname()[1]}")
         self.bytes_left = math.inf  # in both directions; at zero, every connection is dropped
@@ -116,12 +138,16 @@ class Link:
 
     def _relay(self, client):
         with contextlib.suppress(OSError), client, socket.create_connection(self._target) as server:
+            for end in (client, server):  # or the kernel adds a delay of its own
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while True:
                 for source in select.select([client, server], [], [])[0]:
                     data = source.recv(1 << 20)
                     self.bytes_left -= len(data)
                     if not data or self.bytes_left < 0:
                         return
+                    if self._delay_s and source is client and _REQUEST.match(data):
+                        time.sleep(self._delay_s)
                     (server if source is client else client).sendall(data)
 
 
@@ -136,17 +162,22 @@ def _free_ports(address, count):
         return [each.getsockname()[1] for each in sockets]
 
 
-def _takes_writes(server):
+def _filesystem(server):
     import pyarrow.fs
 
-    filesystem = pyarrow.fs.S3FileSystem(
+    return pyarrow.fs.S3FileSystem(
         access_key=ACCESS_KEY,
         secret_key=SECRET_KEY,
         region=REGION,
         endpoint_override=f"http://{server.endpoint}",
         allow_bucket_creation=True,
+        allow_bucket_deletion=True,
         retry_strategy=pyarrow.fs.AwsStandardS3RetryStrategy(max_attempts=1),
     )
+
+
+def _takes_writes(server):
+    filesystem = _filesystem(server)
     try:
         filesystem.create_dir(BUCKET)
         with filesystem.open_output_stream(f"{BUCKET}/ready") as stream:

@@ -3,6 +3,7 @@
 import os
 import time
 
+import ballast
 import lightning
 import steplog
 import torch
@@ -15,6 +16,8 @@ class Regression(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.net = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Dropout(0.1), nn.Linear(64, 1))
+        self.due = None
+        ballast.add_to(self)
 
     def training_step(self, x):
         self.due = time.monotonic() + steplog.step_seconds(0.1)
@@ -27,13 +30,15 @@ class Regression(lightning.LightningModule):
 
     def on_train_batch_end(self, *_):
         steplog.stepped(self.global_rank, self.global_step, self.due)
+        self.due = None
         self.trainer.should_stop = self.global_step >= steplog.last_step()
 
 
-def main():
+def main(saver=ModelCheckpoint):
     lightning.seed_everything(0)
     per_pod, world = int(os.environ["LOCAL_WORLD_SIZE"]), int(os.environ["WORLD_SIZE"])
     every = steplog.CHECKPOINT_EVERY
+    last = "link" if ballast.MIB else True  # a large checkpoint is not written twice
     trainer = lightning.Trainer(
         accelerator="cpu",
         strategy="ddp",
@@ -43,7 +48,7 @@ def main():
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
-        callbacks=[ModelCheckpoint("out", every_n_train_steps=every, save_last=True)],
+        callbacks=[saver("out", every_n_train_steps=every, save_last=last)],
     )
     model = Regression()
     trainer.fit(model, DataLoader(torch.randn(296, 8), 4, shuffle=True), ckpt_path="last")
