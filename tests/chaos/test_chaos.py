@@ -66,6 +66,7 @@ torch.save = save
 runpy.run_path("train.py", run_name="__main__")
 """
 ANNOUNCED = ("evict", "evict_and_kill_operator", "preempt", "suspend", "drain")
+RESCUED = ("kill", "vanish")  # of a framework's program: the other rank saves the last step
 BUDGETS = {"kill": "worker", "hang": "worker", "kill_operator_and_worker": "worker"}
 BUDGETS |= {"kill_in_save": "worker"}
 BUDGETS |= dict.fromkeys({"vanish", "cut", *ANNOUNCED} - {"suspend"}, "preemption")
@@ -78,8 +79,8 @@ class Chaos:
         self.job, self.operator, self.log, self.chance = job, operator, log, chance
         self.api, self.namespace = job.api, job.namespace
 
-    def strike(self, fault):
-        self.log.wait_for_steps(self.chance.randint(2, 25))
+    def strike(self, fault, most_steps=25):
+        self.log.wait_for_steps(self.chance.randint(2, most_steps))
         self.start = len(self.log.steps)
         return getattr(self, fault)()
 
@@ -186,9 +187,9 @@ def schedule(counts, chance):
     return faults
 
 
-def undisturbed_weights(folder, script, last_step):
+def undisturbed_weights(folder, script, last_step, **variables):
     folder.mkdir()
-    variables = launchers.environment(folder) | {"STEPS": str(last_step), "STEP_SECONDS": "0"}
+    variables |= launchers.environment(folder) | {"STEPS": str(last_step), "STEP_SECONDS": "0"}
     variables |= {"GLOO_SOCKET_IFNAME": "lo"} | launchers.NO_SAVES
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launch += ["--master-addr=127.0.0.1", script]
@@ -196,13 +197,7 @@ def undisturbed_weights(folder, script, last_step):
     return (folder / "weights.sha").read_text()
 
 
-@pytest.fixture
-def folder(tmp_path):
-    (tmp_path / "chaos").mkdir()
-    return tmp_path / "chaos"
-
-
-def train_through(faults, manifest, script, jobs, operator, folder, seed):
+def train_through(faults, manifest, script, jobs, operator, folder, seed, rescued=()):
     hang_timeout = {"runConfig": {"failureConfig": {"hangTimeoutS": 5}}}
     job = jobs.apply(merged(manifest, {"spec": hang_timeout}))
     chance, log = random.Random(seed), steps.StepLog(folder)
@@ -214,6 +209,7 @@ def train_through(faults, manifest, script, jobs, operator, folder, seed):
         if resumed := chaos.strike(fault):
             redone = log.steps_redone(resumed)
             assert redone == 0 if fault in ANNOUNCED else redone <= 10, (fault, redone)
+            assert fault not in rescued or redone <= targets.MOST_REDONE, job.describe()
         charged.update([BUDGETS[fault]] if fault in BUDGETS else [])
         failures = job.wait(state="Running")["failures"]
         assert collections.Counter(failures) == charged, job.describe()
@@ -232,7 +228,7 @@ def test_no_fault_changes_a_plain_programs_weights(jobs, operator, folder, frame
     manifest = launchers.FrameworkJob(framework, "python faulty.py").manifest(folder)
     manifest["spec"]["files"]["faulty.py"] = WITH_FAULTY_SAVES
     script = launchers.WORKLOAD / f"train_{framework}.py"
-    train_through(FRAMEWORK_FAULTS, manifest, script, jobs, operator, folder, SEED)
+    train_through(FRAMEWORK_FAULTS, manifest, script, jobs, operator, folder, SEED, RESCUED)
 
 
 @pytest.mark.timeout(3600)
