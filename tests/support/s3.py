@@ -88,8 +88,12 @@ def serve(directory, address="127.0.0.1", timeout_s=90, *, network=None, most_gi
     ]
     log = directory / "weed.log"
     with log.open("wb") as output:
-        process = subprocess.Popen(command, cwd=directory, stdout=output, stderr=output)
+        process = subprocess.Popen(
+            command, cwd=directory, stdout=output, stderr=output, start_new_session=bool(network)
+        )
     try:
+        if network and (session := pathlib.Path(f"/proc/{process.pid}/autogroup")).exists():
+            session.write_text("10")  # such a kernel heeds `nice` only within a session
         server = S3Server(f"{address}:{ports['s3.port']}")
         deadline = time.monotonic() + timeout_s
         while not _takes_writes(server):

@@ -28,10 +28,14 @@ class Regression(lightning.LightningModule):
     def configure_optimizers(self):
         return torch.optim.AdamW(self.parameters(), lr=1e-2)
 
-    def on_train_batch_end(self, *_):
-        steplog.stepped(self.global_rank, self.global_step, self.due)
-        self.due = None
-        self.trainer.should_stop = self.global_step >= steplog.last_step()
+
+class Steps(lightning.Callback):
+    """The module's own hook comes after the step's save, which its sleep would then hide."""
+
+    def on_train_batch_end(self, trainer, model, *_):
+        steplog.stepped(trainer.global_rank, trainer.global_step, model.due)
+        model.due = None
+        trainer.should_stop = trainer.global_step >= steplog.last_step()
 
 
 def main(saver=ModelCheckpoint):
@@ -48,7 +52,7 @@ def main(saver=ModelCheckpoint):
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
-        callbacks=[saver("out", every_n_train_steps=every, save_last=last)],
+        callbacks=[Steps(), saver("out", every_n_train_steps=every, save_last=last)],
     )
     model = Regression()
     trainer.fit(model, DataLoader(torch.randn(296, 8), 4, shuffle=True), ckpt_path="last")
