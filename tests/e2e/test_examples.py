@@ -57,6 +57,10 @@ def test_a_function_with_the_checkpoints_of_its_kustomization(jobs):
 
 def test_a_plain_loop(jobs):
     manifest = yaml.safe_load((ROOT / "examples/plain-loop/trainjob.yaml").read_text())
+    manifest["spec"]["runConfig"]["storagePath"] = "pvc://runs"
+    jobs.back_claim("runs")
+    claim = yaml.safe_load((ROOT / "examples/digits/claim.yaml").read_text())
+    jobs.create("persistentvolumeclaims", "runs", spec=claim["spec"])
     job = jobs.apply(manifest)
     status = job.wait(state="Finished", timeout=WORKLOAD_PATIENCE_S)
     assert (status["progress"]["step"], status["progress"]["totalSteps"]) == (320, 320)

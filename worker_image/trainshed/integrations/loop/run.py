@@ -159,6 +159,7 @@ class Run:
             self._saved = manifest.place if self.store.is_lasting else None
         steps.begin(self.place.step, total, self.store.latest)
         self._exits.callback(steps.end)
+        self._exits.callback(self.store.settle)
         if self.store.latest:
             steps.note_checkpoint(self.store.latest)
         self.cadence.restart(self.place.step)

@@ -7,6 +7,7 @@ import pickle
 import re
 import shutil
 import sys
+import threading
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from trainshed.ipc import steps
 from trainshed.resuming import records
 from trainshed.resuming.call import Call
 from trainshed.resuming.world import World
-from trainshed.runtime import attempt_config
+from trainshed.runtime import attempt_config, background
 
 _NAME = re.compile(r"step-(\d+)(?:\.(\d+))?")
 
@@ -30,6 +31,7 @@ class Store:
         self.call: Call | None = None  # in a job
         self._directory = os.path.join(directory, f"loop-{number}")
         self._number, self._keep = number, keep
+        self._removing = threading.Lock()
         self._torn: set[str] = set()
         # Storage may hold a removed one's files a while longer, so its name is not used again.
         self._found = _numbers(self._directory)
@@ -104,6 +106,7 @@ class Store:
 
     def save(self, named: Named, place: Place, own: dict[str, Any], is_drain: bool) -> bool:
         """Returns whether the ranks' modules are alike."""
+        self.settle()
         world, call = self.world, self.call
         whole, sharded = named.whole(), named.sharded()
         # Only the call's own directory is sure to reach the next pods.
@@ -142,12 +145,25 @@ class Store:
         self._remove_old()
         return "by rank" not in layout.values()
 
+    def settle(self) -> None:
+        """Wait until the old checkpoints are gone."""
+        with self._removing:
+            pass
+
     def _remove_old(self) -> None:
+        """In the background, since freeing a large file takes a good part of a save's time."""
         kept = self.world.ask_rank_zero(self._kept)
-        for name in self._names() if self.world.leads_pod else ():
-            if name not in kept:
-                shutil.rmtree(os.path.join(self._directory, name), ignore_errors=True)
+        old = [name for name in self._names() if name not in kept and self.world.leads_pod]
         self.world.gather(None)  # or one might take another's next save for a torn one
+
+        def remove() -> None:
+            for name in old:
+                shutil.rmtree(os.path.join(self._directory, name), ignore_errors=True)
+            self._removing.release()
+
+        if old:
+            self._removing.acquire()
+            background.start_with_signals_blocked(remove)
 
     def _kept(self) -> list[str]:
         """A later step than the latest is one that could not be resumed from."""
