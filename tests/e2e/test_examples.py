@@ -65,7 +65,7 @@ def test_a_plain_loop(jobs):
     status = job.wait(state="Finished", timeout=WORKLOAD_PATIENCE_S)
     assert (status["progress"]["step"], status["progress"]["totalSteps"]) == (320, 320)
     assert float(status["metrics"]["accuracy"]) > 0.95
-    assert "checkpoints/train/loop-1/step-320" in job.logs()
+    assert list(jobs.shared.glob("*/workdir/checkpoints/train/loop-1/step-320/model.pt"))
 
 
 def test_a_torchrun_script(jobs):

@@ -60,10 +60,10 @@ class Rescue:
     ) -> None:
         self._world, self._named, self._look = call.world, state, look
         self._large = self._modules_and_optimizers()
-        self._weights = rewind.Weights(
-            torch.nn.ModuleList([model, *state.of_type(torch.nn.Module).values()])
-        )
-        self._has_other_modules = len(state.of_type(torch.nn.Module)) > 1
+        self._device = next(one for one in model.parameters() if one.requires_grad).device
+        replicas, modules = state.replicas(), state.of_type(torch.nn.Module)
+        others = torch.nn.ModuleList(modules[name] for name in modules if name not in replicas)
+        self._others = rewind.Weights(others, self._device) if others else None
         self._fingerprints: dict[int, Any] = {}
         self._trails: dict[Key, Trail] = {}
         self._steps = self._stage = 0
@@ -71,7 +71,6 @@ class Rescue:
         self._is_open = True
         optimizers = state.of_type(torch.optim.Optimizer).values()
         self._guard = guard.Guard(call, model, optimizers, self).__enter__()
-        self._world.gather(None)  # or a loop that is over could end before all have connected
         self._backward = torch.autograd.backward
         torch.autograd.backward = functools.wraps(self._backward)(
             lambda *a, **k: self._run_backward(*a, **k)
@@ -130,8 +129,8 @@ class Rescue:
             raise ValueError(f"with state.{key[1]}, it is over 1 MiB")
         self._trails = trails
         self._steps += stage == STEPPED
-        if stage != BACKWARD and self._has_other_modules:
-            self._fingerprints[stage] = self._weights.fingerprint()
+        if stage != BACKWARD and self._others:
+            self._fingerprints[stage] = self._others.fingerprint()
         return self._look() | {"named": trails, "stage": (stage, self._steps)}
 
     def holders(self) -> Iterable[object]:
@@ -139,7 +138,7 @@ class Rescue:
 
     def write(self, directory: str, stage: int, ranks: list[dict[str, Any]]) -> tuple[str, int]:
         mine = ranks[self._world.rank]
-        if self._has_other_modules and not self._weights.are_as(self._fingerprints[stage]):
+        if self._others and not self._others.are_as(self._fingerprints[stage]):
             raise ValueError("the program has changed a named module since that step")
         place = Place(**mine["place"])
         path = os.path.join(directory, f"step-{place.step}")
@@ -147,9 +146,7 @@ class Rescue:
         packed = []
         for rank, own in enumerate(ranks):
             values = _completed(rank, own, mine)
-            unpacked = {
-                key: packing.unpack(one, self._weights.device) for key, one in values.items()
-            }
+            unpacked = {key: packing.unpack(one, self._device) for key, one in values.items()}
             packed.append(
                 files.pack_own(path, rank, own | {"named": unpacked, "buckets": mine["buckets"]})
             )
