@@ -30,6 +30,7 @@ def describe(job: Job, pods: Sequence[Body], now: datetime.datetime) -> list[str
         "Failures": failures(job),
         "Goodput": goodput(job, now),
         "Progress": summary.progress(job),
+        "Saved": saved(job),
         "Ends": estimated_end(job, now),
         "Standby": standby(job),
         "Run": status.run_path,
@@ -108,6 +109,15 @@ def estimated_end(job: Job, now: datetime.datetime) -> str:
     if not (job.status.progress and (end := job.status.progress.estimated_end_time)):
         return ""
     return f"in about {summary.time_left(job, now)}, at {end.astimezone(now.tzinfo):%b %d %H:%M:%S}"
+
+
+def saved(job: Job) -> str:
+    if not (told := job.status.progress) or told.saved_step is None:
+        return ""
+    if told.durable_step == told.saved_step:
+        return f"step {told.saved_step}, in storage"
+    stored = "" if told.durable_step is None else f"; storage has step {told.durable_step}"
+    return f"step {told.saved_step}, in the pods{stored}"
 
 
 def standby(job: Job) -> str:

@@ -61,6 +61,10 @@ class Progress(Model):
     """The step at which the present train() or fit() ends, if the framework knows."""
     estimated_end_time: datetime.datetime | None = None
     """When it gets there, at this attempt's pace. Unset while the workers are down."""
+    saved_step: int | None = None
+    """The step of the newest checkpoint, which may be in the pods alone."""
+    durable_step: int | None = None
+    """The step of the newest checkpoint that is whole in storage. Unset without storage."""
 
 
 class Goodput(Model):

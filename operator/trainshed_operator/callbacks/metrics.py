@@ -36,6 +36,8 @@ FAMILIES = {
     "workers": ("gauge", "The world size, or the size that the job waits for."),
     "completion_timestamp_seconds": ("gauge", "When the job ended."),
     "step": ("gauge", "The latest training step."),
+    "saved_step": ("gauge", "The step of the newest checkpoint."),
+    "durable_step": ("gauge", "The step of the newest checkpoint that is whole in storage."),
     "total_steps": ("gauge", "The step at which the training ends."),
     "estimated_end_timestamp_seconds": ("gauge", "When it will get there, at its present pace."),
     "loss": ("gauge", "The one of the job's metrics that seems to be the training loss."),
@@ -173,8 +175,9 @@ def _course(status: Status) -> Iterator[Sample]:
 def _training(status: Status) -> Iterator[Sample]:
     if progress := status.progress:
         yield "step", "", {}, progress.step
-        if progress.total_steps is not None:
-            yield "total_steps", "", {}, progress.total_steps
+        for name in ("saved_step", "durable_step", "total_steps"):
+            if (step := getattr(progress, name)) is not None:
+                yield name, "", {}, step
         if end := progress.estimated_end_time:
             yield "estimated_end_timestamp_seconds", "", {}, end.timestamp()
     with contextlib.suppress(ValueError):  # there is none

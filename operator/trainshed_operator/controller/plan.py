@@ -15,6 +15,7 @@ from trainshed_operator.controller import orders
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.observation import Pod, Stage
+from trainshed_operator.controller.phases import ending
 from trainshed_operator.controller.scaling import external_queue
 
 # How long an agent has to exit by itself when the job ends.
@@ -68,7 +69,8 @@ def actions(draft: Draft) -> Iterator[Action]:
         wanted = [] if _logs_have_expired(draft) else members
         for member in wanted:
             if member.pod:
-                yield from _release(draft, member.pod, sending=member.sending)
+                sending = member.sending or ending.awaits_files(draft, member.name)
+                yield from _release(draft, member.pod, sending=sending)
     else:
         wanted = members + spares
         yield from (SendOrder(pod, order) for pod, order in orders.due(draft))
@@ -81,7 +83,8 @@ def actions(draft: Draft) -> Iterator[Action]:
         if pod.name not in names:
             if pod.stage is Stage.RUNNING:  # so that SIGTERM does not begin a drain
                 yield SendOrder(pod.name, Order(verb="exit", attempt=status.attempt))
-            yield from _delete(pod)
+            if not ending.awaits_files(draft, pod.name):
+                yield from _delete(pod)
 
 
 def _creations(draft: Draft) -> Iterator[CreatePod]:

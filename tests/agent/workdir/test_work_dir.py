@@ -33,7 +33,9 @@ def start(pods, run):
     mount = 'mount --bind "$1" "$1" && mount --bind "$0" "$0" && shift && exec "$@"'
     wrapper = ["unshare", "--mount", "sh", "-c", mount, str(run.parent), tempfile.gettempdir()]
     defaults = {"storage_path": str(run.parent), "pod_local_mounts": [], "wrapper": wrapper}
-    return lambda source=PROGRAM, **options: pods.script(source, 2, **defaults | options)
+    return lambda source=PROGRAM, count=2, **options: pods.script(
+        source, count, **defaults | options
+    )
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -4,7 +4,7 @@ import pytest
 
 from trainshed.protocol.job import Job
 from trainshed.workdir import placement, records, tree
-from trainshed.workdir.mirror import timing
+from trainshed.workdir.exchange import timing
 from trainshed.workdir.placement import Mode
 from trainshed.workdir.tree import Entry
 

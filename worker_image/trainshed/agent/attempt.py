@@ -1,7 +1,6 @@
 """One attempt in one pod: join the group, run the workers, and leave nothing behind."""
 
 import asyncio
-import contextlib
 import dataclasses
 import os
 import time
@@ -11,28 +10,24 @@ from trainshed import errors
 from trainshed.agent import log, network
 from trainshed.agent.collective import peers
 from trainshed.agent.collective.server import CollectiveServer
-from trainshed.agent.diagnostics import hangs, stacks
-from trainshed.agent.ipc.channel import Channel
-from trainshed.agent.ipc.channels import Channels
-from trainshed.agent.ipc.progress import PodProgress
-from trainshed.agent.ipc.rpc import Router
+from trainshed.agent.diagnostics import hangs
+from trainshed.agent.files.manager import WorkDirManager
 from trainshed.agent.launch import commands, environment, launcher_watch, shims, spawning
 from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes, shared_memory
 from trainshed.agent.replicas.gateway import Gateway
 from trainshed.agent.standby.pool import Pool
-from trainshed.agent.workdir_manager import WorkDirManager
+from trainshed.agent.switchboard import Switchboard
 from trainshed.agent.workers.draining import Draining
-from trainshed.agent.workers.rescues import Rescues
 from trainshed.agent.workers.worker import Worker
-from trainshed.ipc.packets import Kind, Packet, Pattern
+from trainshed.ipc.packets import Kind, Packet
 from trainshed.launchers import sync_points
 from trainshed.protocol.headings import Heading
 from trainshed.protocol.messages import AgentState, Assignment, DrainKind, Failure, Notice, Progress
 from trainshed.runtime import failures, temporary
 from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.runtime.ranks import describe_ranks
-from trainshed.workdir.placement import Mode
+from trainshed.workdir.exchange.directory import COPY_LOST
 
 
 class Attempt:
@@ -65,22 +60,18 @@ class Attempt:
         self._workers: list[Worker] = []
         self._own_failure: Failure | None = None
         self._all_started = self._workers_gone = False
-        self._hung = self._is_last = False
-        self._rescues = Rescues(on_change)
+        self._hung = self._is_last = self._is_leaving = False
         self._draining = Draining(self._workers, on_change)
         self._monitor = hangs.Monitor(on_change)
         self._stopping = asyncio.Event()
-        self._all_restored = asyncio.Event()
         self._membership: peers.Membership | None = None
-        self._config: AttemptConfig | None = None
-        self._channels = Channels(self._receive)
-        self._router = Router()
-        self._pod_progress = PodProgress()
-        self._stacks = stacks.StackTaker(pod, tree, self._channels)
-        self._absence: dict[str, int] | None = None  # the fields of the latest ABSENT
+        self.config: AttemptConfig | None = None
+        self._board = Switchboard(
+            self, pod, tree, gateway, workdir, standbys, self._workers, self._draining, on_change
+        )
         self.collective_server: CollectiveServer | None = None
         if assignment:
-            self._config = AttemptConfig(job=pod.job, attempt=number, assignment=assignment)
+            self.config = AttemptConfig(job=pod.job, attempt=number, assignment=assignment)
             if assignment.pod_rank == 0:
                 self.collective_server = CollectiveServer(
                     assignment.world_size,
@@ -106,19 +97,23 @@ class Attempt:
             drain=self._draining.kind,
             continued=self._draining.continued,
             drained=ended and self._draining.begun and not (succeeded or by_own_fault),
-            rescuing=self._rescues.is_slow and not ended,
+            rescuing=self._board.rescues.is_slow and not ended,
             progressed=self._monitor.progressed,
             quiet=self._monitor.quiet and not ended and work_dir.stage != "saving",
             work_dir=work_dir,
-            in_step=self._pod_progress.in_step,
-            storage_problem=self._pod_progress.storage_problem,
+            in_step=self._board.progress.in_step,
+            storage_problem=self._board.progress.storage_problem,
             progress=self._progress(),
-            steps=self._pod_progress.steps,
+            steps=self._board.progress.steps,
             worker_times=[
                 dataclasses.replace(times, rank=times.rank + self._offset)
-                for times in self._pod_progress.worker_times
+                for times in self._board.progress.worker_times
             ],
         )
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
 
     def stop(self, *, hung: bool = False, is_last: bool = False) -> None:
         self._hung |= hung
@@ -131,18 +126,19 @@ class Attempt:
             return
         self._draining.begun = True
         if self._all_started:
-            self._to_server(Packet(Kind.NOTICE, dataclasses.asdict(notice)))
+            self.to_server(Packet(Kind.NOTICE, dataclasses.asdict(notice)))
         else:
             self.stop()
 
     def withdraw_drain(self, generation: int) -> None:
-        self._to_server(Packet(Kind.CONTINUE, {"generation": generation}))
+        self.to_server(Packet(Kind.CONTINUE, {"generation": generation}))
 
     def terminate(self) -> None:
         """This pod is going away. The drain does not wait for the operator, which may be down."""
+        self._is_leaving = True
         if not self._workers_gone:
             self._draining.note_termination()
-        if config := self._config:
+        if config := self.config:
             deadline = time.time() + config.assignment.drain_timeout_s
             ranks = [rank + self._offset for rank in config.ranks]
             self.drain(Notice(deadline=deadline, ranks_by_node={self._pod.node: ranks}))
@@ -153,11 +149,11 @@ class Attempt:
 
     def _progress(self) -> Progress | None:
         warning = self.collective_server.warning if self.collective_server else None
-        if self._monitor.quiet and (waiting := self._router.waiting_ranks()):
+        if self._monitor.quiet and (waiting := self._board.router.waiting_ranks()):
             warning = f"{describe_ranks(waiting)} must wait until rank 0 calls the training API too"
         if warning:
-            return dataclasses.replace(self._pod_progress.run or Progress(), warning=warning)
-        return self._pod_progress.run
+            return dataclasses.replace(self._board.progress.run or Progress(), warning=warning)
+        return self._board.progress.run
 
     def _failure(self) -> Failure | None:
         found = filter(None, [self._own_failure, *(worker.failure() for worker in self._workers)])
@@ -172,24 +168,33 @@ class Attempt:
             and all(worker.succeeded() for worker in self._workers)
         )
 
+    def _may_restart_at_once(self) -> bool:
+        """Whether the next attempt can take the files from the pods. Replica groups need none."""
+        is_plain = bool(self.config and not self.config.assignment.replica)
+        is_over = self._succeeded() or self._draining.begun or self._is_last or self._is_leaving
+        return is_plain and self._all_started and not is_over
+
     async def _run(self) -> None:
         if self._previous:
             await self._previous.task
             self._previous._leave_group()
             self._previous = None
-        if self._config is None or self._stopping.is_set():
+        self._workdir.note_attempt(self.number)
+        if self.config is None or self._stopping.is_set():
             return
         leftovers = shared_memory.Leftovers(self._pod.private_shm)
-        working = asyncio.create_task(self._work(self._config))
+        working = asyncio.create_task(self._work(self.config))
         working.add_done_callback(lambda _: self.stop())
         await self._stopping.wait()
         await _cancel(working)
         if self._membership and not self._workers:
             self._membership.close()  # so that the others do not start without us
+            self._workdir.storing.note_alone()
+        self._workdir.storing.halt(may_defer=self._may_restart_at_once())
         if self._hung and any(worker.is_running for worker in self._workers):
-            self._own_failure = await hangs.diagnose(self._workers, self._stacks)
+            self._own_failure = await hangs.diagnose(self._workers, self._board.stacks)
         if not self._is_last:
-            await self._rescues.run(self._config.assignment.rescue_timeout_s)
+            await self._board.rescues.run(self.config.assignment.rescue_timeout_s)
         leftovers.note_use(self._tree.descendants)
         faults = self.collective_server.faults if self.collective_server else {}
         await asyncio.gather(*(worker.stop(faults) for worker in self._workers))
@@ -197,14 +202,18 @@ class Attempt:
         await asyncio.gather(*(worker.close() for worker in self._workers))
         await self._draining.close()
         self._workers_gone = True
-        self._channels.close()
+        self._board.channels.close()
         if not self._succeeded():
             self._standbys.end()
         await leftovers.remove()
         await asyncio.to_thread(temporary.clear, self._pod.config_file, keep=self._succeeded())
         try:
-            reported = bool(self._pod_progress.run and self._pod_progress.run.checkpoint)
-            await self._workdir.save(finished=self._succeeded(), has_checkpoint=reported)
+            reported = bool(self._board.progress.run and self._board.progress.run.checkpoint)
+            await self._workdir.save(
+                finished=self._succeeded(),
+                has_checkpoint=reported,
+                may_defer=self._may_restart_at_once(),
+            )
         except errors.PermanentError as error:
             self._fail(error.reason, error.summary, permanent=True)
         log.say(f"attempt {self.number} {self._outcome()}")
@@ -212,21 +221,25 @@ class Attempt:
     async def _work(self, config: AttemptConfig) -> None:
         try:
             self._pod.prepare(config)
-            self._channels.listen(self._pod.config_file)
+            self._board.channels.listen(self._pod.config_file)
             await self._workdir.claim(config)
-            self._membership = peers.Membership(self._pod, config, self._deliver, self._lose_leader)
+            self._membership = peers.Membership(
+                self._pod, config, self._board.deliver, self._lose_leader
+            )
             master_port = await self._membership.join(self.collective_server)
-            await self._workdir.restore(config)
-            if self._pod.placement.mode is Mode.MIRROR:
-                # Or a slow download would run into the timeout of the others' process group.
-                self._to_server(Packet(Kind.RESTORED, {"ranks": list(config.ranks)}))
-                await self._all_restored.wait()
+            await self._workdir.restore(config, self.to_server)
             program = commands.resolve(self._pod.job, self._pod.work_dir, os.environ)
             commands.check_size(program, config)
             await self._start_workers(config, program, master_port)
         except errors.PermanentError as error:
-            later = failures.later_attempt(error)
-            self._fail(error.reason, error.summary, permanent=True, later_attempt=later)
+            later, passes = failures.later_attempt(error), error.reason == COPY_LOST
+            self._fail(
+                error.reason,
+                error.summary,
+                collateral=passes,
+                permanent=not passes,
+                later_attempt=later,
+            )
         except peers.JoinError as error:
             self._fail("LeaderUnreachable", str(error), collateral=True)
         except OSError as error:
@@ -236,11 +249,11 @@ class Attempt:
 
     async def _await_workers(self) -> None:
         watching = asyncio.create_task(
-            self._monitor.watch(self._workers, self._router, self._pod_progress)
+            self._monitor.watch(self._workers, self._board.router, self._board.progress)
         )
-        assert self._config
+        assert self.config
         guarding = asyncio.create_task(
-            launcher_watch.watch(self._pod, self._config, self._tree, self._fail_rank)
+            launcher_watch.watch(self._pod, self.config, self._tree, self.fail_rank)
         )
         try:
             await asyncio.gather(*(self._see_out(*each) for each in enumerate(self._workers)))
@@ -255,7 +268,7 @@ class Attempt:
         await worker.wait()
         if self._pod.job.command and worker.succeeded():
             count = sync_points.completed(self._pod.scratch, self.number, local_rank)
-            self._to_server(Packet(Kind.ABSENT, {"rank": worker.rank, "count": count}))
+            self.to_server(Packet(Kind.ABSENT, {"rank": worker.rank, "count": count}))
 
     async def _start_workers(
         self, config: AttemptConfig, program: commands.Program, master_port: int
@@ -286,7 +299,7 @@ class Attempt:
                 Worker(
                     process,
                     ranks,
-                    self._channels,
+                    self._board.channels,
                     marked=len(groups) > 1,
                     to_server=to_server,
                     on_failure=self._on_failure,
@@ -303,103 +316,11 @@ class Attempt:
                 task.cancel()
         self._all_started = True
 
-    def _to_server(self, packet: Packet) -> None:
+    def to_server(self, packet: Packet) -> None:
         if self._membership:
             self._membership.send(packet)
 
-    def _receive(self, program: Channel, packet: Packet | None) -> None:
-        """What a program says that concerns more than its worker. None if it has gone."""
-        if packet is None:
-            self._router.remove(program)
-            self._rescues.note(program, "over")
-            self._gateway.leave_election(program)
-            self._pod_progress.note_storage(program, busy=False, problem=None)
-            return
-        match packet.kind:
-            case Kind.HELLO:
-                self._router.add(packet.fields["rank"], program)
-            case Kind.PROGRESS:
-                self._pod_progress.note(**packet.fields)
-                if packet.fields["progress"]:  # times alone go with the monitor's next sample
-                    self._on_change()
-            case Kind.STEPS:
-                self._pod_progress.note_steps(program, packet.fields)
-                self._on_change()
-            case Kind.STORAGE:
-                self._pod_progress.note_storage(program, **packet.fields)
-                self._on_change()
-            case Kind.IN_STEP:
-                self._pod_progress.in_step = True
-                self._on_change()
-            case Kind.FATAL:
-                self._fail_rank(Failure(**packet.fields))
-            case Kind.ELECTION if packet.fields:
-                self._gateway.ask_election(program, **packet.fields)
-            case Kind.ELECTION:
-                self._gateway.leave_election(program)
-            case Kind.POD_STACKS if self._config:
-                self._stacks.answer(program, self._config)
-            case Kind.IMPORTS:
-                self._standbys.note_record(program.pid, packet.parts[0])
-            case Kind.UNFIT:
-                self._standbys.note_unfit(program.pid, packet.fields)
-            case Kind.RESCUE:
-                self._rescues.note(program, **packet.fields)
-            case Kind.RESUME_DIR:
-                self._workdir.resume_dirs.add(packet.fields["path"])
-            case Kind.QUESTION | Kind.ANSWER | Kind.COOPERATE:
-                self._to_server(packet)
-            case Kind.STEPPING | Kind.STOP_STEP | Kind.STEP_SAVED:
-                self._to_server(packet)
-
-    def _deliver(self, packet: Packet) -> None:
-        """Pass what comes from the collective server to the workers that it is for."""
-        match packet.kind:
-            case Kind.RESULT | Kind.ERROR:
-                self._end_collective(packet)
-            case Kind.QUESTION | Kind.ANSWER:
-                self._router.deliver(packet)
-            case Kind.LEADER_GONE:
-                self._router.tell_all(packet)
-            case Kind.STOP_STEP:
-                self._channels.tell_all(packet)
-            case Kind.STEP_SAVED:
-                for worker in self._workers:
-                    worker.note_drained()
-            case Kind.RESTORED:
-                self._all_restored.set()
-            case Kind.ABSENT:
-                self._absence = packet.fields
-                self._show_absence()
-            case Kind.DRAIN if not self._stopping.is_set():
-                self._router.tell_all(packet)
-                self._begin_drain(packet.fields["kind"])
-                self._show_absence()
-            case Kind.CONTINUE if not self._stopping.is_set():
-                if self._draining.withdraw(packet.fields["generation"]):
-                    self._router.tell_all(packet)
-                    self._show_absence()
-
-    def _show_absence(self) -> None:
-        with contextlib.suppress(OSError):  # a full disk must not fail a job at its end
-            if self._draining.begun:
-                sync_points.forget_absence(self._pod.scratch, self.number)
-            elif self._absence:
-                sync_points.note_absence(self._pod.scratch, self.number, **self._absence)
-
-    def _end_collective(self, packet: Packet) -> None:
-        if packet.fields.get("pattern") == Pattern.FINISH:
-            self._router.note_finish()
-        for worker in self._workers:
-            if packet.kind is Kind.ERROR:
-                if worker.rank in packet.fields["ranks"]:
-                    worker.send(packet)
-            elif packet.fields["pattern"] == Pattern.GATHER and worker.rank != 0:
-                worker.send(Packet(packet.kind, packet.fields))
-            else:
-                worker.send(packet)
-
-    def _begin_drain(self, kind: DrainKind) -> None:
+    def begin_drain(self, kind: DrainKind) -> None:
         if self._all_started:
             self._draining.begin(kind)
         else:
@@ -407,6 +328,7 @@ class Attempt:
             self.stop()
 
     def _lose_leader(self, summary: str) -> None:
+        self._workdir.storing.note_alone()
         self._lose("LeaderLost", summary)
 
     def _lose_peer(self, summary: str) -> None:
@@ -426,9 +348,9 @@ class Attempt:
         permanent: bool = False,
         later_attempt: int = 0,
     ) -> None:
-        assert self._config
+        assert self.config
         self._own_failure = Failure(
-            rank=self._config.assignment.first_rank,
+            rank=self.config.assignment.first_rank,
             reason=reason,
             summary=summary,
             time=time.time(),
@@ -438,7 +360,7 @@ class Attempt:
         )
         self._on_failure()
 
-    def _fail_rank(self, failure: Failure) -> None:
+    def fail_rank(self, failure: Failure) -> None:
         if not (self._own_failure or self._draining.signalled or self._stopping.is_set()):
             self._own_failure = failure
             self._on_failure()

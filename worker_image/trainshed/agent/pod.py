@@ -23,6 +23,7 @@ class Pod:
     scratch: pathlib.Path
     env_secrets: pathlib.Path
     private_shm: str | None
+    disk_limit: int = 0
 
     @classmethod
     def from_environment(cls) -> "Pod":
@@ -36,6 +37,7 @@ class Pod:
             scratch=paths.resolve(layout.SCRATCH_DIR),
             env_secrets=paths.resolve(layout.ENV_SECRETS_DIR),
             private_shm=os.environ.get(layout.PRIVATE_SHM_VARIABLE),
+            disk_limit=int(os.environ.get(layout.DISK_LIMIT_VARIABLE, 0)),
         )
 
     @property

@@ -10,11 +10,11 @@ from trainshed import errors
 from trainshed.agent import log
 from trainshed.agent.attempt import Attempt
 from trainshed.agent.collective import server
+from trainshed.agent.files.manager import WorkDirManager
 from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes
 from trainshed.agent.replicas.gateway import Gateway
 from trainshed.agent.standby.pool import Pool
-from trainshed.agent.workdir_manager import WorkDirManager
 from trainshed.protocol.job import EXIT_ORDERED, EXIT_WEDGED
 from trainshed.protocol.messages import AgentState, Order
 
@@ -31,7 +31,7 @@ class Supervisor:
         self._exit: tuple[int, str] | None = None
         self._changed = asyncio.Event()
         self.gateway = Gateway(pod, tree, self._fail_attempt)
-        self._workdir = WorkDirManager(pod, self._refresh, self._fail_attempt)
+        self.workdir = WorkDirManager(pod, self._refresh, self._fail_attempt)
 
     async def run(self) -> tuple[int, str]:
         """Return the exit code and the termination message, once no worker is left."""
@@ -42,8 +42,9 @@ class Supervisor:
                 except processes.UnkillableError as error:
                     return EXIT_WEDGED, str(error)
             if self._exit and (self._attempt is None or self._attempt.task.done()):
+                await self.workdir.storing.flush()
                 if self._exit[0] == 0:
-                    await self._workdir.tidy()
+                    await self.workdir.tidy()
                 return self._exit
             await self._changed.wait()
 
@@ -52,6 +53,7 @@ class Supervisor:
             self.gateway.follow(order.lighthouse)
         if order.teacher and self._state.phase in ("idle", "ended"):
             self.standbys.follow(order.teacher)
+            self.workdir.directories.follow(order.teacher)
         if order.attempt < self._state.attempt:
             return
         if order.verb == "exit":
@@ -62,7 +64,7 @@ class Supervisor:
                 self._pod,
                 self._tree,
                 self.gateway,
-                self._workdir,
+                self.workdir,
                 self.standbys,
                 order.attempt,
                 assignment,

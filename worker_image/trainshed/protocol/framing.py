@@ -21,6 +21,7 @@ NEWEST_VERSION = 1
 MAX_PAYLOAD_BYTES = 1 << 20
 NONCE_BYTES = 16
 
+_COPIED_BYTES = 64 << 10  # up to here, a copy costs less than a second call
 _MAGIC = b"TSHD"
 _GREETING = struct.Struct(f"!4sHHB{NONCE_BYTES}s")
 _HEADER = struct.Struct("!I32s")
@@ -42,6 +43,7 @@ class Role(enum.IntEnum):
     PEER = 3  # another pod of the job
     TUNNEL = 4  # another pod, for a worker that wants the lighthouse or the election
     LEARNER = 5  # a pod that waits, and asks what its standbys should import
+    COPIER = 6  # another pod, which pulls files
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,11 +89,14 @@ class Session:
         self._received = 0
 
     def seal(self, payload: bytes) -> bytes:
+        return self.header(payload) + payload
+
+    def header(self, payload: bytes) -> bytes:
         if len(payload) > MAX_PAYLOAD_BYTES:
             raise ProtocolError(_too_large(len(payload), MAX_PAYLOAD_BYTES))
         signature = self._sign(self._our_role, self._sent, payload)
         self._sent += 1
-        return _HEADER.pack(len(payload), signature) + payload
+        return _HEADER.pack(len(payload), signature)
 
     def payload_bytes(self, header: bytes, limit: int = MAX_PAYLOAD_BYTES) -> int:
         """How much to read after `header`. A stranger cannot make us buffer anything."""
@@ -101,15 +106,19 @@ class Session:
             raise ProtocolError(_too_large(length, limit))
         return length
 
-    def verify(self, header: bytes, payload: bytes) -> None:
+    def verify(self, header: bytes, payload: bytes | memoryview) -> None:
         expected = self._sign(self.their_role, self._received, payload)
         if not hmac.compare_digest(_HEADER.unpack(header)[1], expected):
             raise AuthenticationError("the other side does not hold this job's key")
         self._received += 1
 
-    def _sign(self, sender: Role, sequence: int, payload: bytes) -> bytes:
+    def _sign(self, sender: Role, sequence: int, payload: bytes | memoryview) -> bytes:
         prefix = struct.pack("!BQ", sender, sequence)
-        return hmac.digest(self._key, prefix + payload, hashlib.sha256)
+        if len(payload) < _COPIED_BYTES:
+            return hmac.digest(self._key, prefix + payload, hashlib.sha256)
+        signature = hmac.new(self._key, prefix, hashlib.sha256)
+        signature.update(payload)
+        return signature.digest()
 
 
 def _too_large(length: int, limit: int) -> str:

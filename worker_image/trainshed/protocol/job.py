@@ -19,6 +19,7 @@ STORAGE_DIR = "/trainshed/storage"  # the claim of a pvc:// storage path
 ENV_SECRETS_DIR = "/trainshed/env-secrets"
 WORK_DIR = "workdir"  # in the run's directory: what the program has written in its own
 RESUME_DIR = ".trainshed-resume"  # in the working directory: see `trainshed.resuming`
+HELD_DIR = "held"  # in the scratch directory: the pods share it, and no storage keeps it
 # The time of a file in the working directory that has come from storage with another checksum.
 ALTERED_NS = 86_407 * 10**9
 
@@ -29,6 +30,8 @@ POD_IP_VARIABLE = "TRAINSHED_POD_IP"
 PORT_VARIABLE = "TRAINSHED_AGENT_PORT"
 # Names /dev/shm if only the workers use it, so that what they leave there may be removed.
 PRIVATE_SHM_VARIABLE = "TRAINSHED_PRIVATE_SHM"
+# The bytes of disk space beyond which the kubelet evicts the pod, if there is such a limit.
+DISK_LIMIT_VARIABLE = "TRAINSHED_DISK_LIMIT"
 # JSON: the `variables` and the `mounts` that come from Secrets, whose values the agent masks.
 SECRETS_VARIABLE = "TRAINSHED_MASKED"
 

@@ -186,6 +186,12 @@ class WorkDir:
     inherited_from: str | None = None  # the job that had the run before this one
     trained: bool = False  # it has written a file; this is looked into only if the run is inherited
     stepped: bool = False  # only earlier agents set this
+    # It has yet to store files of an attempt that has ended here, which need not be the latest.
+    behind: bool = False
+    warning: str | None = None
+    saved_step: int | None = None  # of the newest checkpoint that the program has announced
+    stored_step: int | None = None  # of the newest of which storage has this pod's part
+    stored_level: int = 0  # that one's number in this attempt
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

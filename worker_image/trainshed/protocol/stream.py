@@ -108,6 +108,12 @@ class Stream:
         """asyncio allocates 256 KiB for each read, which is slow where small frames are many."""
         self._writer.transport.max_size = size  # type: ignore[attr-defined]
 
+    def detach(self) -> socket.socket:
+        """The connection, for a thread to go on with. The other side must be waiting for us."""
+        connection: socket.socket = self._writer.get_extra_info("socket").dup()
+        self._writer.close()
+        return connection
+
     async def drain(self) -> None:
         await self._writer.drain()
 
@@ -199,7 +205,7 @@ async def _open(
     role: framing.Role,
 ) -> Stream:
     async def shake_hands() -> Stream:
-        _detect_dead_peer(writer.get_extra_info("socket"))
+        detect_dead_peer(writer.get_extra_info("socket"))
         ours = framing.Greeting(role, os.urandom(framing.NONCE_BYTES))
         writer.write(ours.encode())
         theirs = framing.Greeting.decode(await reader.readexactly(framing.GREETING_BYTES))
@@ -215,7 +221,7 @@ async def _open(
         raise
 
 
-def _detect_dead_peer(connection: socket.socket) -> None:
+def detect_dead_peer(connection: socket.socket) -> None:
     """Have the kernel break a silent connection after 10 s: heartbeats that cost us no CPU."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     settings = {"TCP_KEEPIDLE": 4, "TCP_KEEPINTVL": 2, "TCP_USER_TIMEOUT": 10_000}

@@ -1,4 +1,4 @@
-"""One thread does all that may block, in order, so storage never holds up the agent."""
+"""A thread does what may block, in order, so storage never holds up the agent."""
 
 import asyncio
 import contextlib
@@ -7,10 +7,13 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent import futures
+from typing import TypeVar
 
 from trainshed import checkpoints, errors
 from trainshed.checkpoints import outages
 from trainshed.checkpoints.errors import REASONS
+
+T = TypeVar("T")
 
 SUPERSEDED = REASONS[checkpoints.SupersededError]
 SILENCE_S = 30.0
@@ -32,27 +35,26 @@ class IoThread:
         # Not an executor's thread: the agent must be able to exit while a mount hangs.
         threading.Thread(target=self._serve, name="workdir", daemon=True).start()
 
-    async def through_outages(self, call: Callable[[], None]) -> None:
+    async def through_outages(self, call: Callable[[], T]) -> T:
         """For however long storage is away."""
-        await self.once(lambda: outages.wait_out(call, self._wait))
+        return await self.once(lambda: outages.wait_out(call, self._wait))
 
-    async def once(self, call: Callable[[], None]) -> None:
-        outcome: futures.Future[None] = futures.Future()
+    async def once(self, call: Callable[[], T]) -> T:
+        outcome: futures.Future[T] = futures.Future()
         abandoned = threading.Event()
 
         def run() -> None:
             self._abandoned = abandoned
             if outcome.set_running_or_notify_cancel():
                 try:
-                    call()
-                    outcome.set_result(None)
+                    outcome.set_result(call())
                 except Exception as error:
                     outcome.set_exception(error)
 
         self._queue.put(run)
         self._moved_at, listening = time.monotonic(), asyncio.create_task(self._mind_silence())
         try:
-            await asyncio.wrap_future(outcome)
+            return await asyncio.wrap_future(outcome)
         except errors.PermanentError:
             raise
         except Exception as error:

@@ -6,6 +6,7 @@ inotify sees every process of the pod, and the reads of native code too.
 import os
 import struct
 import threading
+from collections.abc import Collection
 
 from trainshed.workdir import tree
 
@@ -23,6 +24,7 @@ class Reads:
         self._paths: dict[int, str] = {}  # by watch
         self._descriptor: int | None = None
         self._newest: str | None = None
+        self._doubtful: set[str] = set()
         if 0 < len(self._files) <= MOST_WATCHED:
             try:
                 self._watch(root)
@@ -30,18 +32,31 @@ class Reads:
             except (ImportError, AttributeError, OSError):  # no ctypes, or no watch to be had
                 self.close()
 
-    def newest(self) -> str | None:
-        """The latest-written of those that were read. Empty if none was, None if we cannot see."""
-        read = [self._newest] if self._newest else []
+    def newest(self, opened: Collection[str] = ()) -> str | None:
+        """The latest-written of those that were read. Empty if none was, None if we cannot see.
+
+        Of a file that the agent has `opened` too, we cannot see who has read it.
+        """
+        read = set()
         while events := self._take_events():
-            read += [self._paths[w] for w, mask, _, _ in _EVENT.iter_unpack(events) if mask & _READ]
-        self._newest = max(read, key=lambda path: self._files[path].mtime_ns, default=self._newest)
+            read |= {self._paths[w] for w, mask, _, _ in _EVENT.iter_unpack(events) if mask & _READ}
+        self._doubtful |= read.intersection(opened)
+        read = read - self._doubtful | ({self._newest} if self._newest else set())
+        self._newest = max(read, key=self._written_at, default=self._newest)
+        if any(
+            not self._newest or self._written_at(p) > self._written_at(self._newest)
+            for p in self._doubtful
+        ):
+            return None
         return self._newest and tree.printable(self._newest)
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:  # the kernel takes milliseconds over it, and a restart waits
             threading.Thread(target=os.close, args=[descriptor], daemon=True).start()
+
+    def _written_at(self, path: str) -> int:
+        return self._files[path].mtime_ns
 
     def _watch(self, root: str | os.PathLike[str]) -> None:
         import ctypes  # some minimal builds lack it

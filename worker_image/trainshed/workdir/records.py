@@ -14,6 +14,7 @@ from trainshed.workdir import tree
 from trainshed.workdir.tree import Entry, Tree
 
 FORMAT_VERSION = 1
+UNGATED = -1  # as a gate, it holds nothing back; as a level, not even what was inherited is stored
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,17 @@ class Index:
     delivered: dict[str, str] = dataclasses.field(default_factory=dict)  # the digests of `files`
     # None stands for a file of the image that the program has removed.
     entries: dict[str, Entry | None] = dataclasses.field(default_factory=dict)
+    # CRC-32. A file that several pods wrote may be any of theirs.
+    checksums: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+    # What tells whether a save that some pod still holds is newer. It is of this job alone.
+    began: int = 0  # the latest attempt whose workers have run
+    stamps: dict[str, tuple[int, float]] = dataclasses.field(default_factory=dict)  # since then
+    levels: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
+
+    def level_of(self, rank: int) -> tuple[int, int]:
+        """The attempt and the level of the latest save that is stored of that pod."""
+        attempt, level = self.levels.get(str(rank), (0, UNGATED))
+        return attempt, level
 
     def taken_by(self, uid: str, name: str, delivered: dict[str, str]) -> "Index":
         """Where a job brings a new version of a file, that wins over what a program made of it."""
@@ -34,7 +46,9 @@ class Index:
             for path, entry in self.entries.items()
             if path not in delivered or (entry and delivered[path] == self.delivered.get(path))
         }
-        return Index(
+        return dataclasses.replace(
+            self if uid == self.job_uid else Index(),
+            checksums={path: sums for path, sums in self.checksums.items() if path in entries},
             job_uid=uid,
             job_name=name,
             inherited_from=self.inherited_from if uid == self.job_uid else self.job_name or None,
@@ -44,8 +58,16 @@ class Index:
 
 
 class Change(NamedTuple):
-    time: float
+    time: float  # of the scan that found it
     entry: Entry | None  # None for a removal
+    attempt: int = 0
+    gate: int = UNGATED  # a removal waits until every pod has stored a save of this level
+    swept_at: float = 0.0  # a directory that is gone takes along other pods' files from before then
+    checksum: int | None = None
+
+    @property
+    def stamp(self) -> tuple[int, float]:
+        return self.attempt, self.time
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -53,6 +75,8 @@ class Changes:
     """All that one pod has saved in one attempt. Writing it commits a save."""
 
     serial: int = 0
+    began: int = 0  # as in `Index`
+    levels: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)  # its own
     changes: dict[str, Change] = dataclasses.field(default_factory=dict)
     # Files that may be stored but do not count: not committed yet, or still to be removed.
     pending: list[str] = dataclasses.field(default_factory=list)
@@ -66,7 +90,7 @@ def merge(
     history = {path: [entry] for path, entry in index.entries.items()}
     records = list(records)
     for path, change in sorted(
-        (item for record in records for item in record.changes.items()), key=lambda i: i[1].time
+        (item for record in records for item in record.changes.items()), key=lambda i: i[1].stamp
     ):
         history.setdefault(path, []).append(change.entry)
     entries = {path: versions[-1] for path, versions in history.items()}
@@ -98,23 +122,58 @@ def merge(
     return dict(sorted(merged.items()))
 
 
+def summed_up(
+    index: Index, records: Collection[Changes], entries: dict[str, Entry | None]
+) -> Index:
+    """`index` with the `entries` that `merge` has made of it and the `records`."""
+    began = max([index.began, *(record.began for record in records)])
+    stamps = {path: (attempt, time) for path, (attempt, time) in index.stamps.items()}
+    levels = {rank: index.level_of(int(rank)) for rank in index.levels}
+    fitting: dict[str, list[Change]] = {}
+    for record in records:
+        for rank, (attempt, level) in record.levels.items():
+            levels[rank] = max((attempt, level), levels.get(rank, (0, 0)))
+        for path, change in record.changes.items():
+            stamps[path] = max(change.stamp, stamps.get(path, (0, 0)))
+            if change.entry and (entry := entries.get(path)) and entry.size == change.entry.size:
+                fitting.setdefault(path, []).append(change)
+    checksums = {
+        p: sums for p, sums in index.checksums.items() if entries.get(p) == index.entries.get(p)
+    }
+    for path, changes in fitting.items():
+        if any(change.entry == entries[path] for change in changes):
+            checksums[path] = sorted({c.checksum for c in changes if c.checksum is not None})
+    return dataclasses.replace(
+        index,
+        entries=entries,
+        checksums={path: sums for path, sums in checksums.items() if sums},
+        began=began,
+        stamps={path: stamp for path, stamp in stamps.items() if stamp[0] >= began},
+        levels=levels,
+    )
+
+
 def encode(record: Index | Changes) -> bytes:
     return json.dumps({"version": FORMAT_VERSION, **vars(record)}).encode()
 
 
 def decode_index(data: bytes) -> Index | None:
-    if (fields := _fields(data)) is None:
-        return None
-    found = fields.pop("entries").items()
-    return Index(**fields, entries={path: _entry(entry) for path, entry in found if is_safe(path)})
+    return None if (fields := _fields(data)) is None else index_of(fields)
 
 
 def decode_changes(data: bytes) -> Changes | None:
     if (fields := _fields(data)) is None:
         return None
-    found = fields.pop("changes").items()
-    changes = {path: Change(time, _entry(e)) for path, (time, e) in found if is_safe(path)}
-    return Changes(**fields, changes=changes)
+    return Changes(changes=changes_of(fields.pop("changes")), **fields)
+
+
+def index_of(fields: dict[str, Any]) -> Index:
+    found = fields.pop("entries").items()
+    return Index(**fields, entries={path: _entry(entry) for path, entry in found if is_safe(path)})
+
+
+def changes_of(found: dict[str, list[Any]]) -> dict[str, Change]:
+    return {p: Change(t, _entry(e), *rest) for p, (t, e, *rest) in found.items() if is_safe(p)}
 
 
 def is_safe(path: str) -> bool:

@@ -8,6 +8,7 @@ import shutil
 from trainshed.checkpoints import Claimant, SupersededError
 from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.workdir import delivery, tree
+from trainshed.workdir.exchange.planning import Plan
 from trainshed.workdir.store import Store
 from trainshed.workdir.strategy import Found, Strategy
 
@@ -38,7 +39,7 @@ class Shared(Strategy):
         if (before.job_uid, before.delivered) != (self.job.uid, delivered):
             store.write_index(before.taken_by(self.job.uid, self.job.name, delivered))
 
-    def restore(self, config: AttemptConfig) -> None:
+    def restore(self, config: AttemptConfig, plan: Plan) -> None:
         if not (store := self._store):
             store = Store(self.job)
             store.await_claim(Claimant(self.job.uid, 0))
@@ -49,16 +50,17 @@ class Shared(Strategy):
         self._leads, self._written = config.assignment.pod_rank == 0, False
         if not self._leads:
             return
-        super().restore(config)
+        super().restore(config, plan)
         self.found = dataclasses.replace(self.found, files=self._describe())
         if self.found.inherited_from:
             mark = pathlib.Path(store.fence.path("began"))
             mark.touch()
             self._began_ns = mark.stat().st_ctime_ns
 
-    def look(self) -> None:
-        if self._store and self._leads:
+    def look(self, *, is_last: bool = False) -> bool:
+        if self._store and self._leads and not is_last:
             self._store.fence.check()
+        return False
 
     def save(self, *, finished: bool) -> None:
         if self._leads and self.found.inherited_from:

@@ -3,11 +3,9 @@
 import os
 import time
 import urllib.parse
-from collections.abc import Callable, Iterable
-from concurrent import futures
-from typing import TypeVar
+from collections.abc import Iterable
 
-from trainshed.checkpoints import Storage, epochs, errors, layout
+from trainshed.checkpoints import Storage, epochs, errors, layout, parallel
 from trainshed.checkpoints.arrow import ArrowFilesystem
 from trainshed.checkpoints.filesystem import read_if_present
 from trainshed.protocol.job import WORK_DIR, Job
@@ -15,10 +13,6 @@ from trainshed.workdir import records, tree
 from trainshed.workdir.records import Changes, Index
 from trainshed.workdir.tree import Entry, Tree
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-PARALLEL_REQUESTS = 6
 SIGHT_TIMEOUT_S = 10.0  # a network filesystem may cache a directory for a while
 _LARGEST_COPY = 4 << 30  # S3 copies no object over 5 GB in one request
 
@@ -72,7 +66,7 @@ class Store:
         return set(self._names("staged"))
 
     def remove(self, paths: Iterable[str]) -> None:
-        in_parallel(self.fence.files.remove, map(self.path, paths))
+        parallel.each(self.fence.files.remove, map(self.path, paths))
 
     def latest_index(self) -> Index:
         found = map(self._index, sorted(self._names("indexes"), reverse=True))
@@ -97,7 +91,9 @@ class Store:
         oldest = self.fence.epoch if own_epoch else next(filter(self._index, indexes), "")
         names = [n for n in self._names("changes") if n >= oldest.removesuffix(".json")]
         found: dict[str, Changes] = {}
-        for name, data in zip(names, in_parallel(self._read_changes, names), strict=True):
+        read: dict[str, bytes | None] = {}
+        parallel.each(lambda name: read.update({name: self._read_changes(name)}), names)
+        for name, data in sorted(read.items()):
             writer = name.partition(".")[0]
             record = records.decode_changes(data or b"")
             if record and (writer not in found or record.serial > found[writer].serial):
@@ -113,7 +109,7 @@ class Store:
         for directory in ("changes", "staged"):
             names = [name for name in self._names(directory) if name < self.fence.epoch]
             paths = [self.fence.path(f"{directory}/{name}") for name in names]
-            in_parallel(self.fence.files.remove, paths)
+            parallel.each(self.fence.files.remove, paths)
 
     def listing(self, directory: str = "") -> Tree:
         """The files under `directory`, by their keys."""
@@ -163,11 +159,3 @@ def key(path: str) -> str:
     if path.isprintable():
         return path
     return "".join(c if c.isprintable() else urllib.parse.quote(os.fsencode(c)) for c in path)
-
-
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    pool = futures.ThreadPoolExecutor(PARALLEL_REQUESTS)
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(cancel_futures=True)

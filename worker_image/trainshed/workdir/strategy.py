@@ -1,13 +1,17 @@
 """What the agent asks of each mode of keeping a working directory. Every call may block."""
 
 import dataclasses
+import math
 import pathlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from trainshed.protocol.job import Job
 from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.workdir import delivery, tree
+from trainshed.workdir.exchange import planning
+from trainshed.workdir.exchange.directory import Exchange
+from trainshed.workdir.exchange.planning import Offer, Plan
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +22,7 @@ class Found:
     inherited_from: str | None = None
     run_path: str | None = None
     path: str | None = None
+    warning: str | None = None
 
 
 class Strategy:
@@ -30,6 +35,7 @@ class Strategy:
         job: Job,
         root: pathlib.Path,
         scope: tree.Scope,
+        exchange: Exchange,
         check_cancelled: Callable[[], None],
         log: Callable[[str], None],
     ) -> None:
@@ -37,11 +43,18 @@ class Strategy:
         self.job = job
         self.root = root
         self.scope = scope
+        self.exchange = exchange
         self.check_cancelled = check_cancelled
         self.log = log
         self.found = Found()
         self.earlier: tree.Tree = {}  # the files behind `found`, if all of them are known
         self.scan_s = 0.0  # the processor time of the latest `scan`
+        self.latest_attempt = 0  # that the pod was meant to take part in
+        # A level counts the checkpoints that the program has announced in this attempt.
+        self.level = 0
+        self.stored_level = 0  # of this pod's latest save in storage
+        self.common_level: float = 0  # the lowest of that over all pods
+        self.next_gate = math.inf  # the common level that some removal waits for
 
     def scan(self) -> tree.Tree:
         began = time.thread_time()
@@ -52,19 +65,31 @@ class Strategy:
     def claim(self, config: AttemptConfig) -> None:
         """In rank 0's pod, before any pod of the attempt calls `restore`."""
 
-    def restore(self, config: AttemptConfig) -> None:
+    def plan(self, config: AttemptConfig, offers: Sequence[Offer]) -> Plan:
+        """In rank 0's pod, once every pod has stopped its uploads and made its offer."""
+        return planning.make(None, offers, config.attempt)
+
+    def restore(self, config: AttemptConfig, plan: Plan) -> None:
         """Before the workers start."""
         delivery.write_missing(self.root, self.job.files)
 
-    def look(self) -> None:
-        """Now and then while they run."""
+    def look(self, *, is_last: bool = False) -> bool:
+        """Now and then while they run, and once they are gone. True if it is time to `store`."""
+        return False
+
+    def store(self) -> None:
+        """In another thread than `look`, which goes on meanwhile."""
 
     def save(self, *, finished: bool) -> None:
-        """Once they are gone."""
+        """After the last look. It may be repeated."""
 
     def unsaved(self) -> tree.Tree:
         """What only this pod has, as of the latest call."""
         return {}
+
+    def opened(self) -> set[str]:
+        """The files that the agent itself has read in this attempt."""
+        return set(self.exchange.shelf.opened)
 
     def was_written(self) -> bool:
         """Whether the program has changed a file in this attempt, as of `save`."""

@@ -14,6 +14,7 @@ from trainshed.protocol.job import RESUME_DIR
 from trainshed.protocol.messages import Files
 
 MAX_PATHS_NAMED = 5
+SMALL_BYTES = 16 << 20
 
 _CACHE_NAMES = {"__pycache__", ".cache"}
 _CACHE_MARKS = {"CACHEDIR.TAG", "pyvenv.cfg"}

@@ -9,7 +9,14 @@ from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.replicas import RepairPhase
 from trainshed_operator.api.status import Budget, Status
 from trainshed_operator.controller.core import pod_set
-from trainshed_operator.controller.core.observation import Agent, Loss, Observation, Pod, Stage
+from trainshed_operator.controller.core.observation import (
+    Agent,
+    Loss,
+    Observation,
+    Pod,
+    Stage,
+    is_behind,
+)
 from trainshed_operator.controller.core.reasons import Reason
 
 _UNHEARD = Agent()
@@ -125,7 +132,13 @@ class Member(NamedTuple):
     @property
     def sending(self) -> bool:
         """Whether it is storing, and storage takes what it sends."""
-        return self.storing and self.state is not None and not self.state.work_dir.problem
+        told = self.agent.state and self.agent.state.work_dir
+        return bool((self.storing or self.behind) and told and not told.problem)
+
+    @property
+    def behind(self) -> bool:
+        """Whether it stores the files of an attempt that has ended. A restart need not wait."""
+        return is_behind(self.pod, self.agent)
 
     @property
     def saving(self) -> bool:

@@ -99,6 +99,8 @@ def conclude(draft: Draft, outcome: State) -> None:
             if outcome is State.ABORTED:
                 draft.say("saving the working directory before the abort", Reason.ABORTING)
             return
+        if any(awaits_files(draft, name) for name in draft.observation.pods):
+            return
         if awaits_release(draft):
             return
         draft.enter(Phase.DOWN)
@@ -115,6 +117,13 @@ def conclude(draft: Draft, outcome: State) -> None:
     else:
         draft.move(outcome, draft.status.message, draft.status.reason)
         draft.fire(Hook.AFTER_CONTROLLER_FINISH)
+
+
+def awaits_files(draft: Draft, pod: str) -> bool:
+    """An abort or a deadline waits for a pod's last save only while storage takes it."""
+    told = draft.observation.behind(pod)
+    is_pressed = draft.spec.abort or draft.status.reason == Reason.DEADLINE_EXCEEDED
+    return told is not None and not (told.problem and is_pressed)
 
 
 def awaits_release(draft: Draft) -> bool:

@@ -11,7 +11,7 @@ from trainshed_operator.controller.core.wording import count
 from trainshed_operator.controller.failures import failure_policy, node_exclusion, root_cause
 from trainshed_operator.controller.failures.root_cause import Cause
 from trainshed_operator.controller.phases import ending, running, stopping, waiting
-from trainshed_operator.controller.run import replicas
+from trainshed_operator.controller.run import files, replicas
 from trainshed_operator.controller.scaling import slot_assignment, spares, yielding
 
 REFUSALS_BEFORE_RELEASE = 3
@@ -150,7 +150,11 @@ def _meet_refusal(draft: Draft, refusal: Refusal) -> None:
 
 
 def _gather(draft: Draft) -> None:
-    if slot_assignment.has_gathered(draft, len(draft.members), draft.sound_spares()):
+    # The attempt would start without the files of a pod that is not in it, and shut that pod out.
+    others = draft.observation.pods.keys() - {member.name for member in draft.members}
+    if storing := files.describe_storing(draft, sorted(others)):
+        draft.say(f"waiting to start: {storing}", Reason.WAITING_FOR_PODS)
+    elif slot_assignment.has_gathered(draft, len(draft.members), draft.sound_spares()):
         launch(draft)
     else:
         progress = f"{len(draft.members)} of up to {draft.bounds.most} pods ready"

@@ -6,6 +6,7 @@ from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.hooks import Hook
 from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.phases import ending, stopping
+from trainshed_operator.controller.run import files
 
 
 def is_due(draft: Draft) -> bool:
@@ -18,6 +19,9 @@ def is_due(draft: Draft) -> bool:
 def proceed(draft: Draft) -> None:
     controller = draft.controller
     controller.suspending, controller.yielded_since = True, None
+    if storing := files.describe_storing(draft, draft.observation.pods):
+        draft.say(f"suspending: {storing}", Reason.SUSPENDING)
+        return
     draft.say("releasing the pods to suspend", Reason.SUSPENDING)
     if controller.phase is Phase.STOPPED:
         draft.enter(Phase.CLOSING, Hook.ENTER_GROUP_SHUTDOWN, Hook.BEFORE_GROUP_SHUTDOWN)

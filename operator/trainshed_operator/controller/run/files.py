@@ -1,9 +1,10 @@
 """The files that a job's pods alone hold: what will be lost with them, and what has been."""
 
+import re
 from collections.abc import Iterable
 
 from trainshed.protocol import messages
-from trainshed_operator.api.record import Files
+from trainshed_operator.api.record import Files, Progress
 from trainshed_operator.api.status import State
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
@@ -37,6 +38,34 @@ def note(draft: Draft, pods_before: list[Member]) -> None:
     unsaved, ids = _held_by(kept, holders, status.unsaved_files), sorted(pod.id for pod in kept)
     if ids != known or (unsaved != status.unsaved_files and progress.may_write(draft)):
         status.unsaved_files, draft.controller.file_holders = unsaved, ids or None
+
+
+def checkpoint_steps(draft: Draft) -> tuple[int | None, int | None]:
+    """The step of the newest checkpoint, and that of the newest which every pod has stored."""
+    status, known = draft.status, draft.status.progress or Progress()
+    groups: dict[int | None, list[messages.WorkDir]] = {}
+    for member in draft.members:
+        told = member.state.work_dir if member.state else messages.WorkDir()
+        groups.setdefault(member.replica_group, []).append(told)
+    saved = [pod.saved_step for pods in groups.values() for pod in pods]
+    durable = [min(pods, key=lambda pod: pod.stored_level).stored_step for pods in groups.values()]
+    reported = status.checkpoint if status.checkpoint and status.checkpoint.step is None else None
+    if reported and re.fullmatch("[0-9]{1,15}", step := (reported.metrics or {}).get("step", "")):
+        saved.append(int(step))
+        durable.append(int(step) if draft.job.storage_path else None)
+    newest = max((step for step in saved if step is not None), default=known.saved_step)
+    stored = max((step for step in durable if step is not None), default=known.durable_step)
+    is_released = status.state is State.SUSPENDED or (status.state is State.FINISHED and stored)
+    return stored if is_released else newest, stored  # the rest has gone with a lost pod
+
+
+def describe_storing(draft: Draft, pods: Iterable[str]) -> str | None:
+    """What keeps the job from going on without these pods."""
+    for name in pods:
+        if told := draft.observation.behind(name):
+            trouble = f", but {told.problem}; it keeps trying" if told.problem else ""
+            return f"pod {name} is saving the working directory{trouble}"
+    return None
 
 
 def describe_trouble(draft: Draft) -> str | None:

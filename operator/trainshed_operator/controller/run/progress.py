@@ -95,7 +95,8 @@ def _warnings(draft: Draft) -> list[str] | None:
     if draft.status.state is State.SUSPENDED:
         return None  # the image may change now
     told = (m.state.steps.warnings for m in draft.members if m.state and m.state.steps)
-    known = dict.fromkeys(itertools.chain(draft.status.warnings or (), *told))
+    of_files = filter(None, (m.state.work_dir.warning for m in draft.members if m.state))
+    known = dict.fromkeys(itertools.chain(draft.status.warnings or (), *told, of_files))
     return [*known][:MAX_WARNINGS] or None
 
 

@@ -10,7 +10,7 @@ from trainshed_operator.api.ledger import Ledger
 from trainshed_operator.api.record import Goodput, Progress
 from trainshed_operator.api.status import TERMINAL_STATES, State
 from trainshed_operator.controller.core.draft import Draft
-from trainshed_operator.controller.run import progress, steps
+from trainshed_operator.controller.run import files, progress, steps
 from trainshed_operator.controller.run.steps import Told
 from trainshed_operator.controller.status import booking, recovery
 
@@ -96,4 +96,7 @@ def _progress(
         end = None
         if is_at_work and 0 < left_s < _LONGEST_ESTIMATE_S:
             end = (told.last_at + datetime.timedelta(seconds=left_s)).replace(microsecond=0)
-    return Progress(step=step, total_steps=total, estimated_end_time=end)
+    saved, durable = files.checkpoint_steps(draft)
+    return Progress(
+        step=step, total_steps=total, estimated_end_time=end, saved_step=saved, durable_step=durable
+    )

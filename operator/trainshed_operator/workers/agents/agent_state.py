@@ -74,30 +74,27 @@ def _steps(told: Steps, show_path: ShowPath) -> Steps:
     def path(text: str) -> str:
         return show_path(_text(text, MAX_PATH_CHARACTERS))
 
-    def step(number: int) -> int:
-        return min(max(number, 0), _LARGEST_STEP)
-
     def time(seconds: float) -> float:
         return min(_seconds(seconds), _LONGEST_TIME_S)
 
     def saved(one: Saved | None) -> Saved | None:
         return one and Saved(
-            path=path(one.path), step=step(one.step), metrics=_metrics(one.metrics)
+            path=path(one.path), step=_step(one.step), metrics=_metrics(one.metrics)
         )
 
     return dataclasses.replace(
         told,
-        count=step(told.count),
+        count=_step(told.count),
         seconds=time(told.seconds),
         first_at=time(told.first_at),
         last_at=time(told.last_at),
         sent_at=time(told.sent_at),
         loop=_text(told.loop, _MAX_HASH_CHARACTERS),
-        start=told.start and step(told.start),
+        start=told.start and _step(told.start),
         weights=_text(told.weights, _MAX_HASH_CHARACTERS),
-        step=told.step and step(told.step),
-        total=told.total and step(told.total),
-        saved=told.saved and step(told.saved),
+        step=told.step and _step(told.step),
+        total=told.total and _step(told.total),
+        saved=told.saved and _step(told.saved),
         step_s=time(told.step_s),
         period_s=time(told.period_s),
         metrics=_metrics(told.metrics),
@@ -107,6 +104,10 @@ def _steps(told: Steps, show_path: ShowPath) -> Steps:
         kept_dir=told.kept_dir and path(told.kept_dir),
         warnings=[_text(one, MAX_WARNING_CHARACTERS) for one in told.warnings[:MAX_WARNINGS]],
     )
+
+
+def _step(number: int) -> int:
+    return min(max(number, 0), _LARGEST_STEP)
 
 
 def _work_dir(told: WorkDir, show_path: ShowPath) -> WorkDir:
@@ -126,6 +127,10 @@ def _work_dir(told: WorkDir, show_path: ShowPath) -> WorkDir:
         run_path=told.run_path and show_path(_text(told.run_path, MAX_PATH_CHARACTERS)),
         found=told.found and name(told.found),
         read=told.read and name(told.read),
+        warning=told.warning and _text(told.warning, MAX_WARNING_CHARACTERS),
+        saved_step=told.saved_step and _step(told.saved_step),
+        stored_step=told.stored_step and _step(told.stored_step),
+        stored_level=_count(told.stored_level),
         inherited_from=told.inherited_from and name(told.inherited_from),
     )
 

@@ -64,6 +64,8 @@ def build(job: TrainJob, settings: PodSettings, slot: int | None, name: str) -> 
 
     workers = job.status.workers_per_pod or 1
     resources.apply(trainer, job.spec.scaling_config, workers, settings.gpu_resource)
+    if limit := resources.disk_limit(trainer):
+        trainer["env"].append({"name": pod_layout.DISK_LIMIT_VARIABLE, "value": str(limit)})
     if resources.gpus(trainer, settings.gpu_resource):
         placement.tolerate(spec, settings.gpu_resource)
     placement.apply(spec, job, settings, spare=slot is None)

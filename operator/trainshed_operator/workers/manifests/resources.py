@@ -48,6 +48,12 @@ def requested(trainer: Manifest, name: str) -> decimal.Decimal:
     return _parse(amount, f"in spec.podTemplate, the trainer's {name}")
 
 
+def disk_limit(trainer: Manifest) -> int:
+    """The bytes beyond which the kubelet evicts the pod, at the earliest. 0 if there are none."""
+    amount = trainer["resources"]["limits"].get("ephemeral-storage", 0)
+    return int(_parse(amount, "in spec.podTemplate, the trainer's ephemeral-storage"))
+
+
 def _is_gpu(name: str, gpu_resource: str) -> bool:
     """A whole GPU, a time-sliced one (nvidia.com/gpu.shared) or a MIG slice."""
     return name == gpu_resource or name.startswith((f"{gpu_resource}.", "nvidia.com/mig-"))

@@ -142,7 +142,7 @@ def test_a_file_rewritten_during_its_upload_never_replaces_a_whole_one(new_pod, 
         return read(self, size)
 
     monkeypatch.setattr(capture.Capture, "read", read_and_rewrite)
-    pod.mirror.look(), pod.mirror.look()
+    pod.look(), pod.look()
     with pytest.raises(capture.OvertakenError):
         pod.write({"optimizer": "second"}), pod.save()
     monkeypatch.undo()
@@ -260,7 +260,7 @@ def test_the_last_save_leaves_nothing_of_one_that_was_put_off(new_pod, monkeypat
     pod = new_pod().begin(1)
     pod.write({"partial/shard": "half"})
     monkeypatch.setattr(pod.mirror, "_is_incomplete", lambda _: True)
-    pod.mirror.look(), pod.mirror.look()
+    pod.look(), pod.look()
     assert stored(pod) == {"partial/shard": "half"}
     shutil.rmtree(pod.root / "partial")
     pod.save()

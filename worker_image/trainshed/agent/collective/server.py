@@ -13,6 +13,7 @@ from typing import Protocol
 
 from trainshed.agent import log
 from trainshed.agent.collective.drain import Drain
+from trainshed.agent.collective.tally import Tally
 from trainshed.ipc.packets import Kind, Packet, Pattern
 from trainshed.protocol.messages import DrainKind, Notice
 from trainshed.runtime.ranks import describe_ranks
@@ -43,6 +44,7 @@ class CollectiveServer:
         self._on_warning = on_warning
         self._on_loss = on_loss
         self._drain = Drain()
+        self._tally = Tally()
         self._interval_s = _reminder_interval_s()
         self._world_size = world_size
         self._choose_port = choose_port
@@ -67,6 +69,7 @@ class CollectiveServer:
             self._keep_reminding()
         else:
             self._started = True
+            self._tally = Tally(held[0] for held in self._members.values())
             self._stop_reminding()
             self._tell_all(Packet(Kind.START, {"master_port": self._choose_port()}))
         return True
@@ -77,6 +80,8 @@ class CollectiveServer:
             if running := set(ranks).difference(self._exited):
                 self._on_loss(f"lost its connection to {describe_ranks(running)}")
             self._on_exit(ranks, succeeded=False)
+            if ranks and (news := self._tally.note_stored(ranks[0])):
+                self._tell_all(news)
         else:
             self._joined.difference_update(ranks)
             if not self._members:
@@ -91,6 +96,10 @@ class CollectiveServer:
             self._on_exit(packet.fields["ranks"], packet.fields["succeeded"])
         elif packet.kind in (Kind.QUESTION, Kind.ANSWER):
             self._tell({packet.fields["to"]}, packet)
+        elif packet.kind is Kind.OFFER and (offers := self._tally.offer(packet)):
+            self._tell({0}, offers)
+        elif packet.kind is Kind.STORED and (news := self._tally.note_stored(**packet.fields)):
+            self._tell_all(news)
         elif packet.kind is Kind.RESTORED:
             self._restored.update(packet.fields["ranks"])
             if len(self._restored) == self._world_size:
@@ -106,7 +115,7 @@ class CollectiveServer:
             self._announce(self._drain.note_stepping(**packet.fields))
         elif packet.kind is Kind.STOP_STEP and (step := self._drain.offer(**packet.fields)):
             self._tell_all(Packet(Kind.STOP_STEP, {"round": self._drain.round, "step": step}))
-        elif packet.kind is Kind.STEP_SAVED:
+        elif packet.kind in (Kind.STEP_SAVED, Kind.PLAN):
             self._tell_all(packet)
         elif packet.kind is Kind.CONTINUE:
             self._withdraw(packet)

@@ -66,6 +66,8 @@ class Server:
                 await self._agent.gateway.serve(link)
             elif link.session.their_role is framing.Role.LEARNER:
                 await teaching.teach(link, self._pod, self._agent.standbys.known())
+            elif link.session.their_role is framing.Role.COPIER:
+                self._agent.workdir.directories.serve(link)
             else:
                 await peers.serve(link, self._agent.collective_server_for)
 

@@ -111,6 +111,7 @@ class Mask:
             path=told.path and self._path(told.path),
             run_path=told.run_path and self._path(told.run_path),
             found=told.found and self._path(told.found),
+            warning=told.warning and self.text(told.warning),
             read=told.read and self._path(told.read),
         )
 

@@ -3,12 +3,12 @@
 import contextlib
 import io
 import os
+import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-from trainshed.workdir.tree import Entry, Tree
+from trainshed.workdir.tree import SMALL_BYTES, Entry, Tree
 
-SMALL_BYTES = 16 << 20
 _MEMORY_BYTES = 32 << 20
 _MOST_OPEN = 512
 _TAIL_BYTES = 64 << 10
@@ -25,7 +25,7 @@ class Capture:
     def __init__(self, path: str, check_cancelled: Callable[[], None]) -> None:
         self._file: BinaryIO = open(path, "rb", buffering=0)  # noqa: SIM115
         self._check_cancelled = check_cancelled
-        self._offset = 0
+        self._offset = self._summed = self._checksum = 0
         self.entry = Entry.of_file(os.fstat(self._file.fileno()))
         self._tail = self._read_tail()
 
@@ -46,6 +46,13 @@ class Capture:
         if now.st_size <= self.entry.size or self._read_tail() != self._tail:
             raise OvertakenError(self._file.name)
 
+    def checksum(self) -> int:
+        """Of the bytes that were read, at no further cost if they were read in order."""
+        self._offset = self._summed
+        while self.read(_TAIL_BYTES):
+            pass
+        return self._checksum
+
     def release(self) -> None:
         self._file.close()
 
@@ -59,6 +66,9 @@ class Capture:
         self._check_cancelled()
         self._file.seek(self._offset)
         data = self._file.read(min(size, self.entry.size - self._offset))
+        if self._offset == self._summed:
+            self._summed += len(data)
+            self._checksum = zlib.crc32(data, self._checksum)
         self._offset += len(data)
         return data
 

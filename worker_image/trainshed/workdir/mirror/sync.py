@@ -1,23 +1,29 @@
 """The directory is in the pod. Its changes go to storage, and every later attempt gets them."""
 
 import contextlib
+import dataclasses
+import math
 import os
 import time
+from collections.abc import Sequence
 
 from trainshed.checkpoints import Claimant
 from trainshed.protocol.job import WORK_DIR
 from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.workdir import delivery, tree
+from trainshed.workdir.exchange import journal, planning
+from trainshed.workdir.exchange.journal import Journal, Save
+from trainshed.workdir.exchange.planning import Offer, Plan
 from trainshed.workdir.mirror import download, takeover
 from trainshed.workdir.mirror.capture import OvertakenError
-from trainshed.workdir.mirror.timing import Timing
 from trainshed.workdir.mirror.upload import Uploader
-from trainshed.workdir.records import Index
+from trainshed.workdir.records import UNGATED, Index
 from trainshed.workdir.store import Store
 from trainshed.workdir.strategy import Found, Strategy
-from trainshed.workdir.tree import Tree
+from trainshed.workdir.tree import Entry, Tree
 
 MOST_POSTPONEMENTS = 2
+TAKEOVER_PATIENCE_S = 5.0  # for another pod to end a takeover that it has begun
 
 
 class Mirror(Strategy):
@@ -25,69 +31,145 @@ class Mirror(Strategy):
 
     _store: Store | None = None
     _in_image: frozenset[str] | None = None
-    _from_run: frozenset[str] = frozenset()  # what the pod has that storage has, or had
+    _claimed = 0  # the latest attempt for which this pod has made the claim
     _uploader: Uploader | None = None
-    _timing: Timing
-    _saved: Tree  # the directory as of the latest save
-    _scanned: Tree
+    _journal: Journal
+    _saved: Tree  # the directory as of the latest commit
+    _stored: Save | None = None  # the journal as of then
     _postponed = 0
 
     def claim(self, config: AttemptConfig) -> None:
+        self._claimed = config.attempt
         self._store_for(config).claim(Claimant(self.job.uid, config.attempt))
 
-    def restore(self, config: AttemptConfig) -> None:
-        store = self._store_for(config)
-        if self._uploader:
-            self._from_run, self._uploader = frozenset(self._uploader.held), None
-        present = self.scope.scan()
-        if self._in_image is None:
-            self._in_image = frozenset(present.keys() - delivery.digests(self.job.files).keys())
-        if config.assignment.pod_rank == 0:
-            index = takeover.take_over(store, self.job, self._in_image)
-        else:
-            index = self._await_index(store, config)
-        entries = self.scope.without_foreign(index.entries)
-        held = {path: entry for path, entry in entries.items() if entry}
-        stale = self._from_run - held.keys() - self._in_image
-        self._from_run |= held.keys()
-        download.restore(store, self.scope.root, entries, present, stale, self.check_cancelled)
-        super().restore(config)
+    def plan(self, config: AttemptConfig, offers: Sequence[Offer]) -> Plan:
+        index = takeover.take_over(self._join(config), self.job, self._image())
+        return planning.make(index, offers, config.attempt)
 
-        self._saved = self._scanned = self.scope.scan()
-        self._timing = Timing(self._saved, time.monotonic())
+    def restore(self, config: AttemptConfig, plan: Plan) -> None:
+        store, altered = self._join(config), []
+
+        def fetch(path: str, entry: Entry) -> None:
+            checksums, root = plan.index.checksums.get(path, ()), self.scope.root
+            if not download.fetch(store, root, path, entry, checksums, self.check_cancelled):
+                altered.append(path)
+
+        entries, in_image = self.scope.without_foreign(plan.entries()), self._image()
+        present = self.scope.scan()
+        self.exchange.restore(config, plan, entries, present, self.check_cancelled, in_image, fetch)
+        super().restore(config, plan)
+
+        state = self.scope.scan()
+        self._journal = self.exchange.inherit(config, plan, state)
+        inherited = self._journal.latest[0]
+        live = {path: entry for path, entry in entries.items() if entry}
+        stored = {path: entry for path, entry in plan.index.entries.items() if entry}
+        # What other pods have inherited may reach storage at any moment.
+        held = {p: e for p, e in live.items() if p not in inherited.changes} | stored
+        self._saved = {p: e for p, e in state.items() if p not in inherited.changes}
+        self._saved |= {path: stored[path] for path in inherited.changes.keys() & stored.keys()}
         rank = config.assignment.first_rank
         self._uploader = Uploader(store, self.scope.root, rank, held, self.check_cancelled)
-        self._uploader.note_scan(self._saved)
-        self.earlier = tree.only_files(held)
-        self.found = Found(tree.describe(held), index.inherited_from, *store.urls())
+        self._stored = None if inherited.changes else inherited
+        self.stored_level, self.next_gate = UNGATED if inherited.changes else 0, math.inf
+        self.common_level = UNGATED if plan.unstored else 0
+        self.earlier = tree.only_files(live)
+        warning = self._describe_altered(altered)
+        self.found = Found(tree.describe(live), plan.index.inherited_from, *store.urls(), warning)
 
-    def look(self) -> None:
-        assert self._uploader
-        self._scan()
-        self._uploader.settle()
-        state = self._timing.choose(self._saved, self._scanned, time.monotonic())
-        if state is None:
-            return
+    def look(self, *, is_last: bool = False) -> bool:
+        level = self.level
+        scanned = self.scan()
+        return self.exchange.note(scanned, level, self.level, is_last=is_last) and self._is_due()
+
+    def store(self) -> None:
         with contextlib.suppress(OvertakenError):
-            state = self._uploader.send(self._saved, state)
-            if self._is_incomplete(state) and self._postponed < MOST_POSTPONEMENTS:
-                self._postponed += 1
-                return
-            self._commit(state)
+            self._upload(may_postpone=True)
 
     def save(self, *, finished: bool) -> None:
-        assert self._uploader
-        self._scan()
-        if self._scanned != self._saved or self._uploader.has_uncommitted:
-            self._commit(self._uploader.send(self._saved, self._scanned))
-        self._uploader.settle()
-        self._uploader.keep_contested(self.log)
+        if not (self._uploader and self.exchange.journal):
+            return
+        if self._is_due() or self._uploader.has_uncommitted:
+            self._rejoin()
+            self._upload(may_postpone=False)
+        if self.latest_attempt <= self._journal.latest[0].attempt:
+            self._uploader.keep_contested(self.log)
 
     def unsaved(self) -> Tree:
-        return tree.changed(self._saved, self._scanned) if self._uploader else {}
+        if not self._uploader:
+            return {}
+        save, state = self._journal.latest
+        written = {path: state[path] for path in save.changes.keys() & state.keys()}
+        return tree.changed(self._saved, written | tree.changed(state, self._journal.scanned))
 
     def was_written(self) -> bool:
-        return bool(self._uploader and self._uploader.has_saved)
+        return bool(
+            self._uploader and any(c.time for c in self._journal.latest[0].changes.values())
+        )
+
+    def opened(self) -> set[str]:
+        return super().opened() | (self._uploader.opened if self._uploader else set())
+
+    def _is_due(self) -> bool:
+        return self._journal.latest[0] is not self._stored or self.common_level >= self.next_gate
+
+    def _upload(self, *, may_postpone: bool) -> None:
+        assert self._uploader
+        (save, state), before = self._journal.latest, self._saved
+        waiting = journal.withheld(save.changes, self.common_level) & before.keys()
+        changes = {path: change for path, change in save.changes.items() if path not in waiting}
+        target = {path: entry for path, entry in before.items() if path not in changes}
+        target |= {path: state.get(path, c.entry) for path, c in changes.items() if c.entry}
+        target = self._uploader.send(before, target)
+        if may_postpone and self._postponed < MOST_POSTPONEMENTS and self._is_incomplete(state):
+            self._postponed += 1
+            return
+        due = dataclasses.replace(save, changes=changes)
+        self._uploader.commit(before, target, due, self.exchange.began)
+        self._saved, self._postponed = target, 0
+        self._uploader.settle()
+        self._stored, self.stored_level = save, save.level
+        self.next_gate = min((save.changes[path].gate for path in waiting), default=math.inf)
+
+    def _rejoin(self) -> None:
+        """Go on under the claim of a later attempt, which cannot have begun without this pod."""
+        assert self._store
+        assert self._uploader
+        store, (save, state) = self._store, self._journal.latest
+        later = range(self.latest_attempt, save.attempt, -1)
+        found = next((n for n in later if store.find_claim(Claimant(self.job.uid, n))), None)
+        if store.fence.epoch == self._uploader.epoch:
+            return
+        store.fence.check()
+        index = self._await_index(0 if found == self._claimed else save.rank + 1)
+        # A file that is no longer in place has given way to a newer one, of another pod.
+        lost = {path for path, _ in save.versions() if not self._is_in_place(save, path)}
+        changes = {p: c for p, c in planning.newer(index, save.changes).items() if p not in lost}
+        self._journal.latest = dataclasses.replace(save, changes=changes), state
+        self._saved = {path: entry for path, entry in index.entries.items() if entry}
+        rank, origin = self._uploader.rank, f"-from-{save.attempt}"
+        self._uploader = Uploader(
+            store, self.scope.root, rank, dict(self._saved), self.check_cancelled, origin
+        )
+
+    def _is_in_place(self, save: Save, path: str) -> bool:
+        entry = save.changes[path].entry
+        return bool(entry and self.exchange.shelf.is_in_place((path, entry)))
+
+    def _await_index(self, turn: int) -> Index:
+        """The pods take turns to end the takeover, in case the one that claimed is gone."""
+        assert self._store
+        deadline = time.monotonic() + turn * TAKEOVER_PATIENCE_S
+        while time.monotonic() < deadline and self._store.own_index() is None:
+            self.check_cancelled()
+            time.sleep(0.2)
+        return takeover.take_over(self._store, self.job, self._image())
+
+    def _image(self) -> frozenset[str]:
+        if self._in_image is None:
+            given = delivery.digests(self.job.files)
+            self._in_image = frozenset(self.scope.scan().keys() - given.keys())
+        return self._in_image
 
     def _store_for(self, config: AttemptConfig) -> Store:
         """Replica groups start and stop apart, so each has a directory of its own."""
@@ -97,18 +179,11 @@ class Mirror(Strategy):
             self._store = Store(self.job, name)
         return self._store
 
-    def _await_index(self, store: Store, config: AttemptConfig) -> Index:
-        store.await_claim(Claimant(self.job.uid, config.attempt))
-        pause_s = 0.01
-        while (index := store.own_index()) is None:
-            self.check_cancelled()
-            time.sleep(pause_s := min(1.5 * pause_s, 1))
-        return index
-
-    def _scan(self) -> None:
-        assert self._uploader
-        self._scanned = self.scan()
-        self._uploader.note_scan(self._scanned)
+    def _join(self, config: AttemptConfig) -> Store:
+        store = self._store_for(config)
+        if self._claimed != config.attempt:
+            store.await_claim(Claimant(self.job.uid, config.attempt))
+        return store
 
     def _is_incomplete(self, state: Tree) -> bool:
         """Whether a new directory has gained files meanwhile: the program had only paused."""
@@ -116,9 +191,10 @@ class Mirror(Strategy):
         later = self.scope.scan().keys() - state.keys() if new else ()
         return any(os.path.dirname(path) in new for path in later)
 
-    def _commit(self, state: Tree) -> None:
-        assert self._uploader
-        self._uploader.commit(self._saved, state)
-        self._saved, self._postponed = state, 0
-        self._timing.note_saved(time.monotonic())
-        self._uploader.settle()
+    def _describe_altered(self, paths: list[str]) -> str | None:
+        if not paths:
+            return None
+        names = ", ".join(map(tree.printable, sorted(paths)[: tree.MAX_PATHS_NAMED]))
+        warning = f"files in storage are not as they were saved (the checksums differ): {names}"
+        self.log(warning)
+        return warning

@@ -1,6 +1,5 @@
 """Finishes or undoes the saves of earlier attempts, and sums them up for every pod of this one."""
 
-import dataclasses
 from collections.abc import Collection
 
 from trainshed.protocol.job import Job
@@ -19,7 +18,7 @@ def take_over(store: Store, job: Job, in_image: Collection[str]) -> Index:
         names = {key(path): path for path in before.entries}
         names |= {key(path): path for r in found for path in (*r.changes, *r.pending)}
         listed = {names.get(name, name): entry for name, entry in store.listing().items()}
-        merged = dataclasses.replace(before, entries=records.merge(before, found, listed, in_image))
+        merged = records.summed_up(before, found, records.merge(before, found, listed, in_image))
         index = merged.taken_by(job.uid, job.name, delivery.digests(job.files))
 
         waste = listed.keys() - tree.only_files(index.entries).keys()

@@ -8,46 +8,47 @@
 """
 
 import dataclasses
-import time
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
+from trainshed.checkpoints import parallel
 from trainshed.workdir import tree
-from trainshed.workdir.mirror.capture import SMALL_BYTES, Snapshot
+from trainshed.workdir.exchange.journal import Save
+from trainshed.workdir.mirror.capture import Snapshot
 from trainshed.workdir.records import Change, Changes
-from trainshed.workdir.store import Store, in_parallel
+from trainshed.workdir.store import Store
 from trainshed.workdir.tree import Entry, Tree
 
 
 class Uploader:
     def __init__(
-        self, store: Store, root: str, rank: int, held: Tree, check_cancelled: Callable[[], None]
+        self,
+        store: Store,
+        root: str,
+        rank: int,
+        held: Tree,
+        check_cancelled: Callable[[], None],
+        origin: str = "",
     ) -> None:
-        """`held` is what storage holds already."""
+        """`held` is what storage holds already. An `origin` marks an earlier attempt's saves."""
         self._store = store
         self._root = root
-        self._rank = rank
-        self._writer = f"{store.fence.epoch}-{rank}"
+        self.rank = rank
+        self.epoch = store.fence.epoch
+        self.opened: set[str] = set()
+        self._writer = f"{self.epoch}-{rank}{origin}"
         self._check_cancelled = check_cancelled
-        self.held = held
+        self._held = held
         self._record = Changes()
         self._sent: dict[str, tuple[Entry, str]] = {}  # not committed: each, and its staged name
-        self._seen_at: dict[str, float] = {}
+        self._checksums: dict[str, int] = {}
         self._is_settled = True
         self._to_clear: dict[str, float] = {}  # directories, and how old others' files must be
 
     @property
-    def has_saved(self) -> bool:
-        return bool(self._record.changes)
-
-    @property
     def has_uncommitted(self) -> bool:
         return bool(self._record.pending)
-
-    def note_scan(self, scanned: Tree) -> None:
-        now = time.time()
-        self._seen_at |= {path: now for path, entry in scanned.items() if entry == tree.DIRECTORY}
 
     def send(self, before: Tree, state: Tree) -> Tree:
         """Step 1. Returns `state` with each file as it was read. No file is sent twice."""
@@ -55,6 +56,8 @@ class Uploader:
         files = tree.only_files(tree.changed(before, state))
         unsent = {p: e for p, e in files.items() if p not in self._sent or self._sent[p][0] != e}
         staged = {path for path in unsent if self._must_stage(path, before)}
+
+        self.opened |= unsent.keys()
 
         def put(path: str) -> None:
             name = ""
@@ -66,6 +69,7 @@ class Uploader:
                 source: Any = capture
                 target = self._store.staged_path(name) if name else self._store.path(path)
                 self._store.fence.files.copy_in(source, path, target)
+                self._checksums[path] = capture.checksum()
             self._sent[path] = capture.entry, name
 
         with (
@@ -79,27 +83,34 @@ class Uploader:
             pending = sorted({*self._record.pending, *unsent} - staged - waste)
             if pending != self._record.pending:
                 self._write(pending=pending)
-            in_parallel(put, (path for path in unsent if unsent[path].size <= SMALL_BYTES))
-            for path in (path for path in unsent if unsent[path].size > SMALL_BYTES):
-                put(path)  # its parts go in parallel, and take enough memory so
+            parallel.each(put, unsent, lambda path: unsent[path].size)
         return state | {path: self._sent[path][0] for path in files}
 
-    def commit(self, before: Tree, state: Tree) -> None:
+    def commit(self, before: Tree, state: Tree, save: Save, began: int) -> None:
         """Step 2, for the state that `send` returned."""
-        changed, now = tree.changed(before, state), time.time()
+        changed, recorded = tree.changed(before, state), self._record.changes
         removed = [p for p in before if p not in state or before[p].kind != state[p].kind]
-        changes = {path: Change(now, None) for path in removed}
-        changes |= {path: Change(now, entry.portable()) for path, entry in changed.items()}
         files = tree.only_files(changed)
-        staged = {path: name for path in files if (name := self._sent[path][1])}
-        doomed = [path for path in removed if before[path].kind == "file"]
+        # All of the journal, so that no path of an older copy of it counts as newer.
+        changes = {}
+        for path, change in save.changes.items():
+            entry, known = change.entry and state[path].portable(), recorded.get(path)
+            checksum = self._checksums[path] if path in files else known and known.checksum
+            is_file = entry and entry.kind == "file"
+            changes[path] = change._replace(entry=entry, checksum=checksum if is_file else None)
         with self._store.fence.blamed():
-            self._write(changes=self._record.changes | changes, pending=doomed, staged=staged)
-        self._to_clear = self._directories_among(removed, before, files.values())
-        self._sent, self._is_settled = {}, False
+            self._write(
+                changes=recorded | changes,
+                pending=[path for path in removed if before[path].kind == "file"],
+                staged={path: name for path in files if (name := self._sent[path][1])},
+                began=began,
+                levels={str(save.rank): (save.attempt, save.level)},
+            )
+        news = {path: change for path, change in changes.items() if recorded.get(path) != change}
+        self._to_clear = _to_clear(news, {p for p in removed if before[p] == tree.DIRECTORY}, state)
+        self._sent, self._checksums, self._is_settled = {}, {}, False
         gone = set(removed)
-        self.held = {path: e for path, e in self.held.items() if path not in gone} | changed
-        self._seen_at = {path: at for path, at in self._seen_at.items() if path in state}
+        self._held = {path: e for path, e in self._held.items() if path not in gone} | changed
 
     def settle(self) -> None:
         """Step 3. It may be repeated."""
@@ -115,15 +126,16 @@ class Uploader:
                 if all(e.mtime_ns < seen_at * 1e9 for e in store.listing(directory).values()):
                     store.remove([directory])
             self._to_clear = {}
-            in_parallel(
-                lambda path: store.promote(record.staged[path], path, self.held[path].size),
+            parallel.each(
+                lambda path: store.promote(record.staged[path], path, self._held[path].size),
                 record.staged,
+                lambda path: self._held[path].size,
             )
         self._record.staged, self._is_settled = {}, True
 
     def keep_contested(self, log: Callable[[str], None]) -> None:
         """Put aside this pod's version of each file that another pod wrote otherwise."""
-        own = tree.only_files({path: c.entry for path, c in self._record.changes.items()})
+        own = tree.of_program({path: c.entry for path, c in self._record.changes.items()})
         others = self._store.read_changes(own_epoch=True) if own else {}
         contested = {
             path: own[path]
@@ -132,7 +144,7 @@ class Uploader:
             if writer != self._writer and path in own and change.entry
             if change.entry.size != own[path].size
         }
-        aside = f"{self._store.name}-rank-{self._rank}"
+        aside = f"{self._store.name}-rank-{self.rank}"
         with Snapshot(self._root, contested, self._check_cancelled) as snapshot:
             for path in contested:
                 with snapshot.reading(path) as capture:
@@ -145,32 +157,25 @@ class Uploader:
 
     def _must_stage(self, path: str, before: Tree) -> bool:
         """Whether writing it to its place would destroy, or run into, something that is stored."""
-        above = (self.held.get(parent, tree.DIRECTORY) for parent in tree.parents(path))
-        replaces = path in self.held or before.get(path) == tree.DIRECTORY
+        above = (self._held.get(parent, tree.DIRECTORY) for parent in tree.parents(path))
+        replaces = path in self._held or before.get(path) == tree.DIRECTORY
         blocked = any(entry != tree.DIRECTORY for entry in above)
         return replaces or blocked or self._store.has_directory(path)
-
-    def _directories_among(
-        self, removed: list[str], before: Tree, new: Collection[Entry]
-    ) -> dict[str, float]:
-        """As on a shared disk, one that is removed takes other pods' older files along.
-
-        Not if it was only renamed, which shows in files that have turned up elsewhere. Nor if it
-        had none here: on a shared disk, the others' files would have made `rmdir` fail.
-        """
-        directories = {path for path in removed if before[path] == tree.DIRECTORY}
-        arrived = {(entry.size, entry.mtime_ns) for entry in new}
-        moved = (path for path in removed if (before[path].size, before[path].mtime_ns) in arrived)
-        renamed = {parent for path in moved for parent in tree.parents(path)}
-        files = (path for path in removed if before[path].kind == "file")
-        swept = {parent for path in files for parent in tree.parents(path)} - renamed
-        return {
-            path: self._seen_at.get(path, 0) if path in swept else 0
-            for path in directories
-            if directories.isdisjoint(tree.parents(path))
-        }
 
     def _write(self, **fields: Any) -> None:
         record = dataclasses.replace(self._record, **fields, serial=self._record.serial + 1)
         self._store.write_changes(self._writer, record)
         self._record = record
+
+
+def _to_clear(changes: dict[str, Change], removed: set[str], state: Tree) -> dict[str, float]:
+    """The outermost of the `removed` directories, and all that take other pods' files along."""
+    found = {path for path in removed if removed.isdisjoint(tree.parents(path))}
+    for path, change in changes.items():
+        above = (state.get(parent, tree.DIRECTORY) for parent in tree.parents(path))
+        if change.swept_at and not change.entry and set(above) <= {tree.DIRECTORY}:
+            found.add(path)
+    return {
+        path: changes[path].swept_at if path in changes else 0
+        for path in sorted(found, reverse=True)
+    }

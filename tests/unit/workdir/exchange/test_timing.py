@@ -1,6 +1,6 @@
 import pytest
 
-from trainshed.workdir.mirror import timing
+from trainshed.workdir.exchange import timing
 from trainshed.workdir.tree import Entry
 
 

@@ -5,8 +5,7 @@ not be taken in the middle of one of the program's own.
 """
 
 from trainshed.workdir import tree
-from trainshed.workdir.mirror.capture import SMALL_BYTES
-from trainshed.workdir.tree import Entry, Tree
+from trainshed.workdir.tree import SMALL_BYTES, Entry, Tree
 
 LOOK_INTERVAL_S = 1.0
 LOOK_SHARE = 0.005  # of a core, at most: a large directory is looked at less often
@@ -18,6 +17,7 @@ _LOG_GROWTH_BYTES = 1 << 20
 
 class Timing:
     def __init__(self, stored: Tree, now: float) -> None:
+        self.is_at_rest = False  # `choose` has found nothing new to save
         self._previous = stored
         self._saved_at = now - ROUTINE_S
         self._waiting_since: float | None = None
@@ -25,7 +25,7 @@ class Timing:
 
     def choose(self, stored: Tree, scanned: Tree, now: float) -> Tree | None:
         """The state to save now, if any."""
-        previous, self._previous = self._previous, scanned
+        previous, self._previous, self.is_at_rest = self._previous, scanned, False
         self._changing_since = {
             path: self._changing_since.get(path, now)
             for path, entry in tree.changed(previous, scanned).items()
@@ -37,7 +37,7 @@ class Timing:
         state = {path: entry for path, entry in scanned.items() if path not in restless}
         state |= {path: stored[path] for path in restless if path in stored}
         if state == stored:
-            self._waiting_since = None
+            self._waiting_since, self.is_at_rest = None, True
             return None
         if self._waiting_since is None:
             self._waiting_since = now
