@@ -804,6 +804,13 @@ spec:
                     type: string
                     description: When it gets there, at this attempt's pace. Unset while the workers are
                       down.
+                  savedStep:
+                    type: integer
+                    description: The step of the newest checkpoint, which may be in the pods alone.
+                  durableStep:
+                    type: integer
+                    description: The step of the newest checkpoint that is whole in storage. Unset without
+                      storage.
                 type: object
                 description: How far the training has come. Unset if no torch optimizer's steps can be
                   seen.
