@@ -15,6 +15,7 @@ from tests.support import s3
 from tests.unit.checkpoints.conftest import offline, s3_server  # noqa: F401
 from trainshed.checkpoints import Retention, Storage
 from trainshed.checkpoints.commit import takeover
+from trainshed.protocol.job import DISK_LIMIT_VARIABLE
 
 MIB = 1 << 20
 
@@ -152,6 +153,13 @@ async def test_a_restart_reads_storage_only_for_what_is_not_held_whole(job):
     assert "step-2/deep/weights-1 does not have the checksum" in state.failure.detail
 
 
+async def test_nothing_is_held_that_could_get_the_pod_evicted(job):
+    job = await job(SYNCHRONOUS, env={DISK_LIMIT_VARIABLE: str(30 * MIB)})
+    await job.fail(1)
+    assert not job.holds()
+    assert await job.bytes_to_resume(2, step=2) > 10 * MIB
+
+
 ASYNCHRONOUS = """
 def main():
     trainshed.configure_validation(lambda _, bonus: {"bonus": bonus})
@@ -196,6 +204,23 @@ async def test_what_killed_attempts_had_not_stored_is_resumed_from_and_then_comm
         for rank in (0, 1)
     }
     assert not job.holds()
+
+
+async def test_each_pod_resumes_from_the_files_of_all(job):
+    job = await job(ASYNCHRONOUS, count=2, env={"LAST": "never"})
+    await job.fail(1)
+    assert await job.bytes_to_resume(2, step=3) < MIB
+    await job.fail(2)
+
+    job.let("upload-3")
+    job.group.order_run(3)
+    for pod in (0, 1):
+        await harness.until(
+            lambda pod=pod: [hold.name[-1] for hold in job.holds(pod)] == ["2"], job.group.logs
+        )
+    await job.fail(3)
+    assert [entry.name for entry in job.entries()] == ["step-1", "step-2", "step-3"]
+    assert await job.bytes_to_resume(4, step=3) < MIB
 
 
 @pytest.mark.parametrize(

@@ -20,11 +20,13 @@ from typing import Any
 
 from trainshed.checkpoints import Storage, local, parallel
 from trainshed.checkpoints.nearest import sums
+from trainshed.protocol.job import DISK_LIMIT_VARIABLE, HELD_DIR
 from trainshed.runtime import attempt_config, ranks
 from trainshed.training.upload.copies import Copy, Listing, Place
 
 FORMAT_VERSION = 1
 LEAST_FREE = 0.15  # of the disk: by default a kubelet evicts pods below this
+MOST_OF_LIMIT = 0.25  # of a pod's own limit, most of which its program and its peers' copies need
 
 _SUMMED_AT_ONCE_BYTES = 1024 * 1024
 
@@ -37,7 +39,7 @@ class Holds:
         # A mounted checkpoint is read in place, and the kernel caches that as well as a hold.
         self.keeps_committed = not isinstance(storage.files, local.LocalFilesystem)
         self._scratch = scratch
-        self._root = f"{scratch}/held/reports/{run}"
+        self._root = f"{scratch}/{HELD_DIR}/reports/{run}"
         self._settled: float | None = None
 
     @classmethod
@@ -61,6 +63,10 @@ class Holds:
         return f"{self._root}/{name}"
 
     def has_room(self, listing: Listing) -> bool:
+        limit = int(os.environ.get(DISK_LIMIT_VARIABLE, 0))
+        # Those that are held already are taken to be as large as this one.
+        if limit and (len(self.names()) + 1) * listing.pod_size > MOST_OF_LIMIT * limit:
+            return False
         disk = shutil.disk_usage(self._scratch)
         return disk.free - listing.pod_size >= LEAST_FREE * disk.total
 
