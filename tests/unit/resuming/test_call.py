@@ -11,8 +11,8 @@ import pytest
 from trainshed import errors
 from trainshed.protocol.job import ALTERED_NS, Job
 from trainshed.protocol.messages import Assignment
+from trainshed.resuming import rescues
 from trainshed.resuming.call import Call
-from trainshed.resuming.rescue import saved
 from trainshed.resuming.world import World
 from trainshed.runtime import attempt_config
 
@@ -213,9 +213,9 @@ def test_a_record_of_a_later_release_is_refused_and_left_alone(attempt):
 
 
 def rescue(call, step, attempt=1):
-    directory = saved.new_directory(call.own_path(""), attempt, 0)
+    directory = rescues.new_directory(call.own_path(""), attempt, 0)
     write(path := os.path.join(directory, "checkpoint"), step)
-    saved.commit(directory, path, step, call.shape)
+    rescues.commit(directory, path, step, call.shape)
     return os.path.relpath(path)
 
 

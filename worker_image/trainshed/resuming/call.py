@@ -12,9 +12,8 @@ from typing import Any, NoReturn
 from trainshed.ipc import channel, steps, stop_step
 from trainshed.ipc.packets import Kind
 from trainshed.protocol.job import RESUME_DIR
-from trainshed.resuming import place, records
+from trainshed.resuming import place, records, rescues
 from trainshed.resuming.records import Record, Save
-from trainshed.resuming.rescue import saved
 from trainshed.resuming.world import World
 from trainshed.runtime import attempt_config
 
@@ -32,7 +31,7 @@ class Call:
         assert config
         self.world = world
         self.shape = _digest(shape)
-        self.rescued: saved.Rescued | None = None  # what it has resumed from, if so
+        self.rescued: rescues.Rescued | None = None  # what it has resumed from, if so
         self._config = config
         self._steps = 0
         self._base = place.base(config, "." if _is_url(output) else output)
@@ -75,7 +74,7 @@ class Call:
         if self.world.leads_pod:
             if step is not None and not is_first:
                 channel.send(Kind.SAVED, {"step": step})
-            saved.remove_all(self.own_path(""), but=rescued)
+            rescues.remove_all(self.own_path(""), but=rescued)
         return path
 
     def _choose_regular(
@@ -101,14 +100,16 @@ class Call:
         known = next((save.step for save in saves if save.files), None)
         return step_if_whole(path) if path and known is None else known
 
-    def _choose_rescued(self, after: int | None) -> saved.Rescued | None:
+    def _choose_rescued(self, after: int | None) -> rescues.Rescued | None:
         config, world = self._config, self.world
-        for found in world.ask_rank_zero(lambda: saved.find(self.own_path(""), self.shape, config)):
-            rescued = saved.moved(found, self.own_path(""))
+        for found in world.ask_rank_zero(
+            lambda: rescues.find(self.own_path(""), self.shape, config)
+        ):
+            rescued = rescues.moved(found, self.own_path(""))
             is_whole = not world.leads_pod or records.has_files(rescued.path, rescued.files)
             if rescued.step > (after or 0) and world.all(is_whole):
                 if world.rank == 0:
-                    saved.note_trial(rescued, config)
+                    rescues.note_trial(rescued, config)
                 self.rescued = rescued
                 return rescued
         return None
@@ -124,7 +125,7 @@ class Call:
         """After each step at which a save is possible. If so, save that step, and `stop`."""
         self._steps += 1
         if self._steps == _STEPS_ON_TRIAL and self.rescued and self.world.rank == 0:
-            saved.note_proven(self.rescued)
+            rescues.note_proven(self.rescued)
         return bool(self._agreement and self._agreement.is_last_step())
 
     def has_saved(self, step: int) -> bool:
@@ -179,7 +180,7 @@ class Call:
             channel.send(Kind.SAVED, {"step": save.step})
             for old in replaced:
                 _remove(self._resolved(old.path))
-            saved.remove_all(self.own_path(""))
+            rescues.remove_all(self.own_path(""))
 
     def stop(self) -> NoReturn:
         """End the drain, and wait to be killed."""

@@ -20,8 +20,9 @@ import torch
 from trainshed import errors
 from trainshed.ipc import channel, steps
 from trainshed.ipc.packets import Kind
+from trainshed.resuming import rescues
 from trainshed.resuming.call import Call
-from trainshed.resuming.rescue import history, packing, rewind, saved, step_hooks
+from trainshed.resuming.rescue import history, packing, rewind, step_hooks
 from trainshed.resuming.rescue.history import BACKWARD, STEPPED, Key
 from trainshed.resuming.rescue.ring import Ring
 from trainshed.runtime import attempt_config, background, failures
@@ -323,11 +324,11 @@ class Guard:
         while (place := self._settle()) is not None:
             with self._lock:
                 self._is_rewound = True
-            directory = saved.new_directory(call.own_path(""), config.attempt, call.world.rank)
+            directory = rescues.new_directory(call.own_path(""), config.attempt, call.world.rank)
             try:
                 path, step = self._write(directory)
                 if self._place() == place:
-                    saved.commit(directory, path, step, call.shape)
+                    rescues.commit(directory, path, step, call.shape)
                     return step
             except Exception:
                 shutil.rmtree(directory, ignore_errors=True)
