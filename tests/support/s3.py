@@ -55,11 +55,10 @@ class S3Server:
 
 
 @contextlib.contextmanager
-def serve(directory, address="127.0.0.1", timeout_s=90, *, network=None, most_gib=8):
+def serve(directory, address="127.0.0.1", timeout_s=90, *, network=None, most_gib=8, nice=0):
     """Serves BUCKET on the IPv4 `address`, with its data and log under `directory`.
 
-    `network` is the path of the network namespace that has the address, if this one has not. The
-    server then stands for another machine, and so yields the CPU to its clients.
+    `network` is the path of the network namespace that has the address, if this one has not.
     A write may stall once, until the server is about 15 s old and has made its volumes.
     """
     weed = shutil.which("weed")
@@ -74,7 +73,8 @@ def serve(directory, address="127.0.0.1", timeout_s=90, *, network=None, most_gi
     free = _free_ports("127.0.0.1" if network else address, len(flags))
     ports = dict(zip(flags, free, strict=True))
     command = [
-        *(("nice", "nsenter", f"--net={network}") if network else ()),
+        *("nice", f"--adjustment={nice}"),
+        *(("nsenter", f"--net={network}") if network else ()),
         *(weed, "-logtostderr", "server", "-s3", "-dir=.", "-s3.config=s3.json"),
         *(f"-ip={address}", f"-ip.bind={address}", f"-s3.ip.bind={address}"),
         *(f"-{flag}={port}" for flag, port in ports.items()),
@@ -89,11 +89,11 @@ def serve(directory, address="127.0.0.1", timeout_s=90, *, network=None, most_gi
     log = directory / "weed.log"
     with log.open("wb") as output:
         process = subprocess.Popen(
-            command, cwd=directory, stdout=output, stderr=output, start_new_session=bool(network)
+            command, cwd=directory, stdout=output, stderr=output, start_new_session=bool(nice)
         )
     try:
-        if network and (session := pathlib.Path(f"/proc/{process.pid}/autogroup")).exists():
-            session.write_text("10")  # such a kernel heeds `nice` only within a session
+        if nice and (session := pathlib.Path(f"/proc/{process.pid}/autogroup")).exists():
+            session.write_text(str(nice))  # such a kernel heeds `nice` only within a session
         server = S3Server(f"{address}:{ports['s3.port']}")
         deadline = time.monotonic() + timeout_s
         while not _takes_writes(server):

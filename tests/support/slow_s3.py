@@ -53,8 +53,8 @@ class SlowS3:
 
 
 @contextlib.contextmanager
-def serve(directory, bytes_per_s, most_gib=8):
-    """All clients share `bytes_per_s`, in each direction."""
+def serve(directory, bytes_per_s, **options):
+    """All clients share `bytes_per_s`, in each direction. `options` are for `s3.serve`."""
     shape = f"root tbf rate {8 * bytes_per_s}bit burst 512kb latency 50ms"
     _run(f"ip netns add {_NAME}")
     try:
@@ -66,7 +66,7 @@ def serve(directory, bytes_per_s, most_gib=8):
         _run(f"ip -n {_NAME} link set dev lo up")
         _run(f"ip -n {_NAME} route add default via {NEAR_ADDRESS}")
         network = f"/run/netns/{_NAME}"
-        with s3.serve(directory, _FAR_ADDRESS, network=network, most_gib=most_gib) as server:
+        with s3.serve(directory, _FAR_ADDRESS, network=network, **options) as server:
             yield SlowS3(server)
     finally:
         subprocess.run(["ip", "link", "delete", "dev", _NAME], check=False)

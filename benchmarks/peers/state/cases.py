@@ -74,7 +74,9 @@ class Cases:
     @functools.cached_property
     def _storage(self) -> slow_s3.SlowS3:
         directory = Path(self._exits.enter_context(tempfile.TemporaryDirectory()))
-        return self._exits.enter_context(slow_s3.serve(directory, BYTES_PER_S, most_gib=128))
+        # It stands for another machine, and so yields the CPU to its clients.
+        serving = slow_s3.serve(directory, BYTES_PER_S, most_gib=128, nice=10)
+        return self._exits.enter_context(serving)
 
 
 def _at_least(least: int, text: str) -> int:
