@@ -98,7 +98,7 @@ test-replicas: setup tools $(TORCHFT)/.installed ## Fail and heal replica groups
 test-programs: setup tools ## Train Transformers, Lightning and a torch loop under each launcher, through faults (slow)
 	hack/sandbox run pytest tests/programs
 
-test-adapters: setup $(OLDEST_RAY)/.installed $(FRAMEWORKS) ## Drain and resume Transformers and Lightning, in two releases of each (slow)
+test-adapters: setup tools $(OLDEST_RAY)/.installed $(FRAMEWORKS) ## Drain, rescue and resume Transformers, Lightning and plain loops, with no cluster (slow)
 	hack/offline $(BIN)/pytest tests/adapters
 
 test-sharing: setup tools ## Run 20 jobs on 8 advertised GPUs, and elastic ones on changing room (slow)

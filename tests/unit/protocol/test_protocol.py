@@ -107,13 +107,16 @@ def test_a_job_document_is_versioned():
 
 
 def archived(built):
-    """Each module's name and source, with those in the archive within."""
+    """Each module's name and source, with those that are packed as one."""
     with zipfile.ZipFile(io.BytesIO(built)) as archive:
         assert archive.namelist() == sorted(archive.namelist())
         assert {entry.date_time[0] for entry in archive.infolist()} == {1980}
         for name in archive.namelist():
-            content = archive.read(name)
-            yield from archived(content) if name.endswith(".zip") else [(name, content)]
+            parts = archive.read(name).split(b"\0")
+            if name == job.WORKER_FILE:
+                yield from zip(map(bytes.decode, parts[::2]), parts[1::2], strict=True)
+            else:
+                yield name, *parts
 
 
 def test_the_archive_has_the_same_code_on_the_same_lines():

@@ -1,6 +1,5 @@
 """Where the pod's directories are. It imports little, since it runs from the archive."""
 
-import io
 import os
 import pathlib
 import zipfile
@@ -24,5 +23,8 @@ def unpack_library() -> pathlib.Path:
     library = resolve(layout.SCRATCH_DIR) / LIBRARY
     with zipfile.ZipFile(resolve(layout.JOB_DIR) / layout.AGENT_FILE) as archive:
         archive.extractall(library, [n for n in archive.namelist() if n.startswith("trainshed/")])
-        zipfile.ZipFile(io.BytesIO(archive.read(layout.WORKER_FILE))).extractall(library)
+        parts = archive.read(layout.WORKER_FILE).split(b"\0")
+    for name, source in zip(parts[::2], parts[1::2], strict=True):
+        (file := library / name.decode()).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(source)
     return library

@@ -17,7 +17,7 @@ _OUTER = re.compile(
 _PROSE = re.compile(
     rb"""(?<![^\n])(?P<indent>\ *)"{3}(?P<docstring>(?:[^"]|"(?!""))*)"{3}(?=\n)
     | "{3}.*?"{3} | '{3}.*?'{3} | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'
-    | (?P<comment>\#[^\n]*)""",
+    | (?<![^\n])(?P<depth>\ +) | (?P<comment>\#[^\n]*)""",
     re.VERBOSE | re.DOTALL,
 )
 
@@ -31,16 +31,17 @@ def build() -> bytes:
         is_outer = _OUTER.fullmatch(path.relative_to(_PACKAGE).as_posix())
         (outer if is_outer else inner)[name.as_posix()] = _code(path)
     # Small files take a third less room when they are compressed as one.
-    outer[WORKER_FILE] = _archive(inner, zipfile.ZIP_STORED)
-    return _archive(outer, zipfile.ZIP_DEFLATED)
+    parts = (part for name in sorted(inner) for part in (name.encode(), inner[name]))
+    outer[WORKER_FILE] = b"\0".join(parts)
+    return _archive(outer)
 
 
-def _archive(files: dict[str, bytes], method: int) -> bytes:
+def _archive(files: dict[str, bytes]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in sorted(files.items()):
             # A bare ZipInfo carries a fixed date, and no owner or mode of the file.
-            archive.writestr(zipfile.ZipInfo(name), content, method, 9)
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 9)
     return buffer.getvalue()
 
 
@@ -49,7 +50,8 @@ def _code(path: pathlib.Path) -> bytes:
 
 
 def _blank(found: re.Match[bytes]) -> bytes:
-    """Comments and docstrings would take room from the user's files. Lines keep their numbers."""
+    """Prose and indentation would take room from the user's files. Lines keep their numbers."""
+    indent = b"\t" * (len(found["indent"] or found["depth"] or b"") // 4)
     if found["docstring"] is not None:
-        return found["indent"] + b'""' + b"\n" * found["docstring"].count(b"\n")
-    return b"" if found["comment"] else found[0]
+        return indent + b'""' + b"\n" * found["docstring"].count(b"\n")
+    return indent if found["comment"] or found["depth"] else found[0]

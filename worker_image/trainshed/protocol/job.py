@@ -9,7 +9,7 @@ FORMAT_VERSION = 1
 
 JOB_DIR = "/trainshed/job"  # a ConfigMap holding the two files below
 AGENT_FILE = "agent.pyz"
-WORKER_FILE = "worker.zip"  # within that: the packages that are imported only once unpacked
+WORKER_FILE = "modules"  # within that: most modules, as names and sources with NUL between them
 JOB_FILE = "job.json.gz"
 KEY_DIR = "/trainshed/key"  # a Secret
 KEY_FILE = "key"
