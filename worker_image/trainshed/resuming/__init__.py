@@ -1,2 +1,2 @@
-"""What the adapters to Transformers and Lightning share: which checkpoint a training call resumes
-from, and the step at which a drain stops it. Nothing here knows a framework."""
+"""What the adapters to training loops share: which checkpoint a call resumes from, its place in the
+data, the step at which a drain stops it, and its rescue. Nothing here knows a framework."""

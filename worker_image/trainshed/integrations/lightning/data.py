@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from trainshed.integrations.lightning import places
-from trainshed.integrations.lightning.reader import Reader
 from trainshed.resuming import random_state
+from trainshed.resuming.reader import Reader
 
 
 class Data:

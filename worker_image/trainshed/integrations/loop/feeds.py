@@ -5,9 +5,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from trainshed.integrations.lightning import loader_workers
-from trainshed.integrations.lightning.reader import Reader
-from trainshed.resuming import random_state
+from trainshed.resuming import loader_workers, random_state
+from trainshed.resuming.reader import Reader
 from trainshed.resuming.rescue import packing
 
 

@@ -16,8 +16,8 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils import data
 
-from trainshed.integrations.lightning.loader_workers import Workers
 from trainshed.resuming.generators import Generators
+from trainshed.resuming.loader_workers import Workers
 
 _SAMPLE = 4096  # elements of a tensor
 

@@ -1,4 +1,4 @@
-"""Stands between Lightning and one training loader, to know its position and to go back there."""
+"""Stands between a loop and one training loader, to know its position and to go back there."""
 
 import collections
 import copy
@@ -9,8 +9,8 @@ from typing import Any
 
 from torch.utils import data
 
-from trainshed.integrations.lightning import loader_workers
-from trainshed.integrations.lightning.loader_workers import Workers
+from trainshed.resuming import loader_workers
+from trainshed.resuming.loader_workers import Workers
 
 _END = object()
 _WORKER_STATES = ("workers_at_start", "workers_before_last", "workers_now")
@@ -24,7 +24,7 @@ class Reader:
     """
 
     def __init__(self, loader: Any) -> None:
-        self.is_asleep = False  # Lightning opens a loader before the position is known
+        self.is_asleep = False  # a framework may open a loader before the position is known
         self.is_stateful = hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
         self._loader = loader
         self._generators = loader_workers.generators_of(loader)
