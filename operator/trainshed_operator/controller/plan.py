@@ -15,7 +15,7 @@ from trainshed_operator.controller import orders
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.observation import Pod, Stage
-from trainshed_operator.controller.phases import ending
+from trainshed_operator.controller.run import files
 from trainshed_operator.controller.scaling import external_queue
 
 # How long an agent has to exit by itself when the job ends.
@@ -69,7 +69,7 @@ def actions(draft: Draft) -> Iterator[Action]:
         wanted = [] if _logs_have_expired(draft) else members
         for member in wanted:
             if member.pod:
-                sending = member.sending or ending.awaits_files(draft, member.name)
+                sending = member.sending or files.awaits(draft, member.name)
                 yield from _release(draft, member.pod, sending=sending)
     else:
         wanted = members + spares
@@ -83,7 +83,7 @@ def actions(draft: Draft) -> Iterator[Action]:
         if pod.name not in names:
             if pod.stage is Stage.RUNNING:  # so that SIGTERM does not begin a drain
                 yield SendOrder(pod.name, Order(verb="exit", attempt=status.attempt))
-            if not ending.awaits_files(draft, pod.name):
+            if not files.awaits(draft, pod.name):
                 yield from _delete(pod)
 
 

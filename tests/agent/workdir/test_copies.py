@@ -45,12 +45,15 @@ async def test_a_restart_does_not_wait_for_storage(start, run):
     group = await start(PROGRAM, **WAYS["mirror"])
     await group.run(1)
     told = next(state for state in group[1].operator.states if state.phase == "ended").work_dir
-    assert (told.behind, told.saved_step, told.stored_step) == (True, 10, None)
+    assert (told.behind, told.saved_step, told.durable_step) == (True, 10, None)
 
-    states = await group.run(2)
+    await group.succeed(2)
 
     assert await group.get("saw-2-0") == await group.get("saw-2-1") == [40, 2, 1]
-    assert [(s.work_dir.behind, s.work_dir.stored_step) for s in states] == [(False, 20)] * 2
+    for agent in group.agents:
+        await agent.operator.wait_for(
+            lambda s: s.work_dir.durable_step == 20 and not s.work_dir.behind
+        )
     assert len(list((run / "workdir/out").iterdir())) == 40
 
 
@@ -90,3 +93,22 @@ async def test_without_storage_the_adapters_files_and_the_held_ones_outlive_thei
 
     assert await later.get("saw-2-0") == await later.get("saw-2-1") == [0, 2, 1]
     await until(lambda: copies(group[0]) == copies(spare) == [])
+
+
+async def test_a_pod_that_announces_no_checkpoint_holds_up_no_removal(start, run):
+    source = """
+        import os, pathlib
+        from helpers import get
+        from trainshed.ipc import channel
+        from trainshed.ipc.packets import Kind
+
+        if os.environ["RANK"] == "0":
+            channel.send(Kind.SAVED, {"step": 1})
+            pathlib.Path("out/old").unlink()
+        get("go")
+    """
+    (old := run / "workdir/out/old").parent.mkdir(parents=True)
+    old.touch()
+    group = await start(source, **WAYS["mirror"])
+    group.order_run()
+    await until(lambda: not old.exists(), group.logs)

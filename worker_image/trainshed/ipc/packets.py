@@ -25,7 +25,7 @@ class Kind(str, enum.Enum):
     START = "start"  # master_port: every pod has joined
     OFFER = "offer"  # rank; one part: the files that its pod holds. To rank 0's pod: all parts.
     PLAN = "plan"  # one part: what the attempt starts with, and where each file is
-    STORED = "stored"  # rank, level, is_last: see `collective.tally`. From the server: of all pods.
+    STORED = "stored"  # rank, span, is_last: see `collective.tally`. From the server: of all pods.
     RESTORED = "restored"  # ranks: these have their working directory. From the server: all have.
     REFUSE = "refuse"  # message
     LEAVE = "leave"  # ranks, succeeded, fault: these workers have exited

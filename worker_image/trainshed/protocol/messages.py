@@ -190,8 +190,7 @@ class WorkDir:
     behind: bool = False
     warning: str | None = None
     saved_step: int | None = None  # of the newest checkpoint that the program has announced
-    stored_step: int | None = None  # of the newest of which storage has this pod's part
-    stored_level: int = 0  # that one's number in this attempt
+    durable_step: int | None = None  # of the newest of which storage has every pod's part
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,11 +10,11 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from trainshed.checkpoints.errors import DamagedRunError
-from trainshed.workdir import tree
+from trainshed.workdir import levels, tree
+from trainshed.workdir.levels import Span
 from trainshed.workdir.tree import Entry, Tree
 
 FORMAT_VERSION = 1
-UNGATED = -1  # as a gate, it holds nothing back; as a level, not even what was inherited is stored
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,12 +32,11 @@ class Index:
     # What tells whether a save that some pod still holds is newer. It is of this job alone.
     began: int = 0  # the latest attempt whose workers have run
     stamps: dict[str, tuple[int, float]] = dataclasses.field(default_factory=dict)  # since then
-    levels: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
+    # By the pod's rank: the latest attempt of which it has stored saves, and the last few of those.
+    spans: dict[str, tuple[int, list[Span]]] = dataclasses.field(default_factory=dict)
 
-    def level_of(self, rank: int) -> tuple[int, int]:
-        """The attempt and the level of the latest save that is stored of that pod."""
-        attempt, level = self.levels.get(str(rank), (0, UNGATED))
-        return attempt, level
+    def spans_of(self, rank: int) -> tuple[int, list[Span]]:
+        return self.spans.get(str(rank), (0, []))
 
     def taken_by(self, uid: str, name: str, delivered: dict[str, str]) -> "Index":
         """Where a job brings a new version of a file, that wins over what a program made of it."""
@@ -61,7 +60,9 @@ class Change(NamedTuple):
     time: float  # of the scan that found it
     entry: Entry | None  # None for a removal
     attempt: int = 0
-    gate: int = UNGATED  # a removal waits until every pod has stored a save of this level
+    gate: int = (
+        levels.NONE
+    )  # a removal waits until every pod has stored a checkpoint of this level or above
     swept_at: float = 0.0  # a directory that is gone takes along other pods' files from before then
     checksum: int | None = None
 
@@ -76,7 +77,7 @@ class Changes:
 
     serial: int = 0
     began: int = 0  # as in `Index`
-    levels: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)  # its own
+    spans: dict[str, tuple[int, list[Span]]] = dataclasses.field(default_factory=dict)  # its own
     changes: dict[str, Change] = dataclasses.field(default_factory=dict)
     # Files that may be stored but do not count: not committed yet, or still to be removed.
     pending: list[str] = dataclasses.field(default_factory=list)
@@ -128,11 +129,10 @@ def summed_up(
     """`index` with the `entries` that `merge` has made of it and the `records`."""
     began = max([index.began, *(record.began for record in records)])
     stamps = {path: (attempt, time) for path, (attempt, time) in index.stamps.items()}
-    levels = {rank: index.level_of(int(rank)) for rank in index.levels}
+    spans = dict(index.spans)
     fitting: dict[str, list[Change]] = {}
     for record in records:
-        for rank, (attempt, level) in record.levels.items():
-            levels[rank] = max((attempt, level), levels.get(rank, (0, 0)))
+        spans |= {r: of for r, of in record.spans.items() if of[0] >= spans.get(r, of)[0]}
         for path, change in record.changes.items():
             stamps[path] = max(change.stamp, stamps.get(path, (0, 0)))
             if change.entry and (entry := entries.get(path)) and entry.size == change.entry.size:
@@ -149,7 +149,7 @@ def summed_up(
         checksums={path: sums for path, sums in checksums.items() if sums},
         began=began,
         stamps={path: stamp for path, stamp in stamps.items() if stamp[0] >= began},
-        levels=levels,
+        spans=spans,
     )
 
 

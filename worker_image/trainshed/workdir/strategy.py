@@ -12,6 +12,7 @@ from trainshed.workdir import delivery, tree
 from trainshed.workdir.exchange import planning
 from trainshed.workdir.exchange.directory import Exchange
 from trainshed.workdir.exchange.planning import Offer, Plan
+from trainshed.workdir.levels import Span
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,10 +51,10 @@ class Strategy:
         self.earlier: tree.Tree = {}  # the files behind `found`, if all of them are known
         self.scan_s = 0.0  # the processor time of the latest `scan`
         self.latest_attempt = 0  # that the pod was meant to take part in
-        # A level counts the checkpoints that the program has announced in this attempt.
-        self.level = 0
-        self.stored_level = 0  # of this pod's latest save in storage
-        self.common_level: float = 0  # the lowest of that over all pods
+        self.level = 0  # see `levels`: the latest that this pod's program has announced
+        self.highest_level = 0  # that any pod has stored its part of
+        self.common_level = 0  # the highest that is whole in storage
+        self.stored_span: Span | None = (0, 0)  # None until what the pod has inherited is stored
         self.next_gate = math.inf  # the common level that some removal waits for
 
     def scan(self) -> tree.Tree:

@@ -13,7 +13,7 @@ from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.core.wording import count, sentence
 from trainshed_operator.controller.failures import failure_policy
 from trainshed_operator.controller.failures.root_cause import Cause
-from trainshed_operator.controller.run import resuming
+from trainshed_operator.controller.run import files, resuming
 
 # The job's end is declared when its pods have let go of their resources, or after this long.
 # Clean-up goes on in the terminal state.
@@ -99,7 +99,7 @@ def conclude(draft: Draft, outcome: State) -> None:
             if outcome is State.ABORTED:
                 draft.say("saving the working directory before the abort", Reason.ABORTING)
             return
-        if any(awaits_files(draft, name) for name in draft.observation.pods):
+        if any(files.awaits(draft, name) for name in draft.observation.pods):
             return
         if awaits_release(draft):
             return
@@ -117,13 +117,6 @@ def conclude(draft: Draft, outcome: State) -> None:
     else:
         draft.move(outcome, draft.status.message, draft.status.reason)
         draft.fire(Hook.AFTER_CONTROLLER_FINISH)
-
-
-def awaits_files(draft: Draft, pod: str) -> bool:
-    """An abort or a deadline waits for a pod's last save only while storage takes it."""
-    told = draft.observation.behind(pod)
-    is_pressed = draft.spec.abort or draft.status.reason == Reason.DEADLINE_EXCEEDED
-    return told is not None and not (told.problem and is_pressed)
 
 
 def awaits_release(draft: Draft) -> bool:

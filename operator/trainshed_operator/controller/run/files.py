@@ -8,6 +8,7 @@ from trainshed_operator.api.record import Files, Progress
 from trainshed_operator.api.status import State
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
+from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.core.wording import count
 from trainshed_operator.controller.run import progress
 
@@ -31,7 +32,8 @@ def note(draft: Draft, pods_before: list[Member]) -> None:
         ]
     if not (holders or known):
         return
-    staying = {pod.id for pod in draft.members + draft.spares if not ends or pod.sending}
+    pods = draft.members + draft.spares
+    staying = {pod.id for pod in pods if not ends or pod.sending or awaits(draft, pod.name)}
     kept = [pod for pod in holders if pod.id in staying]
     if gone := [pod for pod in holders if pod.id not in staying]:
         _lose(draft, _held_by(gone, holders, status.unsaved_files))
@@ -43,12 +45,8 @@ def note(draft: Draft, pods_before: list[Member]) -> None:
 def checkpoint_steps(draft: Draft) -> tuple[int | None, int | None]:
     """The step of the newest checkpoint, and that of the newest which every pod has stored."""
     status, known = draft.status, draft.status.progress or Progress()
-    groups: dict[int | None, list[messages.WorkDir]] = {}
-    for member in draft.members:
-        told = member.state.work_dir if member.state else messages.WorkDir()
-        groups.setdefault(member.replica_group, []).append(told)
-    saved = [pod.saved_step for pods in groups.values() for pod in pods]
-    durable = [min(pods, key=lambda pod: pod.stored_level).stored_step for pods in groups.values()]
+    told = [member.state.work_dir for member in draft.members if member.state]
+    saved, durable = [pod.saved_step for pod in told], [pod.durable_step for pod in told]
     reported = status.checkpoint if status.checkpoint and status.checkpoint.step is None else None
     if reported and re.fullmatch("[0-9]{1,15}", step := (reported.metrics or {}).get("step", "")):
         saved.append(int(step))
@@ -57,6 +55,13 @@ def checkpoint_steps(draft: Draft) -> tuple[int | None, int | None]:
     stored = max((step for step in durable if step is not None), default=known.durable_step)
     is_released = status.state is State.SUSPENDED or (status.state is State.FINISHED and stored)
     return stored if is_released else newest, stored  # the rest has gone with a lost pod
+
+
+def awaits(draft: Draft, pod: str) -> bool:
+    """An abort or a deadline waits for a pod's last save only while storage takes it."""
+    told = draft.observation.behind(pod)
+    is_pressed = draft.spec.abort or draft.status.reason == Reason.DEADLINE_EXCEEDED
+    return told is not None and not (told.problem and is_pressed)
 
 
 def describe_storing(draft: Draft, pods: Iterable[str]) -> str | None:

@@ -129,8 +129,7 @@ def _work_dir(told: WorkDir, show_path: ShowPath) -> WorkDir:
         read=told.read and name(told.read),
         warning=told.warning and _text(told.warning, MAX_WARNING_CHARACTERS),
         saved_step=told.saved_step and _step(told.saved_step),
-        stored_step=told.stored_step and _step(told.stored_step),
-        stored_level=_count(told.stored_level),
+        durable_step=told.durable_step and _step(told.durable_step),
         inherited_from=told.inherited_from and name(told.inherited_from),
     )
 

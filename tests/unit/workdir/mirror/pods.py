@@ -53,7 +53,7 @@ def restore(pods, attempt, made):
 def start(pods, attempt):
     assert not any(errors := restore(pods, attempt, plan(pods, attempt))), errors
     for pod in pods:
-        pod.mirror.level = 0
+        pod.mirror.level, pod.spans = 0, []
         pod.exchange.begin()
     return pods
 
@@ -131,7 +131,7 @@ class Pod:
 
     def note(self):
         """A quiet moment, with no upload."""
-        self.mirror.look(is_last=True)
+        self.exchange.note(self.mirror.scan(), (self.mirror.level,) * 2, is_last=True)
 
     def save(self):
         self.note()

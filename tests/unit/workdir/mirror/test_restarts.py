@@ -13,7 +13,7 @@ from tests.unit.workdir.mirror import pods as group
 from tests.unit.workdir.mirror.pods import KEY, Pod
 from tests.unit.workdir.mirror.test_sync import KilledError, die_after, stored
 from trainshed.protocol.job import ALTERED_NS
-from trainshed.workdir import tree
+from trainshed.workdir import levels, tree
 from trainshed.workdir.exchange import keeping, restoring, shelf, wire
 from trainshed.workdir.exchange.directory import COPY_LOST
 from trainshed.workdir.mirror import download, sync
@@ -71,7 +71,9 @@ def checkpoint(pods, number):
 
 def tally(pods):
     for pod in pods:
-        pod.mirror.common_level = min(one.mirror.stored_level for one in pods)
+        pod.spans += filter(None, [pod.mirror.stored_span])
+    for pod in pods:
+        pod.mirror.common_level = levels.common([one.spans for one in pods])
 
 
 def newest_whole(pod, size):
@@ -92,7 +94,7 @@ def test_a_restart_takes_unstored_files_from_the_pods_and_then_stores_them(new_p
 
     expected = {"old": "stored", "rescue/state": "x" * (2 * wire.FRAME_BYTES)}
     assert [pod.contents() for pod in pods] == [expected] * 5
-    assert [pod.mirror.stored_level for pod in pods] == [0, 0, 0, -1, 0]
+    assert [pod for pod in pods if not pod.mirror.stored_span] == [pods[3]]
     pods[3].save()
     assert stored(pods[0]) == expected
 
@@ -169,6 +171,17 @@ def test_an_older_checkpoint_stays_until_every_pod_has_stored_the_newer(new_pod)
     assert stored(pods[0]).keys() == {"step-2/0", "step-2/1", "latest-0", "latest-1"}
 
 
+def test_a_checkpoint_that_one_pod_has_skipped_displaces_none(new_pod):
+    pods = group.start([new_pod(), new_pod()], 1)
+    checkpoint(pods, 1)
+    pods[0].save(), pods[1].save(), tally(pods)
+    checkpoint(pods, 2)
+    pods[1].save()
+    checkpoint(pods, 3)
+    pods[0].save(), tally(pods), pods[0].save()
+    assert newest_whole(new_pod().begin(2), 2) == 1
+
+
 def test_a_directory_removed_just_before_a_restart_takes_other_pods_files_along(new_pod):
     pods = group.start([new_pod(), new_pod()], 1)
     pods[1].write({"old/rng": "1"}), pods[0].write({"old/model": "1"})
@@ -215,7 +228,7 @@ def test_no_pod_serves_more_than_two_others():
     assert all(restoring.route(pod, 5, 100)[-1] == 5 for pod in range(100) if pod != 5)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 3))))
 def test_whatever_is_lost_an_attempt_starts_whole_and_with_all_that_was_durable(
     new_pod, monkeypatch, seed
 ):
@@ -250,7 +263,7 @@ def test_whatever_is_lost_an_attempt_starts_whole_and_with_all_that_was_durable(
 
         lost = chance.sample(pods, chance.choice([0, 0, 1, 1, 2, 3]))
         for pod in pods:
-            pod.lose() if pod in lost else pod.note()
+            pod.lose() if pod in lost else pod.mirror.look(is_last=True)
         while True:
             pods, attempt = replaced(), next(attempts)
             made = group.plan(pods, attempt)
@@ -266,7 +279,7 @@ def test_whatever_is_lost_an_attempt_starts_whole_and_with_all_that_was_durable(
                     store(pod)
         assert not any(errors)
         for pod in pods:
-            pod.mirror.level = 0
+            pod.mirror.level, pod.spans = 0, []
             pod.exchange.begin()
 
         files, newest = pods[0].contents(), newest_whole(pods[0], size)

@@ -5,7 +5,6 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import math
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,7 +17,7 @@ from trainshed.agent.pod import Pod
 from trainshed.ipc.packets import Kind, Packet
 from trainshed.protocol.messages import Files, WorkDir, WorkDirStage
 from trainshed.runtime.attempt_config import AttemptConfig
-from trainshed.workdir import tree, unkept_models
+from trainshed.workdir import levels, tree, unkept_models
 from trainshed.workdir.exchange import timing
 from trainshed.workdir.io_thread import SUPERSEDED, IoThread
 from trainshed.workdir.placement import Mode
@@ -105,8 +104,9 @@ class WorkDirManager:
                 send(Packet(Kind.PLAN, parts=[made]))
             [plan] = (await self._mail[Kind.PLAN].get()).parts
             is_needed = await io.through_outages(lambda: directories.restore(config, plan))
-        self.storing.is_behind = self._strategy.stored_level < 0
-        self._strategy.level, self._unkept_models = 0, {}
+        self.storing.is_behind = not self._strategy.stored_span
+        self._strategy.level = self._strategy.highest_level = 0
+        self._unkept_models = {}
         self._close_reads()
         self._refresh("idle")
         if rank == 0:
@@ -119,8 +119,8 @@ class WorkDirManager:
         directories.begin()
         self._refresh("changing" if self._strategy.copies else "idle")
         self.storing.begin(
-            lambda level, is_last: send(
-                Packet(Kind.STORED, {"rank": rank, "level": level, "is_last": is_last})
+            lambda span, is_last: send(
+                Packet(Kind.STORED, {"rank": rank, "span": span, "is_last": is_last})
             )
         )
         self._workers_gone = asyncio.Event()
@@ -163,7 +163,7 @@ class WorkDirManager:
     def _tidy(self) -> None:
         self.directories.close(self.resume_dirs)
         if self.resume_dirs and self._strategy.copies:
-            self._strategy.common_level = math.inf
+            self._strategy.common_level = levels.LAST
             self._strategy.look(is_last=True)
             self._strategy.save(finished=True)
 
@@ -244,13 +244,12 @@ class WorkDirManager:
 
     def _note_stored(self) -> None:
         steps, strategy = self._saved_steps, self._strategy
-        level = strategy.stored_level if strategy.copies else len(steps) * bool(self._pod.kept_dir)
+        level = strategy.common_level if strategy.copies else len(steps) * bool(self._pod.kept_dir)
         level = max(min(level, len(steps)), 0)
         self._update(
             behind=self.storing.is_behind,
             saved_step=steps[-1] if steps else None,
-            stored_step=steps[level - 1] if level else None,
-            stored_level=level,
+            durable_step=steps[level - 1] if level else None,
         )
 
     def _refresh(self, stage: WorkDirStage, *, is_final: bool = False) -> None:

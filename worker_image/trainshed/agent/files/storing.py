@@ -9,6 +9,7 @@ from trainshed import errors
 from trainshed.agent import log
 from trainshed.workdir import tree
 from trainshed.workdir.io_thread import SUPERSEDED, IoThread
+from trainshed.workdir.levels import Span
 from trainshed.workdir.strategy import Strategy
 
 RETRY_INTERVAL_S = 5.0
@@ -39,8 +40,8 @@ class Storing:
         self._task: asyncio.Task[None] | None = None
         self._not_before = math.inf
         self._has_trouble = False
-        self._tell: Callable[[int, bool], None] | None = None
-        self._told: tuple[int, bool] | None = None
+        self._tell: Callable[[Span | None, bool], None] | None = None
+        self._told: tuple[Span | None, bool] | None = None
         self._is_alone = True  # no other pod will store more, as far as this one can learn
         self._news = asyncio.Event()
         self._hurry = asyncio.Event()
@@ -52,17 +53,20 @@ class Storing:
             self._task.cancel()
             self._task = None
 
-    def begin(self, tell: Callable[[int, bool], None]) -> None:
-        """`tell` passes on this pod's level, and whether that is its last."""
+    def begin(self, tell: Callable[[Span | None, bool], None]) -> None:
+        """`tell` passes on what this pod has stored, and whether that is its last."""
         self._tell, self._told = tell if self._strategy.copies else None, None
         self._not_before, self._is_alone = 0, False
         self.is_behind = self._has_trouble = False
         self._announce(is_last=False)
 
-    def note_common(self, level: int, is_last: bool) -> None:
+    def note_common(self, common: int, highest: int, is_last: bool) -> None:
         if self._tell:
-            self._strategy.common_level = max(level, self._strategy.common_level)
+            # A pod that announces no checkpoint must not hold up the others' removals for ever.
+            self._strategy.highest_level = highest
+            self._strategy.common_level = max(common, self._strategy.common_level)
             self._is_alone |= is_last
+            self._on_change()
             self._news.set()
 
     def note_alone(self) -> None:
@@ -91,7 +95,7 @@ class Storing:
                 await self._save(finished, patience_s=ORDER_TIMEOUT_S * self.is_behind)
             finally:
                 self.is_behind = False
-        if defers or self._strategy.next_gate < math.inf:
+        if defers or self._awaits_others():
             self.is_behind = True
             self._task = asyncio.create_task(self._catch_up(defers))
 
@@ -103,9 +107,15 @@ class Storing:
             await asyncio.wait([self._task])
             timer.cancel()
 
+    def _awaits_others(self) -> bool:
+        """Until they have stored their parts, removals wait and the newest step is not durable."""
+        strategy = self._strategy
+        is_unconfirmed = strategy.copies and strategy.level > max(strategy.common_level, 0)
+        return is_unconfirmed or strategy.next_gate < math.inf
+
     def _is_worth_deferring(self) -> bool:
         """Files are carried over one restart at most, or a crash loop would never store any."""
-        if not self._strategy.copies or self._has_trouble or self._strategy.stored_level < 0:
+        if not self._strategy.copies or self._has_trouble or not self._strategy.stored_span:
             return False
         files = tree.only_files(self._strategy.unsaved()).values()
         return len(files) > _FEW_FILES or sum(entry.size for entry in files) > tree.SMALL_BYTES
@@ -129,7 +139,7 @@ class Storing:
             if has_files:
                 await is_set_within(self._hurry, RESTART_PAUSE_S)
                 await self._save(False, ORDER_TIMEOUT_S)
-            while strategy.next_gate < math.inf:
+            while self._awaits_others():
                 if strategy.common_level >= strategy.next_gate:
                     await self._save(False, ORDER_TIMEOUT_S)
                 elif self._is_alone:
@@ -170,7 +180,7 @@ class Storing:
         self._on_problem(problem)
 
     def _announce(self, *, is_last: bool) -> None:
-        told, self._told = self._told, (self._strategy.stored_level, is_last)
+        told, self._told = self._told, (self._strategy.stored_span, is_last)
         if self._tell and told != self._told:
             self._tell(*self._told)
         self._on_change()

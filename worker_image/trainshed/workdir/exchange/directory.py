@@ -17,6 +17,7 @@ from trainshed.workdir.exchange.journal import Journal, Save, Version
 from trainshed.workdir.exchange.keeping import Keeper
 from trainshed.workdir.exchange.planning import Offer, Plan
 from trainshed.workdir.exchange.shelf import Room, Shelf
+from trainshed.workdir.levels import Span
 from trainshed.workdir.tree import Entry, Tree
 
 COPY_LOST = "CopyLost"  # the reason of an attempt's failure. The next one plans without the file.
@@ -142,11 +143,11 @@ class Exchange:
     def follow(self, teacher: wire.Peer) -> None:
         self._keeper.follow([teacher], as_spare=True)
 
-    def note(self, scanned: Tree, level: int = 0, gate: int = 0, *, is_last: bool) -> bool:
+    def note(self, scanned: Tree, span: Span = (0, 0), *, is_last: bool) -> bool:
         """As `Journal.note`. The pod's keeper hears of a new save."""
         assert self.journal
         before, old = self.journal.latest
-        is_current = self.journal.note(scanned, level, gate, is_last=is_last)
+        is_current = self.journal.note(scanned, span, is_last=is_last)
         save, state = self.journal.latest
         if save is not before:
             files = {} if is_last else tree.only_files(tree.changed(old, state))

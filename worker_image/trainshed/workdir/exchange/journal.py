@@ -5,9 +5,10 @@ import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from trainshed.workdir import records, tree
+from trainshed.workdir import levels, records, tree
 from trainshed.workdir.exchange.timing import Timing
-from trainshed.workdir.records import UNGATED, Change
+from trainshed.workdir.levels import Span
+from trainshed.workdir.records import Change
 from trainshed.workdir.tree import Entry, Tree
 
 Version = tuple[str, Entry]  # a file's path, and what it is
@@ -21,7 +22,7 @@ class Save:
     rank: int  # of the pod, among `pods`
     pods: int
     time: float = 0.0
-    level: int = 0  # how many checkpoints the program had announced before the scan
+    span: Span = (0, 0)
     changes: dict[str, Change]
 
     @classmethod
@@ -42,11 +43,8 @@ class Journal:
         self._scanned_at = time.time()
         self._seen_at: dict[str, float] = {}  # directories that the latest scan did not find
 
-    def note(self, scanned: Tree, level: int, gate: int, *, is_last: bool) -> bool:
-        """Returns whether `latest` is how the directory stands now.
-
-        The program had announced `level` checkpoints before the scan, and `gate` after it.
-        """
+    def note(self, scanned: Tree, span: Span, *, is_last: bool) -> bool:
+        """Returns whether `latest` is how the directory stands now."""
         save, state = self.latest
         gone = (path for path, entry in self.scanned.items() if scanned.get(path) != entry)
         self._seen_at |= {p: self._scanned_at for p in gone if self.scanned[p] == tree.DIRECTORY}
@@ -55,9 +53,10 @@ class Journal:
         if chosen is None and not self._timing.is_at_rest:
             return False
         chosen = state if chosen is None else chosen
-        if chosen != state or level != save.level:
-            changes = save.changes | self._changes(state, chosen, gate)
-            save = dataclasses.replace(save, time=self._scanned_at, level=level, changes=changes)
+        if chosen != state or span != save.span:
+            news = self._changes(state, chosen, gate=span[0])
+            changes = save.changes | news if news else save.changes
+            save = dataclasses.replace(save, time=self._scanned_at, span=span, changes=changes)
             self.latest, self._seen_at = (save, chosen), {}
             self._timing.note_saved(time.monotonic())
         return True
@@ -71,17 +70,14 @@ class Journal:
         changes = {path: Change(now, entry.portable(), attempt) for path, entry in changed.items()}
         for path in before.keys() - state.keys():
             is_gated = gate or path in self._unstored
-            changes[path] = Change(now, None, attempt, gate if is_gated else UNGATED)
+            changes[path] = Change(now, None, attempt, gate if is_gated else levels.NONE)
         for path in _swept(before, state, tree.only_files(changed).values()):
             changes[path] = changes[path]._replace(swept_at=self._seen_at.get(path, 0))
         return changes
 
 
 def withheld(changes: Mapping[str, Change], level: float) -> set[str]:
-    """The removals that must wait while some pod has only the checkpoint numbered `level`.
-
-    What they remove may be part of the latest checkpoint that is whole.
-    """
+    """The removals that must wait while `level` is the newest checkpoint that is whole."""
 
     def is_displaced(path: str) -> bool:
         above = (changes[parent].entry for parent in tree.parents(path) if parent in changes)

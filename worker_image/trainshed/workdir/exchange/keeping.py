@@ -47,9 +47,11 @@ class Keeper:
         with self._shelf.changed:
             if peers and list(self._wanted) == peers:
                 return
+            # Another teacher has much the same files, so all stay until it has named them.
+            kept = set().union(*self._wanted.values()) if as_spare else set()
             self.pause()
             self._stopped, self._is_paused = threading.Event(), False
-            self._wanted = {peer: set() for peer in peers}
+            self._wanted = dict.fromkeys(peers, kept)
         for peer in peers:
             arguments = peer, as_spare, self._stopped
             threading.Thread(target=self._follow, args=arguments, daemon=True).start()

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trainshed.workdir import records, tree
+from trainshed.workdir import levels, records, tree
 from trainshed.workdir.exchange import journal
 from trainshed.workdir.exchange.journal import Save, Version
-from trainshed.workdir.records import UNGATED, Change, Index
+from trainshed.workdir.records import Change, Index
 from trainshed.workdir.tree import Entry
 
 _Winners = dict[str, tuple[int, Change]]  # by path: the rank of the pod that made it, and a change
@@ -56,7 +56,7 @@ def make(index: Index | None, offers: Sequence[Offer], attempt: int) -> Plan:
         save
         for offer in offers
         for save in offer.saves
-        if save.attempt >= max(began, stored.level_of(save.rank)[0])
+        if save.attempt >= max(began, stored.spans_of(save.rank)[0])
     ]
     saves.sort(key=lambda save: (save.attempt, save.time))
     while True:
@@ -91,11 +91,11 @@ def newer(index: Index, changes: Mapping[str, Change]) -> dict[str, Change]:
 
 
 def _merge(index: Index, chosen: Mapping[int, Save]) -> _Winners:
-    levels = {(s.attempt, s.pods): 0 for s in chosen.values()}
-    levels = {key: _common_level(index, chosen, *key) for key in levels}
+    groups = {(save.attempt, save.pods) for save in chosen.values()}
+    whole = {group: _common_level(index, chosen, *group) for group in groups}
     found = []
     for save in chosen.values():
-        waiting = journal.withheld(save.changes, levels[save.attempt, save.pods])
+        waiting = journal.withheld(save.changes, whole[save.attempt, save.pods])
         changes = newer(index, save.changes).items()
         found += [(path, (save.rank, change)) for path, change in changes if path not in waiting]
     winners = dict(sorted(found, key=lambda item: item[1][1].stamp))
@@ -107,12 +107,12 @@ def _merge(index: Index, chosen: Mapping[int, Save]) -> _Winners:
 def _common_level(index: Index, chosen: Mapping[int, Save], attempt: int, pods: int) -> int:
     """The latest of that attempt's checkpoints of which every pod's part is to be had."""
 
-    def level_of(rank: int) -> int:
+    def spans_of(rank: int) -> list[levels.Span]:
         save = chosen.get(rank)
-        known = [index.level_of(rank), (save.attempt, save.level) if save else (0, 0)]
-        return max((level for of, level in known if of == attempt), default=UNGATED)
+        known = [index.spans_of(rank), (save.attempt, [save.span]) if save else (0, [])]
+        return [span for of, spans in known if of == attempt for span in spans]
 
-    return min(map(level_of, range(pods)))
+    return levels.common([spans_of(rank) for rank in range(pods)])
 
 
 def _sweep(index: Index, winners: _Winners) -> None:

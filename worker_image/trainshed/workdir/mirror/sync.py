@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from trainshed.checkpoints import Claimant
 from trainshed.protocol.job import WORK_DIR
 from trainshed.runtime.attempt_config import AttemptConfig
-from trainshed.workdir import delivery, tree
+from trainshed.workdir import delivery, levels, tree
 from trainshed.workdir.exchange import journal, planning
 from trainshed.workdir.exchange.journal import Journal, Save
 from trainshed.workdir.exchange.planning import Offer, Plan
 from trainshed.workdir.mirror import download, takeover
 from trainshed.workdir.mirror.capture import OvertakenError
 from trainshed.workdir.mirror.upload import Uploader
-from trainshed.workdir.records import UNGATED, Index
+from trainshed.workdir.records import Index
 from trainshed.workdir.store import Store
 from trainshed.workdir.strategy import Found, Strategy
 from trainshed.workdir.tree import Entry, Tree
@@ -71,16 +71,16 @@ class Mirror(Strategy):
         rank = config.assignment.first_rank
         self._uploader = Uploader(store, self.scope.root, rank, held, self.check_cancelled)
         self._stored = None if inherited.changes else inherited
-        self.stored_level, self.next_gate = UNGATED if inherited.changes else 0, math.inf
-        self.common_level = UNGATED if plan.unstored else 0
+        self.stored_span, self.next_gate = None if inherited.changes else inherited.span, math.inf
+        self.common_level = levels.NONE if plan.unstored else 0
         self.earlier = tree.only_files(live)
         warning = self._describe_altered(altered)
         self.found = Found(tree.describe(live), plan.index.inherited_from, *store.urls(), warning)
 
     def look(self, *, is_last: bool = False) -> bool:
-        level = self.level
+        last = levels.LAST if is_last else max(self.level, self.highest_level)
         scanned = self.scan()
-        return self.exchange.note(scanned, level, self.level, is_last=is_last) and self._is_due()
+        return self.exchange.note(scanned, (self.level, last), is_last=is_last) and self._is_due()
 
     def store(self) -> None:
         with contextlib.suppress(OvertakenError):
@@ -116,7 +116,11 @@ class Mirror(Strategy):
     def _upload(self, *, may_postpone: bool) -> None:
         assert self._uploader
         (save, state), before = self._journal.latest, self._saved
-        waiting = journal.withheld(save.changes, self.common_level) & before.keys()
+        is_same = self._stored and self._stored.changes is save.changes
+        if is_same and self.common_level < self.next_gate and not self._uploader.has_uncommitted:
+            self._stored, self.stored_span = save, save.span  # which is worth no request
+            return
+        waiting = journal.withheld(save.changes, self.common_level)
         changes = {path: change for path, change in save.changes.items() if path not in waiting}
         target = {path: entry for path, entry in before.items() if path not in changes}
         target |= {path: state.get(path, c.entry) for path, c in changes.items() if c.entry}
@@ -128,7 +132,7 @@ class Mirror(Strategy):
         self._uploader.commit(before, target, due, self.exchange.began)
         self._saved, self._postponed = target, 0
         self._uploader.settle()
-        self._stored, self.stored_level = save, save.level
+        self._stored, self.stored_span = save, save.span
         self.next_gate = min((save.changes[path].gate for path in waiting), default=math.inf)
 
     def _rejoin(self) -> None:

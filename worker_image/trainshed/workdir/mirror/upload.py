@@ -20,6 +20,8 @@ from trainshed.workdir.records import Change, Changes
 from trainshed.workdir.store import Store
 from trainshed.workdir.tree import Entry, Tree
 
+_MOST_SPANS = 16
+
 
 class Uploader:
     def __init__(
@@ -91,6 +93,8 @@ class Uploader:
         changed, recorded = tree.changed(before, state), self._record.changes
         removed = [p for p in before if p not in state or before[p].kind != state[p].kind]
         files = tree.only_files(changed)
+        earlier = [span for _, its in self._record.spans.values() for span in its]
+        spans = [*dict.fromkeys([*earlier, save.span])][-_MOST_SPANS:]
         # All of the journal, so that no path of an older copy of it counts as newer.
         changes = {}
         for path, change in save.changes.items():
@@ -104,7 +108,7 @@ class Uploader:
                 pending=[path for path in removed if before[path].kind == "file"],
                 staged={path: name for path in files if (name := self._sent[path][1])},
                 began=began,
-                levels={str(save.rank): (save.attempt, save.level)},
+                spans={str(save.rank): (save.attempt, spans)},
             )
         news = {path: change for path, change in changes.items() if recorded.get(path) != change}
         self._to_clear = _to_clear(news, {p for p in removed if before[p] == tree.DIRECTORY}, state)
