@@ -25,8 +25,6 @@ from trainshed_operator.controller.run import files, progress, resuming, standby
 from trainshed_operator.controller.scaling import yielding
 from trainshed_operator.controller.status import conditions, goodput, history
 
-HEARING_TIME = datetime.timedelta(seconds=2)  # for a new operator to hear from the agents
-
 _RULES: dict[Phase, Callable[[Draft], None]] = {
     Phase.DOWN: starting.schedule,
     Phase.STOPPED: starting.schedule,
@@ -114,7 +112,7 @@ def _is_overdue(draft: Draft) -> bool:
     if draft.members and all(member.succeeded for member in draft.members):
         return False
     unheard = any(m.working and not m.state for m in draft.members if draft.status.attempt)
-    if unheard and not draft.reached(draft.observation.watched_since + HEARING_TIME):
+    if unheard and not draft.reached(draft.observation.watched_since + files.HEARING_TIME):
         return False
     return draft.reached(since + datetime.timedelta(seconds=seconds))
 

@@ -1,14 +1,10 @@
 """Copies between pods, through real agents."""
 
-import asyncio
 import signal
 
 from tests.agent.harness import Group, until
 from tests.agent.workdir.test_work_dir import WAYS, start
-from trainshed.checkpoints import Claimant
 from trainshed.protocol.messages import Teacher
-from trainshed.workdir.mirror import takeover
-from trainshed.workdir.store import Store
 
 __all__ = ["start"]
 
@@ -65,17 +61,9 @@ async def test_an_agent_stores_what_it_holds_before_it_exits(start, run):
     await until(lambda: list(run.glob(".trainshed/workdir/**/claims/0000000002-*")))
     group.order_stop(2)
     await group.ended(2)
-    await asyncio.to_thread(take_over, group)
     group[1].process.send_signal(signal.SIGTERM)
     await group[1].exit_code()
     assert len(list((run / "workdir/out").iterdir())) == 40
-
-
-def take_over(group):
-    """Which the pod would wait for, for ten seconds, before it did so itself."""
-    store = Store(group.job)
-    store.await_claim(Claimant(group.job.uid, 2))
-    takeover.take_over(store, group.job, ())
 
 
 async def test_without_storage_the_adapters_files_and_the_held_ones_outlive_their_pod(start):

@@ -56,6 +56,8 @@ class Supervisor:
             self.workdir.directories.follow(order.teacher)
         if order.attempt < self._state.attempt:
             return
+        if order.verb in ("run", "stop"):
+            self.workdir.expect(order.attempt)
         if order.verb == "exit":
             self._exit = self._exit or (0 if order.succeeded else EXIT_ORDERED, "")
         elif order.attempt > self._state.attempt and not self._exit:

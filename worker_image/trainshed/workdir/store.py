@@ -72,6 +72,11 @@ class Store:
         found = map(self._index, sorted(self._names("indexes"), reverse=True))
         return next(filter(None, found), Index())
 
+    def indexed_epoch(self) -> str:
+        """That of the latest index."""
+        names = sorted(self._names("indexes"), reverse=True)
+        return next(filter(self._index, names), "").removesuffix(".json")
+
     def own_index(self) -> Index | None:
         name = f"{self.fence.epoch}.json"
         return self._index(name) if name in self._names("indexes") else None
@@ -87,9 +92,8 @@ class Store:
 
     def read_changes(self, *, own_epoch: bool) -> dict[str, Changes]:
         """By writer: this epoch's, or else those that no index holds yet."""
-        indexes = sorted(self._names("indexes"), reverse=True)
-        oldest = self.fence.epoch if own_epoch else next(filter(self._index, indexes), "")
-        names = [n for n in self._names("changes") if n >= oldest.removesuffix(".json")]
+        oldest = self.fence.epoch if own_epoch else self.indexed_epoch()
+        names = [n for n in self._names("changes") if n >= oldest]
         found: dict[str, Changes] = {}
         read: dict[str, bytes | None] = {}
         parallel.each(lambda name: read.update({name: self._read_changes(name)}), names)

@@ -74,6 +74,11 @@ class Strategy:
         """Before the workers start."""
         delivery.write_missing(self.root, self.job.files)
 
+    def begin(self) -> None:
+        """Once every pod is restored. It does not block."""
+        self.level = self.highest_level = 0
+        self.exchange.begin()
+
     def look(self, *, is_last: bool = False) -> bool:
         """Now and then while they run, and once they are gone. True if it is time to `store`."""
         return False

@@ -15,7 +15,6 @@ from trainshed_operator.controller.core.observation import (
     Observation,
     Pod,
     Stage,
-    is_behind,
 )
 from trainshed_operator.controller.core.reasons import Reason
 
@@ -138,7 +137,8 @@ class Member(NamedTuple):
     @property
     def behind(self) -> bool:
         """Whether it stores the files of an attempt that has ended. A restart need not wait."""
-        return is_behind(self.pod, self.agent)
+        alive = self.pod is not None and self.pod.stage is Stage.RUNNING and self.agent.connected
+        return alive and self.agent.state is not None and self.agent.state.work_dir.behind
 
     @property
     def saving(self) -> bool:

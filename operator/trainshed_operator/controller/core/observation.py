@@ -5,7 +5,7 @@ import datetime
 import enum
 from collections.abc import Mapping
 
-from trainshed.protocol.messages import AgentState, WorkDir
+from trainshed.protocol.messages import AgentState
 from trainshed_operator.api.pinned_defaults import PinnedDefaults
 from trainshed_operator.api.status import Budget
 from trainshed_operator.controller.admission import fit, queue
@@ -115,15 +115,3 @@ class Observation:
     position: queue.Position = dataclasses.field(default_factory=queue.Position)
     callback_error: str | None = None
     callback_selector: dict[str, str] | None = None  # from on_controller_start_worker_group
-
-    def behind(self, name: str) -> WorkDir | None:
-        """What that pod says, if it is storing the files of an attempt that has ended."""
-        agent = self.agents.get(name)
-        if agent and agent.state and is_behind(self.pods.get(name), agent):
-            return agent.state.work_dir
-        return None
-
-
-def is_behind(pod: Pod | None, agent: Agent) -> bool:
-    alive = pod is not None and pod.stage is Stage.RUNNING and agent.connected
-    return alive and agent.state is not None and agent.state.work_dir.behind

@@ -19,9 +19,6 @@ REACHABLE_TIMEOUT = datetime.timedelta(seconds=90)
 # An agent that is killed for its pod's memory is gone at once. The kubelet says OOMKilled only when
 # the workers are gone too, and freeing hundreds of gigabytes takes long.
 DYING_TIMEOUT = datetime.timedelta(minutes=5)
-# For a pod that we cannot reach and that has the only copy of some files. If its node has died,
-# the cluster says so sooner.
-HOLDER_TIMEOUT = datetime.timedelta(minutes=5)
 
 
 def stop(draft: Draft, why: str) -> None:
@@ -71,7 +68,9 @@ def _missed_holder(draft: Draft, members: list[Member]) -> Member | None:
             continue
         was_saving = member.state and member.state.work_dir.stage == "saving"
         since = member.agent.disconnected_at or draft.observation.watched_since
-        if (was_saving or draft.holds_files(member)) and not draft.reached(since + HOLDER_TIMEOUT):
+        if (was_saving or draft.holds_files(member)) and not draft.reached(
+            since + files.HOLDER_TIMEOUT
+        ):
             return member
     return None
 

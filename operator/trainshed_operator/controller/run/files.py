@@ -1,5 +1,6 @@
 """The files that a job's pods alone hold: what will be lost with them, and what has been."""
 
+import datetime
 import re
 from collections.abc import Iterable
 
@@ -8,10 +9,15 @@ from trainshed_operator.api.record import Files, Progress
 from trainshed_operator.api.status import State
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
+from trainshed_operator.controller.core.observation import Agent, Stage
 from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.core.wording import count
 from trainshed_operator.controller.run import progress
 
+# For a pod that we cannot reach and that has the only copy of some files. If its node has died,
+# the cluster says so sooner.
+HOLDER_TIMEOUT = datetime.timedelta(minutes=5)
+HEARING_TIME = datetime.timedelta(seconds=2)  # for a new operator to hear from the agents
 MAX_PATHS = 5
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB")
 
@@ -33,7 +39,9 @@ def note(draft: Draft, pods_before: list[Member]) -> None:
     if not (holders or known):
         return
     pods = draft.members + draft.spares
-    staying = {pod.id for pod in pods if not ends or pod.sending or awaits(draft, pod.name)}
+    staying = {
+        pod.id for pod in pods if not ends or pod.sending or (pod.heard and awaits(draft, pod.name))
+    }
     kept = [pod for pod in holders if pod.id in staying]
     if gone := [pod for pod in holders if pod.id not in staying]:
         _lose(draft, _held_by(gone, holders, status.unsaved_files))
@@ -59,7 +67,7 @@ def checkpoint_steps(draft: Draft) -> tuple[int | None, int | None]:
 
 def awaits(draft: Draft, pod: str) -> bool:
     """An abort or a deadline waits for a pod's last save only while storage takes it."""
-    told = draft.observation.behind(pod)
+    told = _behind(draft, pod)
     is_pressed = draft.spec.abort or draft.status.reason == Reason.DEADLINE_EXCEEDED
     return told is not None and not (told.problem and is_pressed)
 
@@ -67,7 +75,7 @@ def awaits(draft: Draft, pod: str) -> bool:
 def describe_storing(draft: Draft, pods: Iterable[str]) -> str | None:
     """What keeps the job from going on without these pods."""
     for name in pods:
-        if told := draft.observation.behind(name):
+        if told := _behind(draft, name):
             trouble = f", but {told.problem}; it keeps trying" if told.problem else ""
             return f"pod {name} is saving the working directory{trouble}"
     return None
@@ -101,6 +109,27 @@ def describe_risk(draft: Draft) -> str | None:
     if not draft.status.unsaved_files:
         return None
     return "no storage keeps its files, so they will be lost with its pods (status.unsavedFiles)"
+
+
+def _behind(draft: Draft, name: str) -> messages.WorkDir | None:
+    """What that pod last said, if it may be storing the files of an attempt that has ended."""
+    pod, agent = draft.observation.pods.get(name), draft.observation.agents.get(name, Agent())
+    if pod is None or pod.stage is not Stage.RUNNING:
+        return None
+    told, since = agent.state and agent.state.work_dir, draft.observation.watched_since
+    if told is None:
+        may_be = (
+            draft.status.work_dir_path and not (pod.loss or agent.problem) and pod.since < since
+        )
+        return messages.WorkDir() if may_be and not draft.reached(since + HEARING_TIME) else None
+    if not told.behind or agent.connected:
+        return told if told.behind else None
+    is_gone = pod.loss or agent.absent
+    return (
+        None
+        if is_gone or draft.reached((agent.disconnected_at or since) + HOLDER_TIMEOUT)
+        else told
+    )
 
 
 def _held_by(pods: list[Member], everyone: list[Member], stored: Files | None) -> Files | None:

@@ -53,8 +53,8 @@ def restore(pods, attempt, made):
 def start(pods, attempt):
     assert not any(errors := restore(pods, attempt, plan(pods, attempt))), errors
     for pod in pods:
-        pod.mirror.level, pod.spans = 0, []
-        pod.exchange.begin()
+        pod.spans = []
+        pod.mirror.begin()
     return pods
 
 
@@ -96,6 +96,7 @@ class Pod:
         made = self.mirror.plan(config, offers)
         made.sources.clear()
         self.mirror.restore(config, made)
+        self.mirror.begin()
         return self
 
     def listen(self):

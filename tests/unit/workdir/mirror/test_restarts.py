@@ -207,6 +207,29 @@ def test_a_pod_that_a_failed_restart_has_fenced_still_stores_its_files(new_pod, 
     assert new_pod().begin(3).contents() == {"model": "weights"}
 
 
+def test_a_pod_whose_rank_changes_keeps_its_files_until_the_attempt_begins(new_pod):
+    author, other = group.start([new_pod(), new_pod()], 1)
+    author.write({"model": "weights"})
+    author.note()
+    made = group.plan([other, author], 2)
+    other.lose()
+    assert not any(group.restore([other, author], 2, made))
+    author.mirror.save(finished=False)
+    assert stored(author) == {"model": "weights"}
+
+
+def test_neither_an_idle_link_nor_the_pods_own_disk_is_blamed_on_the_peer(new_pod, tmp_path):
+    [pod] = group.start([new_pod()], 1)
+    pod.write({"model": "weights"})
+    pod.note()
+    [version] = pod.exchange.journal.latest[0].versions()
+    with contextlib.closing(wire.Client(KEY, "work", lambda: None)) as client:
+        with pytest.raises(OSError, match="No such file"):
+            client.fetch(pod.peer, version, str(tmp_path / "no/such"))
+        client._link(pod.peer).send({})  # the peer hangs up at this too
+        assert client.fetch(pod.peer, version, str(tmp_path / "got"))
+
+
 def test_a_file_that_differs_from_its_checksum_is_marked(new_pod):
     [pod] = group.start([new_pod()], 1)
     pod.write({"model": "weights", "sound": "as it was"})
@@ -279,8 +302,8 @@ def test_whatever_is_lost_an_attempt_starts_whole_and_with_all_that_was_durable(
                     store(pod)
         assert not any(errors)
         for pod in pods:
-            pod.mirror.level, pod.spans = 0, []
-            pod.exchange.begin()
+            pod.spans = []
+            pod.mirror.begin()
 
         files, newest = pods[0].contents(), newest_whole(pods[0], size)
         assert all(pod.contents() == files for pod in pods)

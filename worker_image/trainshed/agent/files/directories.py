@@ -76,8 +76,8 @@ class Directories:
         return self.work.copies or any(plan.unstored for plan in plans)
 
     def begin(self) -> None:
-        for exchange in self._exchanges:
-            exchange.begin()
+        for strategy in self._both:
+            strategy.begin()
 
     def look(self, *, is_last: bool = False) -> bool:
         self._held.look(is_last=is_last)

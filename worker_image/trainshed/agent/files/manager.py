@@ -65,9 +65,13 @@ class WorkDirManager:
             unsaved=self._state.unsaved, behind=behind, problem=problem if behind else None
         )
 
+    def expect(self, attempt: int) -> None:
+        """It cannot begin without this pod, so its claim does not shut this pod out."""
+        self._strategy.latest_attempt = max(attempt, self._strategy.latest_attempt)
+
     def note_attempt(self, number: int) -> None:
         """The pod has left the group of the one before, whether or not it runs this one."""
-        self._strategy.latest_attempt = number
+        self.expect(number)
         self.storing.note_alone()
 
     def note_saved(self, step: int) -> None:
@@ -104,8 +108,6 @@ class WorkDirManager:
                 send(Packet(Kind.PLAN, parts=[made]))
             [plan] = (await self._mail[Kind.PLAN].get()).parts
             is_needed = await io.through_outages(lambda: directories.restore(config, plan))
-        self.storing.is_behind = not self._strategy.stored_span
-        self._strategy.level = self._strategy.highest_level = 0
         self._unkept_models = {}
         self._close_reads()
         self._refresh("idle")

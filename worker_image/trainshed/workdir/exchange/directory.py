@@ -41,7 +41,7 @@ class Exchange:
         self._log = log
         self._keeper = Keeper(self.shelf, room, lambda: wire.Client(key, name, lambda: None), log)
         self._group = 0
-        self.began = self._planned = 0  # attempts
+        self.began = self.offered = self._planned = 0  # attempts
         self._wards: list[int] = []
         self._entries: Mapping[str, Entry | None] = {}  # the latest plan's
         self._from_run: set[str] = set()  # what the pod has that is the run's, or was
@@ -50,6 +50,7 @@ class Exchange:
 
     def offer(self, config: AttemptConfig) -> Offer:
         self._keeper.pause()
+        self.offered = config.attempt
         replica = config.assignment.replica
         if self._group != (group := replica.index if replica else 0):  # each has its own files
             self._note_written()
@@ -85,9 +86,12 @@ class Exchange:
         def fetch(path: str) -> None:
             version, target = (path, files[path]), os.path.join(self._root, path)
             route = () if obstacle else restoring.route(pod, plan.sources.get(path), len(peers))
-            if not self.shelf.move_into_place(version, check_cancelled) and not any(
-                client.fetch(peers[other], version, target, config.attempt) for other in route
-            ):
+            is_here = False
+            with contextlib.suppress(*(() if download else (OSError,))):  # such as a full disk
+                is_here = self.shelf.move_into_place(version, check_cancelled) or any(
+                    client.fetch(peers[other], version, target, config.attempt) for other in route
+                )
+            if not is_here:
                 if os.path.isfile(target):  # a part of it
                     os.unlink(target)
                 if download and path in plan.unstored:

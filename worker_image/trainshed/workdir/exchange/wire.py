@@ -4,11 +4,12 @@ A request and its answer are JSON. While an answer is not ready, `WAIT` comes in
 a yes to a request for a file come its bytes, an empty frame, and whether they were of one version.
 """
 
+import contextlib
 import json
 import os
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from trainshed.protocol import framing, stream
@@ -77,28 +78,42 @@ class Client:
         self.failed: set[Peer] = set()
 
     def ask(self, peer: Peer, **request: Any) -> Message:
-        link = self._link(peer)
-        link.send({"directory": self._directory, **request})
-        while (answer := link.receive()) == WAIT:
-            self._check_cancelled()
-        return answer
+        if threading.get_ident() in self._links:
+            with contextlib.suppress(EOFError, ConnectionError):  # it hangs up on one that is idle
+                return self._ask(peer, request)
+            self._hang_up()
+        return self._ask(peer, request)
 
     def fetch(self, peer: Peer, version: Version, target: str, attempt: int = 0) -> bool:
-        """With an `attempt`, the peer first gets the file itself if that attempt's plan has it."""
-        if peer in self.failed:
+        """With an `attempt`, the peer first gets the file itself if that attempt's plan has it.
+
+        Errors of this pod's own disk are raised.
+        """
+        is_sent = False
+        with self._blaming(peer):
+            is_sent = (
+                peer not in self.failed and self.ask(peer, version=version, attempt=attempt)["ok"]
+            )
+        if not is_sent:
             return False
-        try:
-            if not self.ask(peer, version=version, attempt=attempt)["ok"]:
-                return False
-            link = self._link(peer)
-            with open(target, "wb") as file:
+        link, is_whole = self._link(peer), False
+
+        def frames() -> Iterator[memoryview]:
+            nonlocal is_whole
+            with self._blaming(peer):
                 while frame := link.receive_frame():
+                    yield frame
+                is_whole = link.receive()["ok"]
+
+        try:
+            with open(target, "wb") as file:
+                for frame in frames():
                     self._check_cancelled()
                     file.write(frame)
-            if not link.receive()["ok"]:
-                return False
-        except stream.ERRORS:
-            self.failed.add(peer)
+        finally:
+            if not is_whole:  # the rest of the file may be on its way
+                self._hang_up()
+        if not is_whole:
             return False
         os.chmod(target, version[1].mode)
         os.utime(target, ns=(version[1].mtime_ns, version[1].mtime_ns))
@@ -108,12 +123,29 @@ class Client:
         for _, link in self._links.values():
             link.close()
 
+    def _ask(self, peer: Peer, request: Message) -> Message:
+        link = self._link(peer)
+        link.send({"directory": self._directory, **request})
+        while (answer := link.receive()) == WAIT:
+            self._check_cancelled()
+        return answer
+
+    @contextlib.contextmanager
+    def _blaming(self, peer: Peer) -> Iterator[None]:
+        try:
+            yield
+        except stream.ERRORS:
+            self.failed.add(peer)
+
+    def _hang_up(self) -> None:
+        if known := self._links.pop(threading.get_ident(), None):
+            known[1].close()
+
     def _link(self, peer: Peer) -> Link:
         thread = threading.get_ident()
         if (known := self._links.get(thread)) and known[0] == peer:
             return known[1]
-        if known:
-            self._links.pop(thread)[1].close()
+        self._hang_up()
         connection = socket.create_connection((peer.host, peer.port), stream.CONNECT_TIMEOUT_S)
         try:
             stream.detect_dead_peer(connection)

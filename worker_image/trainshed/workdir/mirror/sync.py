@@ -17,13 +17,12 @@ from trainshed.workdir.exchange.planning import Offer, Plan
 from trainshed.workdir.mirror import download, takeover
 from trainshed.workdir.mirror.capture import OvertakenError
 from trainshed.workdir.mirror.upload import Uploader
-from trainshed.workdir.records import Index
 from trainshed.workdir.store import Store
 from trainshed.workdir.strategy import Found, Strategy
 from trainshed.workdir.tree import Entry, Tree
 
 MOST_POSTPONEMENTS = 2
-TAKEOVER_PATIENCE_S = 5.0  # for another pod to end a takeover that it has begun
+TAKEOVER_PATIENCE_S = 20.0  # for rank 0's pod to end a takeover, unless it is gone
 
 
 class Mirror(Strategy):
@@ -33,7 +32,9 @@ class Mirror(Strategy):
     _in_image: frozenset[str] | None = None
     _claimed = 0  # the latest attempt for which this pod has made the claim
     _uploader: Uploader | None = None
+    _epoch = ""  # under which that uploads
     _journal: Journal
+    _next: tuple[Journal, AttemptConfig, Plan]  # of the attempt that is restored
     _saved: Tree  # the directory as of the latest commit
     _stored: Save | None = None  # the journal as of then
     _postponed = 0
@@ -60,22 +61,29 @@ class Mirror(Strategy):
         super().restore(config, plan)
 
         state = self.scope.scan()
-        self._journal = self.exchange.inherit(config, plan, state)
-        inherited = self._journal.latest[0]
+        self._next = self.exchange.inherit(config, plan, state), config, plan
         live = {path: entry for path, entry in entries.items() if entry}
-        stored = {path: entry for path, entry in plan.index.entries.items() if entry}
-        # What other pods have inherited may reach storage at any moment.
-        held = {p: e for p, e in live.items() if p not in inherited.changes} | stored
-        self._saved = {p: e for p, e in state.items() if p not in inherited.changes}
-        self._saved |= {path: stored[path] for path in inherited.changes.keys() & stored.keys()}
-        rank = config.assignment.first_rank
-        self._uploader = Uploader(store, self.scope.root, rank, held, self.check_cancelled)
-        self._stored = None if inherited.changes else inherited
-        self.stored_span, self.next_gate = None if inherited.changes else inherited.span, math.inf
-        self.common_level = levels.NONE if plan.unstored else 0
         self.earlier = tree.only_files(live)
         warning = self._describe_altered(altered)
         self.found = Found(tree.describe(live), plan.index.inherited_from, *store.urls(), warning)
+
+    def begin(self) -> None:
+        """Not sooner does a pod hand its unstored files on: their heir may never have got them."""
+        assert self._store
+        super().begin()
+        self._journal, config, plan = self._next
+        inherited, state = self._journal.latest
+        stored = {path: entry for path, entry in plan.index.entries.items() if entry}
+        # What other pods have inherited may reach storage at any moment.
+        others = ((p, c.entry) for p, c in plan.unstored.items() if p not in inherited.changes)
+        held = {path: entry for path, entry in others if entry} | stored
+        self._saved = {p: e for p, e in state.items() if p not in inherited.changes}
+        self._saved |= {path: stored[path] for path in inherited.changes.keys() & stored.keys()}
+        rank, self._epoch = config.assignment.first_rank, self._store.fence.epoch
+        self._uploader = Uploader(self._store, self.scope.root, rank, held, self.check_cancelled)
+        self._stored = None if inherited.changes else inherited
+        self.stored_span, self.next_gate = None if inherited.changes else inherited.span, math.inf
+        self.common_level = levels.NONE if plan.unstored else 0
 
     def look(self, *, is_last: bool = False) -> bool:
         last = levels.LAST if is_last else max(self.level, self.highest_level)
@@ -87,7 +95,7 @@ class Mirror(Strategy):
             self._upload(may_postpone=True)
 
     def save(self, *, finished: bool) -> None:
-        if not (self._uploader and self.exchange.journal):
+        if not self._uploader:
             return
         if self._is_due() or self._uploader.has_uncommitted:
             self._rejoin()
@@ -142,10 +150,17 @@ class Mirror(Strategy):
         store, (save, state) = self._store, self._journal.latest
         later = range(self.latest_attempt, save.attempt, -1)
         found = next((n for n in later if store.find_claim(Claimant(self.job.uid, n))), None)
-        if store.fence.epoch == self._uploader.epoch:
+        if store.fence.epoch == self._epoch:
             return
+        # A takeover removes what is not committed. It begins only once this pod has made its offer.
+        if found == self.exchange.offered != self._claimed:
+            self._await_index()
         store.fence.check()
-        index = self._await_index(0 if found == self._claimed else save.rank + 1)
+        if store.indexed_epoch() <= self._uploader.epoch:  # its records still count
+            self._uploader.forget_sent()
+            self._epoch = store.fence.epoch
+            return
+        index = store.latest_index()
         # A file that is no longer in place has given way to a newer one, of another pod.
         lost = {path for path, _ in save.versions() if not self._is_in_place(save, path)}
         changes = {p: c for p, c in planning.newer(index, save.changes).items() if p not in lost}
@@ -155,19 +170,18 @@ class Mirror(Strategy):
         self._uploader = Uploader(
             store, self.scope.root, rank, dict(self._saved), self.check_cancelled, origin
         )
+        self._epoch, self._stored = store.fence.epoch, None
 
     def _is_in_place(self, save: Save, path: str) -> bool:
         entry = save.changes[path].entry
         return bool(entry and self.exchange.shelf.is_in_place((path, entry)))
 
-    def _await_index(self, turn: int) -> Index:
-        """The pods take turns to end the takeover, in case the one that claimed is gone."""
+    def _await_index(self) -> None:
         assert self._store
-        deadline = time.monotonic() + turn * TAKEOVER_PATIENCE_S
+        deadline = time.monotonic() + TAKEOVER_PATIENCE_S
         while time.monotonic() < deadline and self._store.own_index() is None:
             self.check_cancelled()
             time.sleep(0.2)
-        return takeover.take_over(self._store, self.job, self._image())
 
     def _image(self) -> frozenset[str]:
         if self._in_image is None:

@@ -52,6 +52,10 @@ class Uploader:
     def has_uncommitted(self) -> bool:
         return bool(self._record.pending)
 
+    def forget_sent(self) -> None:
+        """A takeover that was cut short may have removed what was not committed."""
+        self._sent = {}
+
     def send(self, before: Tree, state: Tree) -> Tree:
         """Step 1. Returns `state` with each file as it was read. No file is sent twice."""
         self.settle()

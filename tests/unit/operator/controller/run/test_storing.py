@@ -56,6 +56,16 @@ def test_nothing_else_takes_the_pod_or_ends_the_job_until_it_has_stored(change, 
     assert catch_up(world, saver).state is expected
 
 
+def test_a_pod_that_cannot_be_heard_is_given_time_to_store():
+    world = started(maxFailures=0)
+    saver = fail_and_fall_behind(world)
+    world.settle()
+    world.cut_off(saver)
+    assert not world.wait(200).completion_time
+    assert not world.pods[saver].told_to_end
+    assert world.wait(200).state is State.ERRORED
+
+
 def test_an_abort_does_not_wait_for_storage_that_refuses():
     world = started(maxFailures=0)
     fail_and_fall_behind(world, problem="Storage is full")
