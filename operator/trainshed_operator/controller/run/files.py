@@ -116,7 +116,8 @@ def _behind(draft: Draft, name: str) -> messages.WorkDir | None:
     pod, agent = draft.observation.pods.get(name), draft.observation.agents.get(name, Agent())
     if pod is None or pod.stage is not Stage.RUNNING:
         return None
-    told, since = agent.state and agent.state.work_dir, draft.observation.watched_since
+    told = agent.state.work_dir if agent.state else None
+    since = draft.observation.watched_since
     if told is None:
         may_be = (
             draft.status.work_dir_path and not (pod.loss or agent.problem) and pod.since < since
