@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import uuid
 
@@ -103,11 +104,11 @@ class Job:
 
 @pytest.fixture
 def job(pods, s3_server):  # noqa: F811
-    async def start(source, count=1, path=None, **options):
+    async def start(source, count=1, path=None, kind="function", **options):
         place = uuid.uuid4().hex
         options = {"workers_per_pod": 2 // count, "callbacks": ["train:Early"]} | options
         storage_path = path or link.server.uri(place)
-        group = await pods.function(
+        group = await getattr(pods, kind)(
             program(COMMON + source), count, storage_path=storage_path, **options
         )
         return Job(group, link, Storage.at(path or s3_server.uri(place), "job-uid"))
@@ -176,23 +177,26 @@ def main():
 """
 
 
+@pytest.mark.parametrize("last", [2, 3])
 @pytest.mark.parametrize("is_mounted", [False, True])
 async def test_what_killed_attempts_had_not_stored_is_resumed_from_and_then_committed(
-    job, tmp_path, is_mounted
+    job, tmp_path, is_mounted, last
 ):
     path = str(tmp_path / "runs") if is_mounted else None
-    job = await job(ASYNCHRONOUS, path=path, num_to_keep=2, env={"LAST": "3"})
+    job = await job(ASYNCHRONOUS, path=path, num_to_keep=2, env={"LAST": str(last)})
     await job.fail(1)
-    await job.fail(2)
-    assert await job.resumed(2) == 3
-    assert await job.bytes_to_resume(3, step=3) < MIB
-    state = await job.group[0].operator.wait_for(lambda s: s.attempt == 3 and s.progress)
+    assert await job.bytes_to_resume(2, step=3) < MIB
+    if last == 3:
+        await job.fail(2)
+        job.group.order_run(3)
+    state = await job.group[0].operator.wait_for(lambda s: s.attempt == last and s.progress)
     assert (state.progress.checkpoint, state.progress.resumed_reports) == (None, 3)
     assert not job.entries()
     assert not list(job.group.shared.glob("path-*"))
 
-    job.let("upload-3")
-    await job.succeeded(3)
+    job.let(f"upload-{last}")
+    await job.succeeded(last)
+    assert await job.resumed(last) == 3
     assert [(e.name, e.report_index, e.metrics, e.status) for e in job.entries()] == [
         (f"step-{step}", step - 1, {"step": step, "bonus": step}, "VALIDATED") for step in (2, 3)
     ]
@@ -358,3 +362,121 @@ def main():
     assert await job.bytes_to_resume(2, step=1) < MIB
     job.let("upload-2")
     await job.succeeded(2)
+
+
+# Of both checkpoints only the sizes are on record when the workers die.
+UNSUMMED = """
+from trainshed.checkpoints.nearest import sums
+
+def report_and_die():
+    sums.of_file = lambda path: get("never")
+    for step in (1, 2):
+        trainshed.report({}, save(step), f"step-{step}", Mode.ASYNC)
+    die()
+"""
+
+READING_HOOKS = """
+import contextlib, pickle
+
+class Reading:
+    @contextlib.contextmanager
+    def on_checkpoint_transfer(self):
+        if ATTEMPT > 1:
+            put("transferring", trainshed.get_checkpoint().path)
+        yield
+
+    def after_report(self, run_context, metrics, checkpoint):
+        put("reported", pickle.loads(pickle.dumps(trainshed.get_checkpoint())).path)
+"""
+
+
+async def test_a_recovered_checkpoint_on_a_mount_outlasts_the_block_and_hooks_get_its_path(
+    job, tmp_path
+):
+    source = """
+def main():
+    if ATTEMPT == 1:
+        report_and_die()
+    with trainshed.get_checkpoint().as_directory() as directory:
+        pass
+    get("transferring")
+    put("upload-2")
+    assert step_in(trainshed.get_checkpoint().path) == step_in(directory) == 2
+    put("staged", directory)
+"""
+    job = await job(
+        UNSUMMED + READING_HOOKS + source,
+        path=str(tmp_path / "runs"),
+        workers_per_pod=1,
+        callbacks=["train:Reading"],
+    )
+    await job.fail(1)
+    await job.group.succeed(2)
+    path = f"{job.storage.path}/step-2"
+    assert await job.group.get("transferring") == await job.group.get("reported") == path
+    assert not os.path.exists(await job.group.get("staged"))
+
+
+@pytest.mark.parametrize("kind", ["function", "script"])
+async def test_a_second_recovery_is_committed_before_the_program_goes_on(job, tmp_path, kind):
+    source = """
+def main():
+    if ATTEMPT == 1:
+        report_and_die()
+    with trainshed.get_checkpoint().as_directory() as directory:
+        put(f"directory-{ATTEMPT}-{RANK}", directory)
+    if ATTEMPT == 2:
+        die()
+
+if __name__ == "__main__":
+    main()
+"""
+    job = await job(
+        UNSUMMED + READING_HOOKS + source,
+        path=str(tmp_path / "runs"),
+        kind=kind,
+        callbacks=["train:Reading"],
+    )
+    await job.fail(1)
+    await job.fail(2)
+    job.let("upload-3")
+    await job.group.succeed(3)
+    for rank in (0, 1):
+        assert await job.group.get(f"directory-3-{rank}") == f"{job.storage.path}/step-2"
+
+
+async def test_a_recovered_file_that_then_changes_is_never_committed(job, tmp_path):
+    source = """
+def main():
+    if ATTEMPT == 1:
+        report_and_die()
+    if ATTEMPT == 3:
+        return load(trainshed.get_checkpoint())
+    with trainshed.get_checkpoint().as_directory() as directory:
+        with open(f"{directory}/deep/weights-0", "r+b") as file:
+            file.write(b"edited")
+    put("upload-2")
+    get("never")
+"""
+    job = await job(UNSUMMED + source, path=str(tmp_path / "runs"), workers_per_pod=1)
+    await job.fail(1)
+    [state] = await job.group.run(2)
+    assert "deep/weights-0 has changed" in state.failure.detail
+    job.let("upload-3")
+    await job.group.succeed(3)
+    assert await job.resumed(3) == 1
+    assert [entry.name for entry in job.entries()] == ["step-1"]
+
+
+async def test_files_that_are_still_the_programs_own_are_not_recovered(job, tmp_path):
+    source = """
+def main():
+    if ATTEMPT == 1:
+        Storage.delete_source = lambda *_, **__: os.kill(os.getpid(), 9)
+        trainshed.report({}, save(1), "one", Mode.ASYNC)
+    assert trainshed.get_checkpoint() is None
+"""
+    job = await job(source, path=str(tmp_path / "runs"), workers_per_pod=1)
+    await job.fail(1)
+    assert job.holds()
+    await job.group.succeed(2)

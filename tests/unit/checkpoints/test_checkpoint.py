@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from trainshed.checkpoints import Checkpoint, Retention, Run, filesystem
+from trainshed.checkpoints import Checkpoint, Retention, Run, StorageError, filesystem
 
 
 @pytest.fixture(autouse=True)
@@ -59,3 +59,30 @@ def test_a_local_checkpoint_is_read_in_place(tmp_path):
 def test_a_missing_checkpoint_is_not_an_empty_one(storage):
     with pytest.raises(FileNotFoundError, match="absent"):
         storage.checkpoint("absent").to_directory()
+
+
+def test_a_path_that_its_filesystem_spells_otherwise_is_not_taken_for_empty(
+    offline, tmp_path, monkeypatch
+):
+    import fsspec
+    import pyarrow.fs
+
+    (tmp_path / "runs/c").mkdir(parents=True)
+    (tmp_path / "runs/c/model").write_text("weights")
+    monkeypatch.chdir(tmp_path)
+    files = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fsspec.filesystem("file")))
+    with pytest.raises(StorageError, match="as the filesystem spells it"):
+        Checkpoint("runs/c", files).to_directory()
+    assert os.listdir(Checkpoint(tmp_path / "runs/c", files).to_directory()) == ["model"]
+
+
+@pytest.mark.parametrize("option", ["tls_verify_certificates=false", "tls_ca_dir_path=/ca"])
+def test_every_option_of_a_uri_reaches_the_filesystem(offline, option):
+    import pyarrow.fs
+
+    uri = "s3://key:secret@bucket/c?region=here&endpoint_override=127.0.0.1:1"
+    delayed = f"{uri}&allow_delayed_open=true"
+    opened = Checkpoint(f"{uri}&{option}").filesystem
+    assert opened.equals(pyarrow.fs.FileSystem.from_uri(f"{delayed}&{option}")[0])
+    assert not opened.equals(pyarrow.fs.FileSystem.from_uri(delayed)[0])
+    assert opened.__reduce__()[1][0]["allow_delayed_open"]

@@ -66,6 +66,18 @@ def test_a_damaged_download_is_named(custom, known, text, problem):
         texts(checkpoint)
 
 
+def test_a_file_that_was_replaced_on_purpose_is_accepted_as_the_error_says(custom, known):
+    run = Run(custom, Retention())
+    path = f"{custom.path}/{save(run, files=known).directory}"
+    custom.files.write(f"{path}/model", b"mended")
+    with pytest.raises(StorageError, match=r"remove the run's \.trainshed directory"):
+        texts(Resumed.at(custom.files, path, run.contents.files))
+    custom.files.remove(f"{custom.path}/.trainshed")
+    run = Run(custom, Retention())
+    assert run.contents is None
+    assert texts(custom.checkpoint(run.latest.directory)) == {"model": "mended"}
+
+
 def test_a_pod_without_the_whole_of_an_unstored_checkpoint_waits_for_storage(
     local, known, tmp_path
 ):
@@ -76,9 +88,14 @@ def test_a_pod_without_the_whole_of_an_unstored_checkpoint_waits_for_storage(
     def wait():
         waits.append(save(Run(local, Retention()), name="late"))
 
-    checkpoint = Resumed.at(local.files, f"{local.path}/late", known)
-    checkpoint.use_hold(f"{tmp_path}/hold", f"{tmp_path}/staging", Unstored([], wait))
+    def resume():
+        resumed = Resumed.at(local.files, f"{local.path}/late", known)
+        resumed.use_hold(f"{tmp_path}/hold", f"{tmp_path}/staging", Unstored([], wait))
+        return resumed
+
+    checkpoint = resume()
     assert (texts(checkpoint), checkpoint.get_metadata(), waits) == ({"model": "weights"}, {}, [])
     (tmp_path / "hold/1/model").write_text("Weights")
+    checkpoint = resume()
     assert (texts(checkpoint), len(waits)) == ({"model": "weights"}, 1)
     assert type(pickle.loads(pickle.dumps(checkpoint))) is Checkpoint

@@ -26,6 +26,8 @@ _read_ahead = [None] * 6
 
 # Where directories are only prefixes: pyarrow's name, URI scheme.
 _OBJECT_STORES = {"s3": "s3", "gcs": "gs", "abfs": "abfs"}
+# With this a small file takes one request to S3, and not the three of a multipart upload.
+_DELAYED_OPEN = "allow_delayed_open"
 _URI = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
 # pyarrow raises a bare OSError for nearly everything, so the text is all there is to go by.
 _FULL = re.compile(r"No space left|[Qq]uota ?[Ee]xceeded|StorageFull|HTTP status 507")
@@ -62,18 +64,16 @@ def _from_uri(uri: str) -> tuple[Any, str]:
             f"Storage at {errors.redact_url(uri)} needs pyarrow, which is not installed. "
             "Add it to the image, or use a mounted path."
         ) from None
+    open_uri: Callable[[str], tuple[Any, str]] = pyarrow.fs.FileSystem.from_uri
     try:
-        filesystem, path = pyarrow.fs.FileSystem.from_uri(uri)
+        if uri.startswith("s3://") and _DELAYED_OPEN not in uri:
+            with contextlib.suppress(ValueError):  # an older pyarrow does not know the option
+                return open_uri(f"{uri}{'&' if '?' in uri else '?'}{_DELAYED_OPEN}=true")
+        return open_uri(uri)
     except (OSError, ValueError, NotImplementedError) as error:
         # Not chained: pyarrow's message quotes the URI, credentials and all.
         reason = str(error).replace(uri, errors.redact_url(uri))
         raise _explain(OSError(reason), "open", errors.redact_url(uri)) from None
-    if filesystem.type_name == "s3":
-        # A small file then takes one request, and not the three of a multipart upload.
-        rebuild, (options, *_) = filesystem.__reduce__()
-        if isinstance(options, dict) and "allow_delayed_open" in options:
-            filesystem = rebuild(options | {"allow_delayed_open": True})
-    return filesystem, path
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,8 +112,14 @@ class ArrowFilesystem:
         found: Sizes = {}
         for info in self.retried("read", path, lambda: self.arrow.get_file_info(selector)):
             name = posixpath.relpath(f"/{info.path}", f"/{path}")
+            is_outside = name.partition("/")[0] == ".."
             # An object's key may hold `..`, and must not lead a download out of its directory.
-            if _kind(info) and name.partition("/")[0] not in (".", ".."):
+            if is_outside and not info.path.startswith(f"{path}/"):
+                raise errors.StorageError(
+                    f"Cannot read {self.url(path)}: its filesystem lists {info.path} in it. "
+                    "Give the path as the filesystem spells it, such as an absolute one."
+                )
+            if _kind(info) and name != "." and not is_outside:
                 found[name] = (info.size or 0) if info.is_file else None
         return found
 

@@ -42,12 +42,9 @@ class Checkpoint:
     def to_directory(self, path: str | os.PathLike[str] | None = None) -> str:
         """Copies the files into `path`, or into a temporary directory that stays and is shared."""
         if path is None:
-            directory = self._temporary_directory() + "_kept"
-            with _locked(directory + ".lock"):
-                self._download_once(directory)
-        else:
-            directory = os.path.normpath(os.path.expanduser(path))
-            self._download(directory)
+            return self._download_to_keep(self._temporary_directory() + "_kept")
+        directory = os.path.normpath(os.path.expanduser(path))
+        self._download(directory)
         return directory
 
     @contextlib.contextmanager
@@ -100,6 +97,11 @@ class Checkpoint:
 
     def _download(self, directory: str) -> None:
         copy_tree(self._files, self.path, local.LocalFilesystem(durable=False), directory)
+
+    def _download_to_keep(self, directory: str) -> str:
+        with _locked(directory + ".lock"):
+            self._download_once(directory)
+        return directory
 
     def _download_once(self, directory: str) -> None:
         if not os.path.isdir(directory):

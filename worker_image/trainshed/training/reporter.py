@@ -165,6 +165,8 @@ class Reporter:
                 return
             if shard:
                 shard.hand_over(self.storage)
+                if self.holds and shard.copy and shard.is_held:
+                    self.holds.describe(index, shard.copy)
                 self.uploader.submit(functools.partial(self._upload_behind, index, shard))
                 unless_submitted.pop_all()
         self.drop_holds_when_settled(index)

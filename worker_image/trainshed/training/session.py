@@ -21,6 +21,7 @@ from trainshed.training.options import ReportedCheckpoint, RunContext
 from trainshed.training.progress import ProgressTracker
 from trainshed.training.reporter import Reporter
 from trainshed.training.settings import RunSettings
+from trainshed.training.upload import storing
 from trainshed.training.upload.holds import Holds
 from trainshed.training.upload.uploader import Uploader
 
@@ -54,6 +55,8 @@ class Start:
     files: Sums | None = None  # the latest's, if they are known
     holds: list[str] = dataclasses.field(default_factory=list)  # those still of use, oldest first
     unstored_directories: list[str] | None = None  # the latest's, if it is not yet committed
+    # An attempt has resumed from it and not lived to commit it, so this one does that first.
+    is_overdue: bool = False
 
 
 class Session:
@@ -69,6 +72,7 @@ class Session:
         self._committer: Committer | None = None
         self._start = Start()
         self._recovered: list[recovery.Recovered] = []
+        self._overdue: Resumed | None = None
         self._resumed: Start | None = None  # a replica group's `_start` moves with each takeover
         self.storage: checkpoints.Storage | None = None
         if settings.storage_path is not None:
@@ -113,6 +117,9 @@ class Session:
     def begin(self) -> None:
         while self._recovered:
             self.reporter.store_recovered(self._recovered.pop(0))
+        if self._overdue:
+            self._overdue.await_storage()
+            self.lifecycle.check()
         self._hooks.call("after_init_train_context")
         self.start_validating()
 
@@ -225,7 +232,10 @@ class Session:
             names.append(report.hold)
         assert report.upload
         directory, count = report.upload.directory, report.index + 1
-        start = Start(run.epoch, count, directory, newest.files, names, newest.directories)
+        is_overdue = newest.recoveries > 1
+        start = Start(
+            run.epoch, count, directory, newest.files, names, newest.directories, is_overdue
+        )
         return start, report.metrics[0]
 
     def _resumed_checkpoint(
@@ -245,12 +255,18 @@ class Session:
                 )
             self.ask("latest_hold", start.report_count - 1)
 
+        def may_wait() -> bool:
+            return not (self._committer and storing.is_here())
+
         path = f"{self.storage.path}/{start.latest_directory}"
         resumed = Resumed.at(self.storage.files, path, start.files)
         if holds and start.holds[-1]:
-            directories = start.unstored_directories
-            unstored = None if directories is None else Unstored(directories, await_commit)
+            unstored = None
+            if start.unstored_directories is not None:
+                unstored = Unstored(start.unstored_directories, await_commit, may_wait)
             resumed.use_hold(holds.path(start.holds[-1]), holds.staging, unstored)
+        if start.is_overdue:
+            self._overdue = resumed
         return resumed
 
     def _open_run(self) -> checkpoints.Run:

@@ -17,7 +17,7 @@ from typing import Any
 from trainshed import errors
 from trainshed.ipc import channel, control, rpc
 from trainshed.ipc.packets import Kind
-from trainshed.runtime import attempt_config, exits, failures, ranks
+from trainshed.runtime import attempt_config, background, exits, failures, ranks
 from trainshed.training.replica_session import ReplicaSession
 from trainshed.training.session import Session
 from trainshed.training.settings import RunSettings
@@ -35,6 +35,8 @@ def start(settings: RunSettings) -> Session:
 
 def current() -> Session:
     global _current
+    if _current and background.is_current():
+        return _current  # `begin` may be waiting for this very thread
     with _starting:
         if _current is None:
             try:

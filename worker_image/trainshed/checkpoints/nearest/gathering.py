@@ -8,7 +8,7 @@ import contextlib
 import os
 import pathlib
 
-from trainshed.checkpoints import errors, filesystem, local, parallel
+from trainshed.checkpoints import errors, filesystem, layout, local, parallel
 from trainshed.checkpoints.filesystem import Filesystem
 from trainshed.checkpoints.nearest import sums
 from trainshed.checkpoints.nearest.sums import Sum, Sums
@@ -63,7 +63,7 @@ def from_storage(files: Filesystem, path: str, wanted: Sums, had: Sums, director
     parallel.each(bring, sizes, sizes.__getitem__)
 
 
-def check(url: str, found: Sum, wanted: Sum) -> Sum:
+def _check(url: str, found: Sum, wanted: Sum) -> Sum:
     if found[0] != wanted[0]:
         raise _damaged(url, f"has {found[0]} bytes, and not the {wanted[0]} that were reported")
     if not sums.matches(found, wanted):
@@ -74,14 +74,14 @@ def check(url: str, found: Sum, wanted: Sum) -> Sum:
 def _copy(files: Filesystem, path: str, wanted: Sum, target: str) -> Sum:
     seen: list[Sum] = []
     source = sums.Summing(
-        files, lambda _, found: seen.append(check(files.url(path), found, wanted))
+        files, lambda _, found: seen.append(_check(files.url(path), found, wanted))
     )
     _LOCAL.copy_in(source, path, target)
     return seen[-1]
 
 
 def _link(path: str, wanted: Sum, target: str) -> Sum:
-    found = check(path, sums.of_file(path), wanted)
+    found = _check(path, sums.of_file(path), wanted)
     os.makedirs(os.path.dirname(target), exist_ok=True)
     os.link(path, target)
     return found
@@ -90,5 +90,7 @@ def _link(path: str, wanted: Sum, target: str) -> Sum:
 def _damaged(url: str, problem: str) -> errors.StorageError:
     return errors.StorageError(
         f"A checkpoint is damaged: {url} {problem}. "
-        "If you delete the checkpoint's directory, the run goes back to the one before it."
+        "If you delete the checkpoint's directory, the run goes back to the one before it. "
+        "If you changed the file on purpose, stop the job and remove the run's "
+        f"{layout.PRIVATE} directory, which has the checksums."
     )

@@ -1,13 +1,16 @@
 """The checkpoint that an attempt resumes from."""
 
+import atexit
 import contextlib
 import dataclasses
 import json
 import os
 import pathlib
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from trainshed.checkpoints import local
 from trainshed.checkpoints.checkpoint import METADATA_FILE, Checkpoint, checkpoint_at
 from trainshed.checkpoints.filesystem import Filesystem
 from trainshed.checkpoints.nearest import gathering
@@ -20,6 +23,7 @@ class Unstored:
 
     directories: list[str]
     wait: Callable[[], object]
+    may_wait: Callable[[], bool] = lambda: True  # not if it would be waiting for itself
 
 
 class Resumed(Checkpoint):
@@ -38,17 +42,32 @@ class Resumed(Checkpoint):
 
     def use_hold(self, hold: str, staging: str, unstored: Unstored | None) -> None:
         self._hold, self._staging, self._unstored = hold, staging, unstored
+        if unstored:
+            atexit.register(self._remove_staged, os.getpid())
+
+    def await_storage(self) -> None:
+        if (unstored := self._unstored) and unstored.may_wait():
+            unstored.wait()
+            self._unstored = None
 
     @property
     def path(self) -> str:
-        if unstored := self._unstored:
-            unstored.wait()
-            self._unstored = None
+        self.await_storage()
         return self._path
 
     @path.setter
     def path(self, path: str) -> None:
         self._path = path
+
+    @contextlib.contextmanager
+    def as_directory(self) -> Iterator[str]:
+        is_mounted = isinstance(self._files, local.LocalFilesystem)
+        if is_mounted and (staged := self._reading_directory()):
+            # It stands in for the checkpoint itself, which programs use after the block too.
+            yield self._download_to_keep(staged)
+        else:
+            with super().as_directory() as directory:
+                yield directory
 
     def get_metadata(self) -> dict[str, Any]:
         if not self._unstored:
@@ -64,12 +83,20 @@ class Resumed(Checkpoint):
     def __reduce__(self) -> tuple[Any, ...]:
         return checkpoint_at, (self._files, self.path), {"_download_id": self._download_id}
 
+    @property
+    def _staged(self) -> str:
+        return f"{self._staging}/checkpoint_tmp_{self._download_id}"
+
+    def _remove_staged(self, owner: int) -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(self._staged, ignore_errors=True)
+
     def _reading_directory(self) -> str | None:
         plain = super()._reading_directory()
         if (plain or self._unstored) and self._hold and os.path.isdir(self._hold):
             with contextlib.suppress(OSError):
                 os.makedirs(str(self._staging), exist_ok=True)
-                return f"{self._staging}/checkpoint_tmp_{self._download_id}"
+                return self._staged
         return plain
 
     def _download(self, directory: str) -> None:

@@ -23,6 +23,7 @@ from trainshed.training.commit.validation import Validator
 from trainshed.training.hooks import Hooks
 from trainshed.training.options import TrainingReport, ValidationTaskConfig
 from trainshed.training.progress import ProgressTracker
+from trainshed.training.upload import storing
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -169,6 +170,7 @@ class Committer:
             return whole[-1]
         return ready[0] if ready and ready[0] is self._unsettled[0] else None
 
+    @storing.here()
     def _work(self) -> None:
         while True:
             with self._changed:

@@ -24,6 +24,7 @@ class Recovered:
     directory: str  # with the files of all ranks
     files: sums.Sums
     directories: list[str]
+    recoveries: int  # this one included
 
 
 def note(holds: Holds, report: Report, name: str | None) -> None:
@@ -62,7 +63,8 @@ def recover(holds: Holds, run: Run) -> list[Recovered]:
             shutil.rmtree(directory, ignore_errors=True)
             logger.warning("Not resuming from a checkpoint that is only partly held: %s", error)
             continue
-        holds.write(hold, f"report-{number}", fields)
+        learnt = {"files": recovered.files, "recoveries": recovered.recoveries}
+        holds.write(hold, f"report-{number}", fields | learnt)
         found.append(recovered)
     for each in found:
         each.report.upload, each.report.serial = run.begin(each.report.name), run.take_serial()
@@ -76,6 +78,7 @@ def _gather(holds: Holds, hold: str, fields: dict[str, Any], directory: str) -> 
         manifest = holds.read(hold, str(rank))
         wanted = sums.from_json(manifest["files"]) | wanted
         directories += map(sums.checked, manifest["directories"])
+    wanted |= sums.from_json(fields.get("files", {}))  # a manifest may have only sizes
     for name in ("", *directories):
         os.makedirs(f"{directory}/{name}", exist_ok=True)
     files = gathering.from_hold(holds.path(hold), wanted, directory, link=True)
@@ -90,4 +93,5 @@ def _gather(holds: Holds, hold: str, fields: dict[str, Any], directory: str) -> 
         validation=task if isinstance(task, bool) else ValidationTaskConfig(**task),
         uploading={0},
     )
-    return Recovered(report, directory, files, sorted(set(directories)))
+    recoveries = fields.get("recoveries", 0) + 1
+    return Recovered(report, directory, files, sorted(set(directories)), recoveries)

@@ -71,6 +71,7 @@ class Copy:
         self._bequeathed: list[str] = []
         self._filling: parallel.Task[None] | None = None
         self.sizes: dict[str, int] = {}
+        self.directories = listing.directories[1:]
         self.is_empty = not listing.files and len(listing.directories) == 1
         try:
             for directory in listing.directories:

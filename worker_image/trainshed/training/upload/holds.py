@@ -3,7 +3,8 @@
     held/reports/<run>/<epoch>.<report index>/
         <rank>/            that rank's files
         <rank>.json        for an `ASYNC` report, their sizes and soon their checksums
-        report-<n>.json    that all ranks have reported it, as the run's nth epoch knows
+        report-<n>.json    that all ranks have reported it, as the run's nth epoch knows;
+                           after a recovery, also how many there were and the sums it found
 
 A committed checkpoint needs neither record, since the run's own has the sums of its files.
 """
@@ -70,15 +71,30 @@ class Holds:
         disk = shutil.disk_usage(self._scratch)
         return disk.free - listing.pod_size >= LEAST_FREE * disk.total
 
-    def take(self, index: int, listing: Listing, *, originals_go: bool, describe: bool) -> Copy:
+    def take(self, index: int, listing: Listing, *, originals_go: bool) -> Copy:
         """Holds this rank's files of a report."""
         name, rank = self.name(index), ranks.current().rank
         os.makedirs(self.staging, exist_ok=True)
         place = Place(f"{self.path(name)}/{rank}", self.staging)
-        copy = Copy(listing, originals_go=originals_go, place=place)
-        if describe:
-            self._describe(name, rank, copy, listing.directories[1:])
-        return copy
+        return Copy(listing, originals_go=originals_go, place=place)
+
+    def describe(self, index: int, copy: Copy) -> None:
+        """Lets it be recovered. Call once no name of the program's leads to the held files."""
+        name, rank = self.name(index), ranks.current().rank
+
+        def write(files: sums.Sums) -> None:
+            self.write(name, str(rank), {"files": files, "directories": copy.directories})
+
+        def write_with_checksums() -> None:
+            with contextlib.suppress(OSError):
+                root = copy.wait()
+                write({path: sums.of_file(f"{root}/{path}") for path in copy.sizes})
+
+        if sum(copy.sizes.values()) <= _SUMMED_AT_ONCE_BYTES:
+            write_with_checksums()
+        else:
+            write({path: (size, None) for path, size in copy.sizes.items()})
+            parallel.Task(write_with_checksums)
 
     def write(self, name: str, record: str, fields: dict[str, Any]) -> None:
         """Without the record a checkpoint is only not resumed from, so this never fails."""
@@ -124,17 +140,3 @@ class Holds:
             epoch, _, index = name.partition(".")
             if name not in but and (epoch != self.epoch or int(index) <= up_to):
                 shutil.rmtree(self.path(name), ignore_errors=True)
-
-    def _describe(self, name: str, rank: int, copy: Copy, directories: list[str]) -> None:
-        def write(files: sums.Sums) -> None:
-            self.write(name, str(rank), {"files": files, "directories": directories})
-
-        def write_with_checksums() -> None:
-            root = copy.wait()
-            write({path: sums.of_file(f"{root}/{path}") for path in copy.sizes})
-
-        if sum(copy.sizes.values()) <= _SUMMED_AT_ONCE_BYTES:
-            write_with_checksums()
-        else:
-            write({path: (size, None) for path, size in copy.sizes.items()})
-            parallel.Task(write_with_checksums)

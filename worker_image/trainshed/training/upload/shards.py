@@ -12,7 +12,7 @@ from trainshed import checkpoints
 from trainshed.checkpoints import local, parallel, retries
 from trainshed.checkpoints.checkpoint import checkpoint_at, files_of
 from trainshed.checkpoints.filesystem import Reader
-from trainshed.checkpoints.nearest import gathering, sums
+from trainshed.checkpoints.nearest import sums
 from trainshed.training import storage_faults
 from trainshed.training.options import CheckpointUploadMode, UploadFunction, ValidationTaskConfig
 from trainshed.training.upload import copies
@@ -74,7 +74,7 @@ class Shard:
 
                 if uploader.make_room(lambda: can_hold() or listing.fits()):
                     if held and can_hold():
-                        copy = held.take(index, listing, originals_go=originals_go, describe=True)
+                        copy = held.take(index, listing, originals_go=originals_go)
                         return dataclasses.replace(self, copy=copy, is_held=True)
                     copy = copies.Copy(listing, originals_go=originals_go)
                     return dataclasses.replace(self, copy=copy)
@@ -89,7 +89,7 @@ class Shard:
         def hold() -> None:
             assert holds
             if holds.has_room(listing := copies.Listing.of(self._source.path)):
-                holds.take(index, listing, originals_go=self.delete_local, describe=False).wait()
+                holds.take(index, listing, originals_go=self.delete_local).wait()
 
         is_ours = self.mode is CheckpointUploadMode.SYNC and not self.function
         is_local = isinstance(files_of(self._source), local.LocalFilesystem)
@@ -127,7 +127,12 @@ class Shard:
 
             def note(path: str, found: sums.Sum) -> None:
                 name = path[len(root) + 1 :]
-                seen[name] = gathering.check(path, found, (self.expected or {}).get(name, found))
+                if not sums.matches(found, (self.expected or {}).get(name, found)):
+                    raise checkpoints.StorageError(
+                        f"Cannot store the checkpoint that was resumed from: its {name} has "
+                        "changed. To edit its files, use to_directory(), not as_directory()."
+                    )
+                seen[name] = found
 
             # A mounted checkpoint is read in place, where nothing would check its sums.
             is_mounted = isinstance(storage.files, local.LocalFilesystem)

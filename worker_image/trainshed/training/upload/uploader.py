@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from trainshed.ipc import draining
 from trainshed.runtime import background
+from trainshed.training.upload import storing
 
 MAX_BACKLOG = 3  # the one under way included
 
@@ -59,7 +60,8 @@ class Uploader:
                     self._changed.wait(_DRAIN_POLL_S)
                 self._paused = True
                 self._changed.wait_for(lambda: self._running is None)
-            yield
+            with storing.here():
+                yield
         finally:
             with self._changed:
                 self._paused = False
@@ -72,6 +74,7 @@ class Uploader:
             if self._running and (self._paused or (is_behind and draining.is_under_way())):
                 raise Overtaken
 
+    @storing.here()
     def _work(self) -> None:
         while True:
             with self._changed:
