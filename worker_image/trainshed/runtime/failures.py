@@ -15,6 +15,7 @@ from trainshed.runtime import mount, ray_errors
 MAX_SUMMARY_CHARACTERS = 400
 MAX_DETAIL_CHARACTERS = 4000
 
+_LINES_BEFORE_A_KILL = 3
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 # Each needs a word of torch's own: a bare "Connection reset by peer" may be the user's database.
@@ -78,6 +79,8 @@ def with_output(failure: Failure, stderr: str) -> Failure:
     """Explain a failure that came without a traceback by the end of the worker's stderr."""
     if failure.detail or failure.permanent:
         return failure
+    if failure.summary.endswith("SIGKILL"):  # it came from outside, so the output tells only when
+        stderr = "\n".join(stderr.rstrip().splitlines()[-_LINES_BEFORE_A_KILL:])
     said = [line for line in _ERROR_LINE.findall(stderr) if not _LAUNCHER_ERROR.search(line)]
     # A library that has lost its peer exits or aborts. Any other signal has another cause.
     explained = failure.reason == "ExitCode" or failure.summary.endswith("SIGABRT")

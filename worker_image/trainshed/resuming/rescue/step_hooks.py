@@ -2,10 +2,10 @@
 
 import contextlib
 import functools
-import inspect
 import re
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -82,7 +82,7 @@ def as_lone_rank_zero() -> Iterator[None]:
     before = {
         name: one
         for name, one in names.items()
-        if inspect.isfunction(one) and (name in _ANSWERS or _COLLECTIVE.fullmatch(name))
+        if type(one) is types.FunctionType and (name in _ANSWERS or _COLLECTIVE.fullmatch(name))
     }
     names.update({name: functools.partial(stand_in, name) for name in before})
     try:
