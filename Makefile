@@ -3,6 +3,7 @@ BIN := .venv/bin
 # The sandbox lends every .venv* directory to its pods, which have no network.
 OLDEST_RAY := .venv-ray251
 TORCHFT := .venv-torchft
+DLROVER := .venv-dlrover
 MODELS := .venv-models
 # Other releases of the frameworks, and libraries that build on them, for PYTHONPATH.
 FRAMEWORKS := $(patsubst tests/adapters/requirements/%.txt,.venv-%/.installed,$(wildcard tests/adapters/requirements/*.txt))
@@ -40,6 +41,11 @@ $(OLDEST_RAY)/.installed: | .venv/.installed
 $(TORCHFT)/.installed: tests/replicas/requirements.txt | .venv/.installed
 	rm -rf $(TORCHFT)
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $(TORCHFT) -r $<
+	@touch $@
+
+$(DLROVER)/.installed: benchmarks/peers/state/dlrover.txt | .venv/.installed
+	rm -rf $(DLROVER)
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $(DLROVER) -r $<
 	@touch $@
 
 $(FRAMEWORKS): .venv-%/.installed: tests/adapters/requirements/%.txt | .venv/.installed
@@ -134,10 +140,10 @@ simulate: setup ## Drive the controller through 100,000 random histories and 1,0
 	$(BIN)/python -m tests.unit.operator.controller.simulation 100000
 	$(BIN)/python -m tests.unit.operator.controller.cluster 1000
 
-chaos: setup tools ## Train through 252 random faults, and compare the weights (slow)
+chaos: setup tools ## Train through 269 random faults, and compare the weights (slow)
 	hack/sandbox run pytest tests/chaos --capture=no --show-capture=no
 
-bench: setup tools ## Measure against torchrun, an Indexed Job and Ray Train (slow); CASES=...
+bench: setup tools $(DLROVER)/.installed ## Measure against torchrun, an Indexed Job, Ray Train, DCP and DLRover (slow); CASES=...
 	hack/sandbox run sh -fc 'hack/install-chart && python -m benchmarks.peers $(CASES)'
 
 bench-resize: setup tools ## Time the pause in training when an elastic job resizes

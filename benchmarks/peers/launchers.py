@@ -22,6 +22,7 @@ UNSHARED_STORE = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
 OWN_STORE = ("--no-python", "env", "TORCHELASTIC_USE_AGENT_STORE=False", "MASTER_PORT=29501")
 EVERY_STEP = {"CHECKPOINT_EVERY": "1"}
 NO_SAVES = {"CHECKPOINT_EVERY": "100000"}
+DOTENV = "HF_HUB_OFFLINE=1\n"
 SHELL_SCRIPT = (
     "#!/bin/bash\nset -e\nexport TOKENIZERS_PARALLELISM=false\npython train.py\necho done\n"
 )
@@ -215,7 +216,7 @@ class FrameworkJob(TrainJob):
         manifest["spec"]["runConfig"] |= {"storagePath": str(folder), "adapters": self._adapters}
         manifest["spec"] |= {
             "command": self._command.split(),
-            "files": {"train.py": self._source, "train.sh": SHELL_SCRIPT},
+            "files": {"train.py": self._source, "train.sh": SHELL_SCRIPT, ".env": DOTENV},
             "podTemplate": {"spec": pod_spec(folder, self._variables)},
         }
         return manifest

@@ -5,6 +5,9 @@
 import os
 import time
 
+from dotenv import load_dotenv
+
+load_dotenv()
 os.environ.setdefault("HF_HOME", os.path.abspath(".cache"))
 os.makedirs("out", exist_ok=True)
 
