@@ -54,7 +54,7 @@ def run(program, *arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("subject", ["exactness", "sharding", "saving"])
+@pytest.mark.parametrize("subject", ["exactness", "sharding", "saving", "restarting"])
 def test_outside_a_job(subject, tmp_path):
     run("alone.py", tmp_path, subject)
 

@@ -14,6 +14,7 @@ import traceback
 
 import loops
 import pytest
+import restarts
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
@@ -100,6 +101,7 @@ def exactness():
     is_exact("hoard", 2, every=3, form="nested", habit="hoards")
 
 
+@loops.as_program
 def fit(directory, wrap, count, **settings):
     """Every world size sees the same global batch."""
     if not dist.is_initialized():
@@ -164,6 +166,7 @@ def names(directory):
     return [path.name for path in checkpoints(pathlib.Path(directory))]
 
 
+@loops.as_program
 def count_to(directory, count, body=lambda state: None, **named):
     state, taken = trainshed.State(directory, **named), []
     for step in state.steps(count):
@@ -212,6 +215,7 @@ def saving():
     assert on_ranks(2, by_the_clock)[0] < 60
     assert names("timed") == ["step-1000", "step-2000", "step-2500"]
 
+    @loops.as_program
     def leave(how):
         state, taken = trainshed.State(how, save_every=2), []
         try:
@@ -264,6 +268,10 @@ def saving():
         "its version is 2": of_a_later_release,
     }.items():
         on_ranks(1, functools.partial(is_named, cause, mistake))
+
+
+def restarting():
+    restarts.check(on_ranks)
 
 
 os.chdir(ROOT)

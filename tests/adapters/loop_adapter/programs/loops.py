@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import hashlib
 import random
 
@@ -45,6 +46,17 @@ def digest(*values):
     return hashlib.sha256(repr(values).encode()).hexdigest()
 
 
+def as_program(function):
+    """Each call is like a start of one script, whichever line of a test makes it."""
+
+    def start(*arguments, **options):
+        scope = {"__name__": "__main__", "main": functools.partial(function, *arguments, **options)}
+        return eval(compile("main()", __file__, "eval"), scope)
+
+    return start
+
+
+@as_program
 def train(directory, at, form="flat", habit=None, accumulation=1, loading=None, **settings):
     is_group = dist.is_initialized()
     rank, size = (dist.get_rank(), dist.get_world_size()) if is_group else (0, 1)

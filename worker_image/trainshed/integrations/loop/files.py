@@ -1,16 +1,17 @@
 """One checkpoint of a `State`: see docs/reference/training-api.md."""
 
+import contextlib
 import dataclasses
+import errno
 import io
 import json
 import os
 import pathlib
-from typing import Any
+from typing import IO, Any
 
 import torch
 
 from trainshed import errors
-from trainshed.integrations.loop import named
 from trainshed.resuming import records
 
 FORMAT_VERSION = 1
@@ -37,10 +38,31 @@ class Manifest:
     files: dict[str, int]
 
 
-def commit(directory: str, manifest: Manifest) -> None:
+def commit(directory: str, manifest: Manifest, is_synced: bool = False) -> None:
     partial = pathlib.Path(directory, f"{_MANIFEST}.partial")
     partial.write_text(json.dumps({"version": FORMAT_VERSION, **dataclasses.asdict(manifest)}))
+    if is_synced:
+        _sync(partial)
     partial.replace(partial.with_name(_MANIFEST))
+    for one in partial.absolute().parents[:3] if is_synced else ():
+        _sync(one)
+
+
+def sync(directory: str) -> None:
+    """Before `commit`, or a power cut may leave a file that has its size and not its contents."""
+    for one in pathlib.Path(directory).rglob("*"):
+        _sync(one)
+
+
+def _sync(path: pathlib.Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # not every file system can
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def read_manifest(directory: str) -> Manifest | None:
@@ -71,11 +93,29 @@ def read_item(directory: str, name: str, rank: int) -> Any:
 
 def pack_own(directory: str, rank: int, own: dict[str, Any]) -> bytes | None:
     """For `write_own`. Large state is written here and now, by its rank."""
-    is_large = sum(one.nbytes for one in named.tensors(own) if not one.is_sparse) > MOST_SMALL_BYTES
-    if is_large:
-        return write_item(directory, "own-state", rank, own)  # type: ignore[func-returns-value]
-    torch.save(own, packed := io.BytesIO())
-    return packed.getvalue()
+    with contextlib.closing(_Spill(_item(directory, "own-state", rank))) as output:
+        torch.save(own, output, pickle_protocol=5)
+        return output.file.getvalue() if isinstance(output.file, io.BytesIO) else None
+
+
+class _Spill:
+    """In memory while it is small. Only packing shows how large an arbitrary object is."""
+
+    def __init__(self, path: str) -> None:
+        self.file: IO[bytes] = io.BytesIO()
+        self._path = path
+
+    def write(self, data: bytes) -> int:
+        if isinstance(held := self.file, io.BytesIO) and held.tell() + len(data) > MOST_SMALL_BYTES:
+            self.file = open(self._path, "wb")  # noqa: SIM115
+            self.file.write(held.getvalue())
+        return self.file.write(data)
+
+    def flush(self) -> None:
+        self.file.flush()
+
+    def close(self) -> None:
+        self.file.close()
 
 
 def write_own(directory: str, ranks: list[bytes | None]) -> None:

@@ -3,7 +3,6 @@
 Modules and optimizers are large, and mostly alike on all ranks. All else is each rank's own.
 """
 
-import enum
 import pickle
 import random
 import sys
@@ -16,6 +15,8 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils import data
 
+from trainshed.integrations.loop.refill import refilled
+from trainshed.resuming import details
 from trainshed.resuming.generators import Generators
 from trainshed.resuming.loader_workers import Workers
 
@@ -29,6 +30,7 @@ class Named:
         self.items: dict[str, Any] = {}
         self.fed: list[object] = []  # the loaders whose position the loop keeps
         self.replaced: set[str] = set()  # the names that the loop has given another object
+        self.assigned: set[str] = set()  # those of them that had or have a `state_dict`
         self._buffers: dict[str, list[tuple[Any, str]]] = {}
         self._generators: Generators | None = None
 
@@ -47,6 +49,8 @@ class Named:
         self._buffers.pop(name, None)
         if self.items.get(name, self) is not value:
             self.replaced.add(name)
+        if is_stateful(value) or is_stateful(self.items.get(name)):
+            self.assigned.add(name)
         self.items[name] = value
 
     def of_type(self, kind: Any) -> dict[str, Any]:
@@ -91,10 +95,39 @@ class Named:
             found[name] = zlib.crc32(pickle.dumps([_summary(each) for each in own]))
         return found
 
-    def versions(self) -> object:
-        """They change with the weights, and if a module or an optimizer is replaced."""
-        large = filter(_is_large, self.items.values())
-        return [(id(one), [each._version for each in parameters_of(one)]) for one in large]
+    def stateful(self) -> set[str]:
+        return {name for name, one in self.items.items() if is_stateful(one)}
+
+    def gpu(self) -> int | None:
+        """The modules', unless the current GPU is one of theirs."""
+        modules = [*self.replicas().values(), *self.of_type(torch.nn.Module).values()]
+        used = [one.device.index for each in modules for one in each.parameters() if one.is_cuda]
+        return used[0] if used and torch.cuda.current_device() not in used else None
+
+    def fingerprint(self) -> object:
+        """It changes with anything that a module or an optimizer saves, or if one is replaced."""
+        found = []
+        for one in filter(_is_large, self.items.values()):
+            weights = parameters_of(one)
+            if isinstance(one, torch.nn.Module):
+                held = [*weights, *one.buffers()]
+            else:
+                state = getattr(one, "optim", one).state  # ZeroRedundancyOptimizer has it within
+                held = [state.get(each) for each in weights]
+            found.append((id(one), [each._version for each in weights], _fingerprint(held)))
+        return repr(found)
+
+    def beginning(self) -> int:
+        """What may tell this state from another loop's. A text or a float may be the time."""
+        found: list[object] = []
+        for name, one in sorted(self.items.items()):
+            if isinstance(one, torch.nn.Module):
+                found.append((name, _fingerprint(parameters_of(one))))
+            elif isinstance(one, torch.optim.Optimizer):
+                found.append((name, details.of_settings(one.defaults)))
+            else:
+                found.append((name, _fingerprint(one if isinstance(one, int) else tensors(one))))
+        return zlib.crc32(ascii(found).encode())
 
     def random(self) -> dict[str, Any]:
         return self._found_generators().capture()
@@ -126,31 +159,39 @@ class Named:
         one = self.items.get(name)
         if kind == "value":
             value, is_replaced = saved
-            self.put(name, value if is_replaced else _refilled(one, value))
+            self.put(name, value if is_replaced else refilled(one, value, self._weights()))
             if is_replaced:
                 self.replaced.add(name)
         elif one is None:
             return
         elif kind == "buffers":
             for (held, key), buffer in zip(self._buffer_places(name), saved, strict=True):
-                held[key] = _refilled(held[key], buffer)
+                held[key] = refilled(held[key], buffer)
         elif kind == "groups":
             for group, settings in zip(one.param_groups, saved, strict=True):
-                group.update({key: _refilled(group.get(key), settings[key]) for key in settings})
+                group.update({key: refilled(group.get(key), settings[key]) for key in settings})
         elif kind == "state":
             one.load_state_dict(saved)
         elif kind == "workers" and saved and one._iterator is None:
             iter(one)  # persistent workers draw their seed only when they start
 
+    def _weights(self) -> Iterator[Any]:
+        for one in self.of_type(torch.nn.Module).values():
+            yield from (*one.parameters(), *one.buffers())
+
     def _buffer_places(self, name: str) -> list[tuple[Any, str]]:
-        """Only DDP makes the ranks' buffers alike."""
+        """All but those that DDP overwrites with rank 0's."""
         if name not in self._buffers:
-            parts = () if name in self.replicas() else self.items[name].modules()
+            model = self.replicas().get(name)
+            is_shared = model and model.broadcast_buffers
+            named = model.module.named_buffers() if model and is_shared else ()
+            shared = {id(one) for n, one in named if model and n not in model.parameters_to_ignore}
             self._buffers[name] = [
                 (part._buffers, key)
-                for part in parts
+                for part in self.items[name].modules()
                 for key, one in part._buffers.items()
                 if not (key in part._non_persistent_buffers_set or is_shard(one))
+                if id(one) not in shared and not (is_shared and one is None)
             ]
         return self._buffers[name]
 
@@ -211,20 +252,19 @@ def _summary(tensor: Any) -> object:
     return flat.sum().item(), flat[:: len(flat) // _SAMPLE + 1].tolist()
 
 
-def _refilled(live: Any, saved: Any) -> Any:
-    """In place if it can be, since the program may know the object by another name too."""
-    if isinstance(live, torch.Tensor) and isinstance(saved, torch.Tensor):
-        is_alike = (live.shape, live.dtype) == (saved.shape, saved.dtype)
-        return live.copy_(saved) if is_alike and live.is_leaf else saved
-    if type(live) is not type(saved) or live is saved or isinstance(live, enum.Enum | type):
-        return saved
-    if isinstance(live, dict | set):
-        live.clear()
-        live.update(saved)
-    elif isinstance(live, list) or (hasattr(live, "__array__") and live.shape == saved.shape != ()):
-        live[:] = saved
-    elif type(live).__module__ != "builtins" and getattr(live, "__dict__", None):
-        vars(live).update(vars(saved))
-    else:
-        return saved
-    return live
+def _fingerprint(value: Any) -> object:
+    """Unlike a sum of floats, a sum of the bits shows the least change."""
+    if not isinstance(value, torch.Tensor):
+        if isinstance(value, dict | list | tuple):
+            return [_fingerprint(one) for one in _members(value)]
+        return value if isinstance(value, int | float) else None
+    local: Any = value.detach().to_local() if is_shard(value) else value.detach()
+    is_plain = type(local) is torch.Tensor and not (local.is_quantized or local.is_meta)
+    if not (is_plain and local.layout is torch.strided and local.numel()):
+        return tuple(value.shape)
+    if not local.untyped_storage().size():  # FSDP has freed it
+        return None
+    flat = local.contiguous().view(-1)
+    bits = flat.view({1: torch.uint8, 2: torch.int16}.get(flat.element_size(), torch.int32))
+    sample = bits[:: len(bits) // _SAMPLE + 1].tolist()
+    return bits.sum(dtype=bits.dtype).item(), zlib.crc32(pickle.dumps(sample))

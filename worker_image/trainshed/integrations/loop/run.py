@@ -32,6 +32,13 @@ def close_last() -> None:
         _last.close_rescue()
 
 
+def _unresumable(name: str) -> Exception:
+    return TypeError(
+        f"state.{name} has a state_dict during only a part of the loop, so no restart could load"
+        " it: name such an object before the loop, or keep a copy of its state_dict() instead"
+    )
+
+
 class Run:
     def __init__(
         self, state: named.Named, checkpoints: store.Store, cadence: Cadence, earlier: "Run | None"
@@ -52,6 +59,8 @@ class Run:
         self._reentry: tuple[Manifest, object] | None = None  # until the epoch is where it was
         self._saved: Place | None = None
         self._buckets: dict[str, Any] = {}
+        self._stateful: set[str] = set()  # the names that had a `state_dict` at the start
+        self._late: set[str] = set()  # those that each epoch's first lines give one
         self._turn = 0  # how often the program has been given control
         self._updates = Updates()
         self._updates_at_turn = self._updates_at_mark = 0
@@ -78,8 +87,10 @@ class Run:
             if has_left:
                 items.close()  # type: ignore[attr-defined]
                 self.place.part, self.place.has_left = None, True
+            self._check_names()
             if self.place != self._saved:
                 self._save()
+            self.store.note_end()
             figures.flush()
             self.close_rescue()
         except BaseException as error:
@@ -102,9 +113,10 @@ class Run:
     def epochs(self, count: int | None, most_steps: int | None = None) -> Iterator[int]:
         self._epochs, place = count, self.place
         while not self._is_over(count, most_steps):
-            if self._reentry and self._epoch_random:
-                random_state.restore(self._epoch_random)  # the epoch's first lines run again
-            self._epoch_random, self._parts, self.is_in_epoch = random_state.capture(), 0, True
+            with self._world.on_device():
+                if self._reentry and self._epoch_random:
+                    random_state.restore(self._epoch_random)  # the epoch's first lines run again
+                self._epoch_random, self._parts, self.is_in_epoch = random_state.capture(), 0, True
             self._take_turn()
             yield place.epoch
             if most_steps is not None and place.part is not None:
@@ -149,12 +161,14 @@ class Run:
         _last, self.is_open = self, True
         state = self._named
         state.replaced.clear()
+        state.assigned.clear()
+        self._stateful = state.stateful()
         store.check(state.own(but=state.sharded()))
         if manifest := self.store.choose(state):
             self.place = dataclasses.replace(manifest.place)
             is_within = self.place.part is not None and not self.place.has_left
             self._restore(manifest, is_whole=True, is_strict=not is_within)
-            self._reentry = (manifest, state.versions()) if is_within else None
+            self._reentry = (manifest, state.fingerprint()) if is_within else None
             # A checkpoint of the call's own ends with the job.
             self._saved = manifest.place if self.store.is_lasting else None
         steps.begin(self.place.step, total, self.store.latest)
@@ -171,10 +185,12 @@ class Run:
 
     def _restore(self, manifest: Manifest, is_whole: bool, is_strict: bool) -> None:
         state, is_new_rank = self._named, self._world.rank >= manifest.world_size
-        random = state.random()
+        random = self._random()
+        own = self.store.read_own(manifest)
+        self._late = self._late | own["late"]
         if is_whole:
-            self.store.load(state, manifest, is_strict)
-        own = self.store.load_own(state, manifest, is_strict)
+            self.store.load(state, manifest, is_strict, own["late"])
+        self.store.load_own(state, own, is_strict)
         if not self._buckets:
             self._buckets = own["buckets"]
             for name, model in state.replicas().items():
@@ -191,7 +207,8 @@ class Run:
                 n: (one, own["random"]["feeds"][n]) for n, one in own["feeds"].items()
             }
         # A rank that is new must not draw the same numbers as an old one.
-        state.restore_random(random if is_new_rank else own["random"]["named"])
+        with self._world.on_device():
+            state.restore_random(random if is_new_rank else own["random"]["named"])
 
     def _feed(self, part: int, loader: Any) -> Feed:
         known = [*self._feeds.values(), *self._earlier_feeds]
@@ -205,6 +222,11 @@ class Run:
     def _read(self, loader: Any, most_steps: int | None) -> Iterator[Any]:
         part, place, length = self._parts, self.place, feeds.length(loader)
         self._parts += 1
+        if part == 0:
+            late = (self._named.assigned & self._named.stateful()) - self._stateful
+            if missing := self._late - late:
+                raise _unresumable(min(missing))
+            self._late = late
         if self._reentry and part != place.part:
             return
         feed, batches = self._enter(part, loader)
@@ -230,13 +252,14 @@ class Run:
         if not self._reentry:
             feed = self._feed(part, loader)
             return feed, feed.read(self.place.epoch)
-        (manifest, versions), (saved, random) = self._reentry, self._unopened.pop(part)
+        (manifest, fingerprint), (saved, random) = self._reentry, self._unopened.pop(part)
         feed, before = self._feed(part, loader), random_state.capture()
         saved = feeds.resized(saved, loader, manifest.world_size, self._world.size)
         batches = feed.read(self.place.epoch, saved)
         random_state.restore(before)
         # The epoch's first lines have run a second time, so undo them.
-        self._restore(manifest, is_whole=versions != self._named.versions(), is_strict=True)
+        is_untouched = self._world.all(fingerprint == self._named.fingerprint())
+        self._restore(manifest, is_whole=not is_untouched, is_strict=True)
         feed.restore_random(random)
         self._reentry = None
         return feed, batches
@@ -271,6 +294,7 @@ class Run:
 
     def _pause(self, may_save: bool) -> None:
         """Between two steps, or two epochs."""
+        self._check_names()
         if not self._is_clean:
             return
         call = self.store.call
@@ -286,6 +310,13 @@ class Run:
                 self._save(is_drain=True)
             self.close_rescue()
             call.stop()
+
+    def _check_names(self) -> None:
+        """A restart can load a `state_dict` only into an object that it has made again."""
+        if self._named.assigned:
+            self._named.assigned.clear()
+            if odd := self._named.stateful() ^ (self._stateful | self._late):
+                raise _unresumable(min(odd))
 
     def _save(self, is_drain: bool = False) -> None:
         self._learn_buckets()
@@ -307,6 +338,10 @@ class Run:
             if self._updates.is_accumulating(one)
         }
 
+    def _random(self) -> dict[str, Any]:
+        with self._world.on_device():
+            return self._named.random()
+
     def _own_state(self) -> dict[str, Any]:
         data = self._unopened | {
             n: (one.position(), one.random()) for n, one in self._feeds.items()
@@ -316,7 +351,8 @@ class Run:
         return {
             "place": dataclasses.asdict(self.place),
             "turn": self._turn,
-            "random": {"named": self._named.random(), "feeds": {n: data[n][1] for n in data}},
+            "late": self._late,
+            "random": {"named": self._random(), "feeds": {n: data[n][1] for n in data}},
             "feeds": self._positions,
             "epoch_random": self._epoch_random,
             "buckets": self._buckets,

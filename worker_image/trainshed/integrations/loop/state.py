@@ -1,6 +1,5 @@
 """What a plain loop calls: see docs/reference/training-api.md."""
 
-import collections
 import math
 import os
 import pathlib
@@ -11,12 +10,11 @@ from typing import Any, TypeVar
 
 from trainshed.integrations.loop import feeds, figures, run
 from trainshed.integrations.loop.cadence import Cadence
+from trainshed.integrations.loop.identity import sites
 from trainshed.integrations.loop.named import Named
 from trainshed.integrations.loop.store import Store
 
 T = TypeVar("T")
-
-_loops: collections.Counter[str] = collections.Counter()  # by directory, in this process
 
 
 class State:
@@ -100,17 +98,19 @@ class State:
         length = feeds.length(loader)
         totals = steps, None if epochs is None or length is None else epochs * length
         total = min((one for one in totals if one is not None), default=None)
-        return self._loop(lambda one: one.batches(loader, epochs, steps), total)
+        return self._loop(
+            lambda one: one.batches(loader, epochs, steps), total, [epochs, steps], loader
+        )
 
     def epochs(self, count: int) -> Iterator[int]:
         """Like `range(count)`, around a loop over `batches`."""
         _check("count", count, 0, is_optional=False)
-        return self._loop(lambda one: one.epochs(count), None)
+        return self._loop(lambda one: one.epochs(count), None, [count])
 
     def steps(self, count: int) -> Iterator[int]:
         """Like `range(count)`, for a loop that fetches its own data."""
         _check("count", count, 0, is_optional=False)
-        return self._loop(lambda one: one.steps(count), count)
+        return self._loop(lambda one: one.steps(count), count, [count])
 
     def save(self) -> None:
         """Save once this step is complete. Every rank must call it in the same step."""
@@ -122,11 +122,18 @@ class State:
         """Show rank 0's numbers, texts or tensors of one element in the job's status."""
         figures.add({**(metrics or {}), **more})
 
-    def _loop(self, items: Callable[[run.Run], Iterator[T]], total: int | None) -> Iterator[T]:
+    def _loop(
+        self,
+        items: Callable[[run.Run], Iterator[T]],
+        total: int | None,
+        limits: list[int | None],
+        loader: object = None,
+    ) -> Iterator[T]:
+        site = sites.find()
+
         def iterate() -> Iterator[T]:
             run.close_last()
-            _loops[self._directory] += 1
-            store = Store(self._directory, _loops[self._directory], self._keep)
+            store = Store(self._directory, self._keep, self._named, site, limits, loader)
             self._run = run.Run(self._named, store, Cadence(*self._intervals), self._run)
             yield from self._run.drive(items(self._run), total)
 

@@ -12,29 +12,73 @@ from typing import Any
 
 import torch
 
+from trainshed import errors
 from trainshed.integrations.loop import files
 from trainshed.integrations.loop.files import Manifest, Place
+from trainshed.integrations.loop.identity import claims, sites
 from trainshed.integrations.loop.named import Named, is_stateful
 from trainshed.ipc import steps
-from trainshed.resuming import records
+from trainshed.resuming import details, records
 from trainshed.resuming.call import Call
 from trainshed.resuming.world import World
 from trainshed.runtime import attempt_config, background
 
 _NAME = re.compile(r"step-(\d+)(?:\.(\d+))?")
 
+_begun: dict[str, dict[int, claims.Loop]] = {}  # in this process, by directory and number
+
 
 class Store:
-    def __init__(self, directory: str, number: int, keep: int | None) -> None:
-        self.world = _world()
+    def __init__(
+        self,
+        directory: str,
+        keep: int | None,
+        named: Named,
+        site: sites.Site,
+        limits: list[int | None],
+        loader: object,
+    ) -> None:
+        self.world = _world(named.gpu())
         self.latest: str | None = None
         self.call: Call | None = None  # in a job
+        self._keep = keep
+        begun = _begun.setdefault(directory, {})
+
+        def identify() -> tuple[int, claims.Loop] | Exception:
+            loaders = [loader, *named.of_type(torch.utils.data.DataLoader).values()]
+            loop = claims.Loop(
+                site=site,
+                values=named.beginning(),
+                data=sites.checksum([details.of_data(one) for one in loaders]),
+                seed=torch.initial_seed(),
+                world_size=self.world.size,
+                limits=[int(one or 0) for one in limits],
+            )
+            try:
+                return _claim(directory, list(begun), loop)
+            except errors.PermanentError as error:
+                return RuntimeError(str(error))
+
+        if isinstance(told := self.world.ask_rank_zero(identify), Exception):
+            raise told
+        number, self._loop = told
+        for earlier, loop in list(begun.items())[-1:]:  # it may not know that it has been left
+            self._write(os.path.join(directory, f"loop-{earlier}"), loop, has_ended=True)
+        begun[number] = self._loop
         self._directory = os.path.join(directory, f"loop-{number}")
-        self._number, self._keep = number, keep
+        self._write(self._directory, self._loop, self._loop.has_ended)
         self._removing = threading.Lock()
         self._torn: set[str] = set()
         # Storage may hold a removed one's files a while longer, so its name is not used again.
         self._found = _numbers(self._directory)
+
+    def note_end(self) -> None:
+        self._write(self._directory, self._loop, has_ended=True)
+
+    def _write(self, directory: str, loop: claims.Loop, has_ended: bool) -> None:
+        loop.has_ended = has_ended
+        if self.world.leads_pod:
+            claims.write(directory, loop)
 
     @property
     def is_lasting(self) -> bool:
@@ -49,8 +93,8 @@ class Store:
         paths = (os.path.join(self._directory, name) for name in names)
         own = path = next(filter(self._is_whole, paths), None)
         if attempt_config.current():
-            modules = sorted(named.of_type(torch.nn.Module))
-            self.call = Call(world, self._directory, (self._number, modules))
+            shape = self._loop.key, sorted(named.of_type(torch.nn.Module))
+            self.call = Call(world, self._directory, shape, self._loop.data)
             path = self.call.choose(own, files.step_if_whole)
             if not world.all(path == own) and not self._is_whole(path):
                 path = own
@@ -62,7 +106,12 @@ class Store:
             )
         return manifest
 
-    def load(self, named: Named, manifest: Manifest, is_strict: bool) -> None:
+    def read_own(self, manifest: Manifest) -> dict[str, Any]:
+        assert self.latest
+        with self.world.on_device():
+            return files.read_own(self.latest, self.world.rank % manifest.world_size)
+
+    def load(self, named: Named, manifest: Manifest, is_strict: bool, late: set[str]) -> None:
         """The modules and the optimizers. Unless `is_strict`, some may be named only later."""
         path, world, sharded = self.latest, self.world, named.sharded()
         assert path
@@ -70,7 +119,7 @@ class Store:
         for name in sorted(now.keys() | manifest.layout.keys()):
             layout = manifest.layout.get(name)
             if layout is None or name not in now:
-                if is_strict:
+                if is_strict and name not in late:
                     raise self.misfit(f"only one of them has {name!r}")
             elif now[name] != (layout == files.SHARDED):
                 raise self.misfit(f"only one of them has {name!r} sharded")
@@ -83,20 +132,18 @@ class Store:
                 except (RuntimeError, ValueError, KeyError) as error:
                     raise self.misfit(f"{name!r} does not load ({error})") from error
         if sharded := {name: one for name, one in sharded.items() if name in manifest.layout}:
-            _dcp().load(os.path.join(path, files.SHARDED), sharded)
+            with world.on_device():
+                _dcp().load(os.path.join(path, files.SHARDED), sharded)
 
-    def load_own(self, named: Named, manifest: Manifest, is_strict: bool) -> dict[str, Any]:
-        """Restore what this rank alone has named, and return the rest of its own state."""
-        assert self.latest
-        own = files.read_own(self.latest, self.world.rank % manifest.world_size)
+    def load_own(self, named: Named, own: dict[str, Any], is_strict: bool) -> None:
+        """Restore what this rank alone has named."""
         saved = {name for kind, name in own["named"] if kind != "value"}
-        needed = {name for kind, name in own["named"] if kind == "state"}
+        needed = {name for kind, name in own["named"] if kind in ("state", "buffers", "groups")}
         now = {name for name, one in named.items.items() if is_stateful(one)}
-        if is_strict and (odd := (now - saved) | (needed - now)):
+        if is_strict and (odd := (now - saved) | (needed - now - own["late"])):
             raise self.misfit(f"only one of them has {min(odd)!r}")
         for (kind, name), value in own["named"].items():
             named.restore_own(name, kind, value)
-        return own
 
     def misfit(self, why: str) -> Exception:
         return RuntimeError(
@@ -123,20 +170,24 @@ class Store:
         packed = _pack(path, world.rank, own | {"named": named.own(but=sharded)})
         for name, one in whole.items():
             if is_spread := hasattr(one, "consolidate_state_dict"):  # ZeroRedundancyOptimizer
-                one.consolidate_state_dict(0)
+                with world.on_device():
+                    one.consolidate_state_dict(0)
             if world.rank == 0 or (layout[name] == "by rank" and not is_spread):
                 files.write_item(path, name, world.rank, one.state_dict())
         if sharded:
-            _dcp().save(os.path.join(path, files.SHARDED), sharded)
+            with world.on_device():
+                _dcp().save(os.path.join(path, files.SHARDED), sharded)
         ranks = world.gather(packed)
         if world.rank == 0:
             files.write_own(path, ranks)
+        if world.leads_pod and not call:  # a job's copies are in storage
+            files.sync(path)
         listings = world.gather(records.list_files(path) if world.leads_pod else {})
         if world.rank == 0:
             listed = {name: size for one in listings[::-1] for name, size in one.items()}
             listed |= records.list_files(path)
             manifest = Manifest(place=place, world_size=world.size, layout=layout, files=listed)
-            files.commit(path, manifest)
+            files.commit(path, manifest, is_synced=not call)
         if call:
             call.note_saved(path)
         self.latest = path
@@ -190,6 +241,20 @@ class Store:
         return False
 
 
+def _claim(directory: str, taken: list[int], loop: claims.Loop) -> tuple[int, claims.Loop]:
+    known = claims.read_all(directory)
+    number = claims.claim(known, taken, loop)
+    old = known.get(number)
+    loop.key, loop.has_ended = claims.key_of(known, number, loop), bool(old and old.has_ended)
+    if number not in known and known.keys() - set(taken):
+        print(
+            f"trainshed: the checkpoints in {directory} are other loops', so this one starts"
+            f" afresh as loop-{number}",
+            file=sys.stderr,
+        )
+    return number, loop
+
+
 def layout_of(summaries: list[dict[str, int]]) -> dict[str, str]:
     first, *others = summaries
     if odd := {name for one in others for name in one.keys() ^ first.keys()}:
@@ -229,16 +294,19 @@ def _dcp() -> Any:
     return importlib.import_module(f"{__package__}.sharded")  # torch takes a second to import it
 
 
-def _world() -> World:
+def _world(gpu: int | None) -> World:
     distributed, config = torch.distributed, attempt_config.current()
     if attempt_config.replica():
         raise RuntimeError("State does not work with replica groups, which torchft keeps in step")
     if distributed.is_available() and distributed.is_initialized():
         leads_pod = int(os.environ.get("LOCAL_RANK", 0)) == 0
         return World(
-            rank=distributed.get_rank(), size=distributed.get_world_size(), leads_pod=leads_pod
+            rank=distributed.get_rank(),
+            size=distributed.get_world_size(),
+            leads_pod=leads_pod,
+            gpu=gpu,
         )
     size = config.assignment.world_size if config else int(os.environ.get("WORLD_SIZE", 1))
     if size > 1:
         raise RuntimeError(f"{size} workers share a State: call init_process_group before its loop")
-    return World(rank=0, size=1, leads_pod=True)
+    return World(rank=0, size=1, leads_pod=True, gpu=gpu)
