@@ -69,7 +69,10 @@ def describe(draft: Draft) -> str | None:
         return f"resumed at step {start}"
     if start == 0 and draft.status.attempt > 1:
         return "from step 0"
-    if ignores_files(draft):
+    # A program whose steps can be seen may load its checkpoint at any time before the first.
+    ledger, told = draft.controller.ledger, steps.of_rank_zero(draft)
+    is_starting = ledger and ledger.loops and not (told and told.count)
+    if ignores_files(draft) and not is_starting:
         found = one_line(work_dir.found or "", MAX_SOURCE_CHARACTERS)
         return f"not resumed so far: it has read nothing of what it found ({found})"
     afresh = draft.status.attempt > 1 and work_dir.found == "" and not draft.status.checkpoint

@@ -259,7 +259,7 @@ class WorkDirManager:
         uploading = strategy.copies and not self._state.problem
         unsaved = tree.summarize(({} if uploading else strategy.unsaved()) | self._unkept_models)
         read = self._reads.newest(strategy.opened()) if self._reads else None
-        if read and not self._state.read:
+        if read and not (self._state.read or self.resume_dirs):  # an adapter names its own choice
             log.say(f"attempt {self._attempt} resumes from {read}")
         self._update(
             stage=stage,

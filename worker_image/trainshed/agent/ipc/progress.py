@@ -71,6 +71,8 @@ class PodProgress:
             if not self._takes_over(told, known):
                 return
             self._earlier = known
+        if told.leads and told.resumed_from and not (self._steps and self._steps.resumed_from):
+            log.say(f"resuming after step {told.start} from {told.resumed_from}")
         self._counter, self._steps = program, told
 
     def _takes_over(self, told: Steps, known: Steps) -> bool:

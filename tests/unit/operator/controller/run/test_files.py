@@ -161,6 +161,16 @@ def test_an_attempt_has_not_resumed_until_it_reads_a_file():
     assert status.history[-1].resumed_from == "s3://b/r/workdir (model)"
 
 
+def test_a_program_that_is_still_starting_is_not_said_to_ignore_its_files():
+    world = started(maxFailures=-1)
+    world.train(5)
+    world.fail(1)
+    world.settle()
+    status = tell(world, found="2 files, the newest log", read="", path="s3://b/r/workdir")
+    assert "not resumed" not in status.message
+    assert "not resumed so far" in world.train(5).message
+
+
 def test_the_end_of_an_attempt_that_started_over_says_so():
     world = started(maxFailures=-1)
     world.fail(1)
