@@ -46,7 +46,7 @@ class S3Server:
 
     def empty(self, timeout_s=90):
         """Make the bucket anew, since only that gives its space back to the disk at once."""
-        _filesystem(self).delete_dir(BUCKET)
+        _filesystem(self, timeout_s).delete_dir(BUCKET)
         deadline = time.monotonic() + timeout_s
         while not _takes_writes(self):
             if time.monotonic() > deadline:
@@ -166,7 +166,7 @@ def _free_ports(address, count):
         return [each.getsockname()[1] for each in sockets]
 
 
-def _filesystem(server):
+def _filesystem(server, request_timeout_s=None):
     import pyarrow.fs
 
     return pyarrow.fs.S3FileSystem(
@@ -176,6 +176,7 @@ def _filesystem(server):
         endpoint_override=f"http://{server.endpoint}",
         allow_bucket_creation=True,
         allow_bucket_deletion=True,
+        request_timeout=request_timeout_s,
         retry_strategy=pyarrow.fs.AwsStandardS3RetryStrategy(max_attempts=1),
     )
 

@@ -105,6 +105,7 @@ def _run(draft: Draft, ranked: list[Member], order: Order, place: Replica | None
             leader_port=leader.port,
             drain_timeout_s=draft.spec.drain_timeout_s,
             rescue_timeout_s=draft.spec.rescue_timeout_s,
+            has_stepped=bool(draft.controller.ledger and draft.controller.ledger.loops),
             worker_failures=draft.status.failures.worker,
             replica=place,
         )

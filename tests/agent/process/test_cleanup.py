@@ -59,7 +59,7 @@ async def test_a_wrappers_background_process_is_left_alone(pods):
 async def test_processes_that_cannot_be_killed_end_the_agent(pods):
     # No test can put a process into uninterruptible sleep, so this agent's SIGKILL does nothing.
     powerless = (
-        "import os, runpy, sys; sys.path.insert(0, sys.argv[1]); os.kill = lambda *_: None;"
+        "import os, runpy, sys; os.kill = lambda *_: None;"
         "from trainshed.agent.process import processes; processes.KILL_TIMEOUT_S = 0.2;"
         "runpy.run_path(sys.argv[1], {}, '__main__')"
     )

@@ -48,7 +48,6 @@ helpers.get(f"go-{ATTEMPT}")
 # The agent's archive, with some constants changed.
 AGENT = """
 import runpy, sys
-sys.path.insert(0, sys.argv[1])
 from trainshed.agent.standby import memory, pool, standby
 pool.ASK_INTERVAL_S = 0.05
 {}

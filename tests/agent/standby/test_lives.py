@@ -49,6 +49,22 @@ async def test_a_standby_that_is_killed_while_it_waits_harms_no_worker_and_is_re
     assert (await started.restart())["pid"] == started.standbys()[1]
 
 
+async def test_the_next_standby_waits_for_a_restarts_first_step(job):
+    step = "from trainshed.ipc import steps; steps.note_report(1); helpers.get('end')"
+    started = await (await job(end=step, agent="pool._LONGEST_POLL_S = 0.05")).warm_up()
+    started.group.order_stop()
+    await started.group.ended()
+    started.group.order_run(2, has_stepped=True)
+    assert (await started.group.get("2-0"))["warm"]
+    link = await started.group[0].dial(framing.Role.LEARNER)
+    taught = await link.receive_bytes()
+    link.close()
+    assert len(taught) < 200, "a spare would start its imports"
+    assert not started.state().standby.ready
+    started.group.put("go-2")
+    await started.ready()
+
+
 async def test_a_frozen_standby_gives_way_to_a_fresh_worker(job):
     started = await (await job(agent="standby.ANSWER_TIMEOUT_S = 0.1")).warm_up()
     os.kill(started.standbys()[0], signal.SIGSTOP)

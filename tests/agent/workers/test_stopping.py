@@ -17,7 +17,7 @@ FLAG = "asked = []; signal.signal(signal.SIGTERM, lambda *_: asked.append(put('a
 
 def agent_with(grace_s):
     code = (
-        "import runpy, sys; sys.path.insert(0, sys.argv[1]);"
+        "import runpy, sys;"
         "from trainshed.agent.workers import termination;"
         f"termination.GRACE_S = termination._SAVE_WAIT_S = termination._UNSEEN_S = {grace_s};"
         "runpy.run_path(sys.argv[1], {}, '__main__')"

@@ -29,6 +29,8 @@ from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.runtime.ranks import describe_ranks
 from trainshed.workdir.exchange.directory import COPY_LOST
 
+FIRST_STEP_WAIT_S = 30.0  # the longest that the pod's other work gives way to a restart
+
 
 class Attempt:
     """Starts at once, but does nothing until `previous` has ended.
@@ -64,6 +66,7 @@ class Attempt:
         self._draining = Draining(self._workers, on_change)
         self._monitor = hangs.Monitor(on_change)
         self._stopping = asyncio.Event()
+        self._starting: asyncio.TimerHandle | None = None
         self._membership: peers.Membership | None = None
         self.config: AttemptConfig | None = None
         self._board = Switchboard(
@@ -147,6 +150,17 @@ class Attempt:
         if not self._stopping.is_set():
             self._fail(error.reason, error.summary, permanent=True)
 
+    def end_start(self) -> None:
+        if self._starting:
+            self._starting.cancel()
+            self._starting = None
+            self._give_way(False)
+
+    def _give_way(self, is_starting: bool) -> None:
+        """New standbys, uploads and spares would take the CPUs and links that a restart needs."""
+        self._standbys.hold(is_starting)
+        self._workdir.hold(is_starting)
+
     def _progress(self) -> Progress | None:
         warning = self.collective_server.warning if self.collective_server else None
         if self._monitor.quiet and (waiting := self._board.router.waiting_ranks()):
@@ -187,6 +201,7 @@ class Attempt:
         working.add_done_callback(lambda _: self.stop())
         await self._stopping.wait()
         await _cancel(working)
+        self.end_start()
         if self._membership and not self._workers:
             self._membership.close()  # so that the others do not start without us
             self._workdir.storing.note_alone()
@@ -220,6 +235,10 @@ class Attempt:
 
     async def _work(self, config: AttemptConfig) -> None:
         try:
+            if config.assignment.has_stepped:
+                loop = asyncio.get_running_loop()
+                self._starting = loop.call_later(FIRST_STEP_WAIT_S, self.end_start)
+                self._give_way(True)
             self._pod.prepare(config)
             self._board.channels.listen(self._pod.config_file)
             await self._workdir.claim(config)

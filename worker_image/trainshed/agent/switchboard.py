@@ -36,6 +36,8 @@ class Owner(Protocol):
 
     def fail_rank(self, failure: Failure) -> None: ...
 
+    def end_start(self) -> None: ...
+
 
 class Switchboard:
     def __init__(
@@ -82,6 +84,8 @@ class Switchboard:
                     self._on_change()
             case Kind.STEPS:
                 self.progress.note_steps(program, packet.fields)
+                if packet.fields["count"]:
+                    self._attempt.end_start()
                 self._on_change()
             case Kind.STORAGE:
                 self.progress.note_storage(program, **packet.fields)

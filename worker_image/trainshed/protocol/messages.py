@@ -67,6 +67,7 @@ class Assignment:
     context_args: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     drain_timeout_s: float = 120  # for a drain that the agent begins itself, on SIGTERM
     rescue_timeout_s: float = 120
+    has_stepped: bool = False  # an earlier attempt's steps were seen, so this one's first will be
     worker_failures: int = 0  # so far, as `maxFailures` counts them
     replica: Replica | None = None
 

@@ -39,6 +39,7 @@ class WorkDirManager:
         self._on_change = on_change
         self._on_failure = on_failure
         self._attempt = 0
+        self._is_held = False
         self._state = WorkDir()
         self._watching: asyncio.Task[None] | None = None
         self._workers_gone = asyncio.Event()
@@ -73,6 +74,11 @@ class WorkDirManager:
         """The pod has left the group of the one before, whether or not it runs this one."""
         self.expect(number)
         self.storing.note_alone()
+
+    def hold(self, is_held: bool) -> None:
+        """Meanwhile nothing is stored, and no spare copies anything."""
+        self._is_held = is_held
+        self.directories.work.exchange.hold(is_held)
 
     def note_saved(self, step: int) -> None:
         self._saved_steps.append(step)
@@ -198,7 +204,7 @@ class WorkDirManager:
         pause_s = timing.LOOK_INTERVAL_S
         while not await is_set_within(self._workers_gone, pause_s):
             try:
-                if await self._looks.once(self.directories.look):
+                if await self._looks.once(self.directories.look) and not self._is_held:
                     self.storing.start()
                 pause_s = timing.next_pause(pause_s, self._strategy.scan_s)
                 self._note_problem("looks", None)

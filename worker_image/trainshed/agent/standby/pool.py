@@ -68,7 +68,7 @@ class Pool:
         self._teacher: messages.Teacher | None = None
         self._learning: asyncio.Task[None] | None = None
         self._door: asyncio.Task[None] | None = None
-        self._has_asked = self._is_closed = False
+        self._has_asked = self._is_closed = self._is_held = False
         self._off = None
         if os.environ.get(recorder.SWITCH_VARIABLE) == "0":
             self._off = f"{recorder.SWITCH_VARIABLE} is 0"
@@ -93,6 +93,12 @@ class Pool:
         if is_script and not self._off:
             memo.note_inherited(self._pod.scratch, self._shared)
             self._door = self._door or stand_ins.listen(self._pod.scratch, self.take)
+
+    def hold(self, is_held: bool) -> None:
+        """Meanwhile no standby starts, here or in a pod that learns from this one."""
+        self._is_held = is_held
+        if not is_held:
+            self._tend()
 
     def end(self) -> None:
         """The attempt has not succeeded. If the next is long in coming, there is time to import."""
@@ -166,6 +172,8 @@ class Pool:
             self._learning = asyncio.create_task(self._keep_asking(teacher))
 
     def known(self) -> Message:
+        if self._is_held:
+            return {}
         lessons = {rank: slot.lesson for rank, slot in self._slots.items() if slot.lesson}
         return {
             "lessons": {rank: vars(lesson) for rank, lesson in lessons.items()},
@@ -238,7 +246,7 @@ class Pool:
         wanted = [slot for slot in self._slots.values() if slot.lesson and self._steps(slot.lesson)]
         due = [s for s in wanted if not s.standby and s.due_at <= now and s.starts < _MAX_STARTS]
         has_room = not wanted or self._is_closed or self._look_at_memory(wanted)
-        if has_room and self._writing.done() and not self._is_closed:
+        if has_room and self._writing.done() and not (self._is_closed or self._is_held):
             for slot in due:
                 self._start(slot)
         standbys = self._standbys()

@@ -41,6 +41,7 @@ class Exchange:
         self._log = log
         self._keeper = Keeper(self.shelf, room, lambda: wire.Client(key, name, lambda: None), log)
         self._group = 0
+        self._is_held = False
         self.began = self.offered = self._planned = 0  # attempts
         self._wards: list[int] = []
         self._entries: Mapping[str, Entry | None] = {}  # the latest plan's
@@ -144,6 +145,11 @@ class Exchange:
     def has_files(self) -> bool:
         return bool(self._from_run or (self.journal and self.journal.latest[0].changes))
 
+    def hold(self, is_held: bool) -> None:
+        with self.shelf.changed:
+            self._is_held = is_held
+            self.shelf.changed.notify_all()
+
     def follow(self, teacher: wire.Peer) -> None:
         self._keeper.follow([teacher], as_spare=True)
 
@@ -190,13 +196,15 @@ class Exchange:
             link.send({"ok": False})
 
     def _manifest(self, after: int | None, everything: bool) -> wire.Message:
-        self._wait(lambda: self._keeper.serial != after, wire.LONGEST_WAIT_S)
+        def has_news() -> bool:
+            return self._keeper.serial != after and not (everything and self._is_held)
+
+        if not self._wait(has_news, wire.LONGEST_WAIT_S):
+            return {"serial": after}
         with self.shelf.changed:
             serial, saves = self._keeper.serial, list(self._keeper.saves.values())
             own = self.journal and self.journal.latest[0]
             own = own and self._keeper.saves.get((own.attempt, own.rank))
-        if serial == after:
-            return {"serial": serial}
         if not everything:
             return {"serial": serial, "save": own}
         changes = sorted((i for s in saves for i in s.changes.items()), key=lambda i: i[1].stamp)
