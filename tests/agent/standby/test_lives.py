@@ -56,11 +56,12 @@ async def test_the_next_standby_waits_for_a_restarts_first_step(job):
     await started.group.ended()
     started.group.order_run(2, has_stepped=True)
     assert (await started.group.get("2-0"))["warm"]
+    await started.until(lambda: not started.state().standby.ready)
     link = await started.group[0].dial(framing.Role.LEARNER)
     taught = await link.receive_bytes()
     link.close()
     assert len(taught) < 200, "a spare would start its imports"
-    assert not started.state().standby.ready
+    assert len(started.standbys()) == 1
     started.group.put("go-2")
     await started.ready()
 

@@ -17,6 +17,7 @@ upload = Storage.upload
 def upload_when_let(self, checkpoint, reserved):
     gate = f"upload-{reserved.name}" if os.environ.get("EACH") else "upload"
     file = next(path for path in pathlib.Path(checkpoint.path).iterdir() if path.is_file())
+    pathlib.Path(os.environ["SHARED"], f"reserved-{reserved.name}").write_text("true")
     while not pathlib.Path(os.environ["SHARED"], gate).exists():
         files_of(checkpoint).open(str(file)).close()
         time.sleep(0.01)
@@ -201,6 +202,8 @@ def main():
     trainshed.report({}, shard(1), "whole")
     trainshed.report({}, shard(2), "half", Mode.ASYNC)
     root = trainshed.get_context().get_storage().experiment_fs_path
+    while not pathlib.Path(os.environ["SHARED"], "reserved-half").exists():
+        time.sleep(0.01)
     shard(2).to_directory(f"{root}/half")
     remote = pyarrow.fs.SubTreeFileSystem(root, pyarrow.fs.LocalFileSystem())
     with trainshed.Checkpoint("whole", remote).as_directory():
