@@ -20,6 +20,7 @@ class Generators:
     def __init__(self, root: object) -> None:
         self._root = root
         self._places: dict[str, tuple[object, str]] = {}
+        self._last: tuple[object, State] | None = None
         self.find()
 
     def find(self) -> None:
@@ -41,8 +42,15 @@ class Generators:
                         level.append((f"{path}.{name}", value))
 
     def capture(self) -> State:
+        """As `random_state.capture`, it returns the same object while nothing is drawn."""
         own = {path: _get(one) for path, one in self._current().items()}
-        return {"global": random_state.capture(), "own": own}
+        shared, as_bytes = random_state.capture(), random_state.as_bytes
+        key = {
+            path: as_bytes(one) if hasattr(one, "data_ptr") else one for path, one in own.items()
+        }
+        if not (self._last and self._last[0] == key and self._last[1]["global"] is shared):
+            self._last = key, {"global": shared, "own": own}
+        return self._last[1]
 
     def restore(self, state: State) -> None:
         random_state.restore(state["global"])

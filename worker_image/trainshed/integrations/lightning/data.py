@@ -18,6 +18,7 @@ class Data:
         self._validation = trainer.fit_loop.epoch_loop.val_loop
         self._combined: Any = None
         self._readers: list[Reader] = []
+        self._generators: list[dict[str, Any]] = []
         self._made_with: dict[str, Any] | None = None  # the generators, if loaders are made anew
 
     def set_up(self, proceed: Callable[[], None]) -> None:
@@ -45,7 +46,11 @@ class Data:
         return self._counts() | {"readers": [reader.capture() for reader in self._readers]}
 
     def generators(self) -> list[dict[str, Any]]:
-        return [reader.generators() for reader in self._readers]
+        """The same list while nothing is drawn."""
+        now = [reader.generators() for reader in self._readers]
+        if list(map(id, now)) != list(map(id, self._generators)):
+            self._generators = now
+        return self._generators
 
     def parts(self) -> dict[str, Any]:
         """With `generators`, all of `capture`, in parts of which few change in a step."""
