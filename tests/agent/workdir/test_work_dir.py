@@ -135,6 +135,14 @@ async def test_a_later_job_takes_the_directory_and_the_earlier_one_ends(start):
     assert (failure.reason, failure.permanent) == ("RunSuperseded", True)
 
 
+async def test_pods_that_are_cut_off_stop_writing_once_they_are_replaced(start):
+    cut_off = await start(env={"WAIT": "1"})
+    cut_off.order_run(1)
+    await cut_off.get("saw-1-0")
+    await (await start()).succeed(2)
+    assert (await cut_off[0].operator.ended(1)).failure.reason == "RunSuperseded"
+
+
 async def test_an_attempt_that_is_shut_out_names_the_later_one(start):
     await (await start(**WAYS["mirror"])).succeed(attempt=18)
     restored = await start(**WAYS["mirror"])

@@ -28,6 +28,7 @@ from trainshed.runtime import failures, temporary
 from trainshed.runtime.attempt_config import AttemptConfig
 from trainshed.runtime.ranks import describe_ranks
 from trainshed.workdir.exchange.directory import COPY_LOST
+from trainshed.workdir.io_thread import SUPERSEDED
 
 FIRST_STEP_WAIT_S = 30.0  # the longest that the pod's other work gives way to a restart
 
@@ -148,6 +149,7 @@ class Attempt:
 
     def fail_for_good(self, error: errors.PermanentError) -> None:
         if not self._stopping.is_set():
+            self._is_last |= error.reason == SUPERSEDED  # a rescue would write in another's run
             self._fail(error.reason, error.summary, permanent=True)
 
     def end_start(self) -> None:

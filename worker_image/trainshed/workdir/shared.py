@@ -12,16 +12,23 @@ from trainshed.workdir.exchange.planning import Plan
 from trainshed.workdir.store import Store
 from trainshed.workdir.strategy import Found, Strategy
 
+_LEADERS = "leaders"
 _MOST_DESCRIBED = 1000  # the workers wait meanwhile, and a large directory on NFS is slow to read
 
 
 class Shared(Strategy):
-    """One claim serves all of a job's attempts, so a restart writes nothing to storage."""
+    """One claim serves all of a job's attempts, so a restart in place writes nothing to storage.
+
+    Pods that are cut off from the cluster, but not from storage, may train on after they have been
+    replaced. So a new pod of rank 0 leaves a mark, at which the old one stops.
+    """
 
     _store: Store | None = None
     _leads = False
     _began_ns = 0  # by the storage's clock, which is the one that dates the files
     _written = False
+    _attempt: Claimant | None = None  # none in a replica group, whose leaders work side by side
+    _marks: frozenset[str] | None = None  # that were there when this pod began to lead
 
     def claim(self, config: AttemptConfig) -> None:
         if self._store:
@@ -50,6 +57,8 @@ class Shared(Strategy):
         self._leads, self._written = config.assignment.pod_rank == 0, False
         if not self._leads:
             return
+        if not config.assignment.replica:
+            self._take_lead(store, Claimant(self.job.uid, config.attempt))
         super().restore(config, plan)
         self.found = dataclasses.replace(self.found, files=self._describe())
         if self.found.inherited_from:
@@ -60,6 +69,7 @@ class Shared(Strategy):
     def look(self, *, is_last: bool = False) -> bool:
         if self._store and self._leads and not is_last:
             self._store.fence.check()
+            self._check_lead(self._store)
         return False
 
     def save(self, *, finished: bool) -> None:
@@ -72,6 +82,21 @@ class Shared(Strategy):
 
     def was_written(self) -> bool:
         return self._written
+
+    def _take_lead(self, store: Store, attempt: Claimant) -> None:
+        self._attempt, files = attempt, store.fence.files
+        if self._marks is None:
+            self._marks = frozenset(files.list(store.fence.path(_LEADERS)))
+            for name in self._marks:
+                files.remove(store.fence.path(f"{_LEADERS}/{name}"))
+            if attempt.attempt > 1:
+                files.write(store.fence.path(f"{_LEADERS}/by-{attempt.token}"), b"")
+
+    def _check_lead(self, store: Store) -> None:
+        if self._attempt:
+            marks = set(store.fence.files.list(store.fence.path(_LEADERS))) - (self._marks or set())
+            if any(map(self._attempt.is_behind, marks)):
+                raise SupersededError("A later attempt of this job has begun in other pods")
 
     def _describe(self) -> str:
         given = {os.path.normpath(name) for name in self.job.files}
