@@ -111,13 +111,13 @@ def test_a_kill_an_eviction_and_a_suspension(jobs, tmp_path, program, launcher, 
         status = job.wait(state="Finished", timeout=WORKLOAD_PATIENCE_S)
 
         starts = logged(jobs, "starts.log")
-        # A drain has the frameworks save the step that they are in.
+        # A rescue and a drain have the frameworks save the step that they are in.
         is_loop = program == "train_loop.py"
-        saves = (0, 10, 20, 30) if is_loop else (0, 10, 24, 36)
+        saves = (0, 10, 20, 30) if is_loop else (0, 12, 24, 36)
         assert sorted(starts) == [(rank, step) for rank in (0, 1) for step in saves]
         assert status["failures"] == {"worker": 1, "preemption": 1, "controller": 0}
         sources = [each.get("resumedFrom", "") for each in status["history"]]
-        places = ["workdir (out/"] * 3 if is_loop else ["workdir/out/", *[f"/{RESUME_DIR}/"] * 2]
+        places = ["workdir (out/"] * 3 if is_loop else [f"/{RESUME_DIR}/"] * 3
         assert sources[0] == ""
         assert all(place in source for place, source in zip(places, sources[1:], strict=True))
         files, out = pyarrow.fs.FileSystem.from_uri(uri_of("runs/run/workdir/out"))
