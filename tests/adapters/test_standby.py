@@ -51,6 +51,7 @@ class Tell(TrainerCallback):
         tell(args.process_index, os.path.basename(constants.HF_HOME), args.world_size)
 
 args = TrainingArguments("out", max_steps=10**5, report_to="none", disable_tqdm=True)
+args.save_steps = 2  # the restart loads a checkpoint, and torch imports for that on first use
 Trainer(Model(1, 1), args, train_dataset=[{"x": torch.ones(1)}] * 10**4, callbacks=[Tell()]).train()
 """
 
