@@ -510,6 +510,13 @@ spec:
                         type: integer
                         description: Retries allowed after the pods could not be placed or started. -1,
                           no limit, if unset.
+                      maxStartFailures:
+                        minimum: -1
+                        type: integer
+                        description: Retries in a row allowed for pods that have a node and do not start,
+                          as when an init container fails or the image cannot be pulled. -1 is no limit.
+                          If neither this nor controllerFailureLimit is set, 3, or 10 once the job has
+                          run.
                       maxPreemptionFailures:
                         minimum: -1
                         type: integer
@@ -558,6 +565,65 @@ spec:
                   message: write each as module:name, such as hooks:Notify for Notify in hooks.py
                   fieldPath: .callbacks
                 description: The run's name and storage, and how it meets failures.
+              podFailurePolicy:
+                properties:
+                  rules:
+                    description: The first rule that matches the root cause's exit code decides.
+                    items:
+                      properties:
+                        action:
+                          description: FailJob ends the job at once, Ignore restarts it and spends no
+                            budget, and Count does what no rule would.
+                          enum:
+                          - FailJob
+                          - Ignore
+                          - Count
+                          type: string
+                        onExitCodes:
+                          properties:
+                            containerName:
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                              description: 'Only this container''s exit codes: trainer for the workers'',
+                                or the name of an init container or a sidecar. All of them if unset.'
+                            operator:
+                              description: Whether the rule is for the codes in values (In), or for all
+                                others (NotIn).
+                              enum:
+                              - In
+                              - NotIn
+                              type: string
+                            values:
+                              description: Exit codes. An exception is 1, and a signal is 128 plus its
+                                number.
+                              items:
+                                maximum: 255
+                                minimum: 0
+                                type: integer
+                              maxItems: 255
+                              minItems: 1
+                              type: array
+                          required:
+                          - operator
+                          - values
+                          type: object
+                          x-kubernetes-validations:
+                          - rule: self.operator != 'In' || !(0 in self.values)
+                            message: '0 is no failure, so no rule applies to it: remove it'
+                            fieldPath: .values
+                          description: The exit codes that the rule is for.
+                      required:
+                      - action
+                      - onExitCodes
+                      type: object
+                    maxItems: 20
+                    type: array
+                required:
+                - rules
+                type: object
+                description: Exit codes that end the job at once, or that restart it for free, as in a
+                  Job.
               suspend:
                 description: Set to true to stop at the next checkpoint and free all pods, and to false
                   to resume.
@@ -1371,6 +1437,36 @@ spec:
                   hung:
                     description: This attempt is stopped for hangTimeoutS.
                     type: boolean
+                  failedStarts:
+                    properties:
+                      count:
+                        description: How many tries in a row have failed.
+                        type: integer
+                      serial:
+                        description: Pods up to this serial belong to those tries.
+                        type: integer
+                      node:
+                        type: string
+                        description: Where the latest failed.
+                    required:
+                    - count
+                    - serial
+                    type: object
+                    description: The tries that have failed since workers last started.
+                  stuck:
+                    properties:
+                      pod:
+                        description: A pod that its node cannot start.
+                        type: string
+                      since:
+                        description: When that was first seen.
+                        format: date-time
+                        type: string
+                    required:
+                    - pod
+                    - since
+                    type: object
+                    description: The pod whose failure to start is being timed.
                   streak:
                     description: The latest worker failures that were alike.
                     properties:

@@ -6,6 +6,7 @@ from typing import cast
 
 from trainshed_operator.api.limits import MAX_FILES_BYTES, MAX_PODS, USE_A_VOLUME
 from trainshed_operator.api.model import Model
+from trainshed_operator.api.pod_failure_policy import OnExitCodes
 from trainshed_operator.api.spec import (
     FRAMEWORKS,
     BackendConfig,
@@ -29,6 +30,7 @@ ALWAYS_EDITABLE = (
     "scalingConfig.maxWorkers",
     "scalingConfig.sparePods",
     "runConfig.failureConfig",
+    "podFailurePolicy",
 )
 NEVER_EDITABLE = ("runConfig.name", "runConfig.storagePath")
 
@@ -152,6 +154,13 @@ RULES: dict[type[Model], list[Rule]] = {
         ),
     ],
     Code: [Rule("has(self.snapshot) != has(self.git)", "set exactly one of snapshot and git")],
+    OnExitCodes: [
+        Rule(
+            "self.operator != 'In' || !(0 in self.values)",
+            "0 is no failure, so no rule applies to it: remove it",
+            ".values",
+        ),
+    ],
     Git: [
         Rule(
             "!self.url.matches('^https?://[^/]*:[^/]*@')",

@@ -14,6 +14,7 @@ from trainshed.protocol.messages import RESCUE_TIMEOUT_S
 from trainshed_operator.api import limits
 from trainshed_operator.api.limits import MAX_FILES, MAX_WORKERS
 from trainshed_operator.api.model import JsonObject, Model, Quantity
+from trainshed_operator.api.pod_failure_policy import PodFailurePolicy
 
 UNLIMITED = -1
 DEFAULT_DRAIN_TIMEOUT_S = 120
@@ -119,6 +120,10 @@ class FailureConfig(Model):
     no limit."""
     controller_failure_limit: int | None = Field(None, ge=UNLIMITED)
     """Retries allowed after the pods could not be placed or started. -1, no limit, if unset."""
+    max_start_failures: int | None = Field(None, ge=UNLIMITED)
+    """Retries in a row allowed for pods that have a node and do not start, as when an init
+    container fails or the image cannot be pulled. -1 is no limit. If neither this nor
+    controllerFailureLimit is set, 3, or 10 once the job has run."""
     max_preemption_failures: int | None = Field(None, ge=UNLIMITED)
     """Restarts allowed after a pod is evicted, deleted or preempted, or its node is lost. -1, no
     limit, if unset."""
@@ -245,6 +250,8 @@ class Spec(Model):
     Datasets, or uses Ray in another way."""
     run_config: RunConfig = Field(default_factory=RunConfig)
     """The run's name and storage, and how it meets failures."""
+    pod_failure_policy: PodFailurePolicy | None = None
+    """Exit codes that end the job at once, or that restart it for free, as in a Job."""
     suspend: bool = False
     """Set to true to stop at the next checkpoint and free all pods, and to false to resume."""
     active_deadline_seconds: int | None = Field(None, ge=1, le=_LONGEST_S)

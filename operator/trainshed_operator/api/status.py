@@ -12,6 +12,7 @@ from trainshed_operator.api.model import JsonObject, JsonValue, Model
 from trainshed_operator.api.pinned_defaults import PinnedDefaults
 from trainshed_operator.api.record import Attempt, Files, Goodput, Progress, Recovery
 from trainshed_operator.api.replicas import Replicas
+from trainshed_operator.api.starts import FailedStarts, Stuck
 
 FORMAT_VERSION = 1
 
@@ -293,6 +294,12 @@ class ControllerStatus(Model):
     """That drain ran out of time before a checkpoint."""
     hung: bool = False
     """This attempt is stopped for hangTimeoutS."""
+
+    # failures.failed_starts and failures.stuck_pods
+    failed_starts: FailedStarts | None = None
+    """The tries that have failed since workers last started."""
+    stuck: Stuck | None = None
+    """The pod whose failure to start is being timed."""
 
     # failures.crash_loop
     streak: Streak | None = None

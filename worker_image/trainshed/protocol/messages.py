@@ -134,6 +134,7 @@ class Failure:
     time: float = 0.0  # Unix time
     collateral: bool = False  # it only says that a peer has gone, like a collective's broken pipe
     permanent: bool = False  # another attempt cannot help, like a missing module
+    exit_code: int = 0  # the worker's own, if it has exited with another than `summary` implies
     collectives: int = 0  # for a Hang, how many the rank had begun: the one with fewest is stuck
     later_attempt: int = 0  # one of this job's that has held the run, and so shuts this one out
 

@@ -32,6 +32,13 @@ class Loss:
     detail: str = ""
     blames_node: bool = False
     provisional: bool = False  # the kubelet gives its reasons only once the whole pod has ended
+    container: str | None = None  # the one that failed and its code, for podFailurePolicy
+    exit_code: int | None = None
+
+    @property
+    def is_sidecars(self) -> bool:
+        """The pod's agent and workers outlive such a loss."""
+        return self.reason == Reason.SIDECAR_FAILED
 
     @property
     def is_preemption(self) -> bool:
@@ -49,13 +56,16 @@ class Pod:
     ip: str | None = None
     port: int = 0
     obstacle: str | None = None  # why it is not running yet, according to Kubernetes
+    stuck_on: str | None = None  # the kubelet's reason, if it tries to start the pod and fails
     gated: bool = False  # the scheduler may not look at it yet
     activity: str | None = None  # or what it is busy with, as in "is pulling its image"
     needs: fit.Needs | None = None
     short_of: frozenset[str] = frozenset()  # the resources that the scheduler could not find
     loss: Loss | None = None
     deleted_by: datetime.datetime | None = None  # set once it is being deleted
-    has_running_sidecar: bool = False
+    has_running_sidecar: bool = False  # a plain one, which keeps the pod from ending
+    has_native_sidecar: bool = False
+    suspect: Loss | None = None  # a native sidecar that is down, and to blame if a worker fails
     told_to_end: bool = False
     groups: tuple[tuple[str, str], ...] = ()  # each scheduler callback's name, and its group's
     finalizers: tuple[str, ...] = ()

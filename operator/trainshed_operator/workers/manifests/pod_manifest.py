@@ -52,7 +52,7 @@ def build(job: TrainJob, settings: PodSettings, slot: int | None, name: str) -> 
         spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
 
     trainer["image"] = job.status.image
-    trainer.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+    _prepare_for_failures(spec, job)
     port = _agent_port(job, name) if spec.get("hostNetwork") else AGENT_PORT
     template.items(trainer, "ports").append({"name": names.AGENT_PORT_NAME, "containerPort": port})
     _set_command(trainer)
@@ -120,6 +120,22 @@ def _check_sidecars(spec: Manifest, trainer: Manifest) -> None:
             raise InvalidJobError(
                 f"in spec.podTemplate, container {container.get('name')!r} has no image: give it"
                 f" one, or name it {names.TRAINER_CONTAINER!r} if the workers should run in it"
+            )
+
+
+def _prepare_for_failures(spec: Manifest, job: TrainJob) -> None:
+    containers = list(spec["containers"])
+    containers += template.items(spec, "initContainers") if spec.get("initContainers") else []
+    for container in containers:  # so that the pod's status has the end of its output
+        container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+    # A slip in a later edit must not keep a running job from getting pods.
+    policy = None if job.status.attempt else job.spec.pod_failure_policy
+    for rule in policy.rules if policy else ():
+        name = rule.on_exit_codes.container_name
+        if name and not any(container.get("name") == name for container in containers):
+            raise InvalidJobError(
+                f"in spec.podFailurePolicy, the pod has no container {name!r}: name an init"
+                f" container or a sidecar, or {names.TRAINER_CONTAINER!r} for the workers"
             )
 
 
