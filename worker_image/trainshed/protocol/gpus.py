@@ -20,7 +20,7 @@ DEVICE_CLASSES = (*DRIVERS, "mig.nvidia.com")
 _CLASS_AS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 # AMD names a partition by its modes, as in cpx_nps4.
 _RESOURCE = re.compile(r"nvidia\.com/(gpu(\..+)?|mig-.+)|amd\.com/(gpu|[a-z]px_nps\d+)")
-_SHARE = re.compile(r"nvidia\.com/mig-|(^|/)mig\.nvidia\.com$|\.shared$")
+_MIG = re.compile(r"nvidia\.com/mig-|(^|/)mig\.nvidia\.com$")
 
 
 def is_gpu(resource: str, configured: str = "nvidia.com/gpu") -> bool:
@@ -33,8 +33,12 @@ def is_gpu(resource: str, configured: str = "nvidia.com/gpu") -> bool:
     return bool(_RESOURCE.fullmatch(resource)) or f"{resource}.".startswith(f"{configured}.")
 
 
-def is_off(variables: Mapping[str, str]) -> bool:
+def is_check_off(variables: Mapping[str, str]) -> bool:
     return variables.get(CHECK_VARIABLE) == "0"
+
+
+def are_hidden(variables: Mapping[str, str]) -> bool:
+    return variables.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
 class Grant(NamedTuple):
@@ -48,6 +52,10 @@ class Grant(NamedTuple):
         number, _, source = text.partition(" ")
         return cls(int(number), source) if re.fullmatch("[0-9]{1,9}", number) else cls(0)
 
+    @classmethod
+    def of(cls, variables: Mapping[str, str]) -> "Grant":
+        return cls.parse(variables.get(VARIABLE, ""))
+
     def __str__(self) -> str:
         return f"{self.number} {self.source}"
 
@@ -57,6 +65,10 @@ class Grant(NamedTuple):
         return found[1].upper() if found else None
 
     @property
+    def is_mig(self) -> bool:
+        return bool(_MIG.search(self.source))
+
+    @property
     def is_share(self) -> bool:
         """A MIG slice, or a time-sliced unit. A cluster may also pass those off as whole GPUs."""
-        return bool(_SHARE.search(self.source))
+        return self.is_mig or self.source.endswith(".shared")
