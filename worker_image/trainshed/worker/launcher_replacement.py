@@ -3,7 +3,9 @@
 import contextlib
 import os
 import pathlib
+import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -96,6 +98,7 @@ def _become(program: list[str], here: world.Place, is_shared: bool) -> NoReturn:
 
 def _start_with_torchrun(launch: Launch, program: list[str], here: world.Place, count: int) -> None:
     from torch.distributed import run
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     group = here.config.assignment
     kept = [
@@ -116,7 +119,22 @@ def _start_with_torchrun(launch: Launch, program: list[str], here: world.Place, 
     os.environ.pop("PET_STANDALONE", None)
     os.environ[world.JOINED_VARIABLE] = "1"
     with under_shell.launching(launch.target):
-        run.main([*kept, *flags, "--no_python", *program])
+        try:
+            run.main([*kept, *flags, "--no_python", *program])
+        except ChildFailedError as error:
+            traceback.print_exc()
+            _exit_as_the_cause({rank: one.exitcode for rank, one in error.failures.items()})
+
+
+def _exit_as_the_cause(codes: dict[int, int]) -> NoReturn:
+    """torchrun itself exits with 1, whatever its workers did."""
+    # How ranks end that have lost a peer, or that torchrun has stopped: the likeliest cause first.
+    echoes = [1, -signal.SIGABRT, -signal.SIGTERM]
+    rank = min(codes, key=lambda rank: echoes.index(codes[rank]) if codes[rank] in echoes else -1)
+    code = codes[rank] if codes[rank] > 0 else 128 - codes[rank]
+    if codes[rank] not in echoes:  # or the agent would see only its peers' errors in the output
+        print(f"WorkerError: rank {rank} ended with code {code}", file=sys.stderr, flush=True)
+    sys.exit(code)
 
 
 def _restore_devices(here: world.Place) -> None:

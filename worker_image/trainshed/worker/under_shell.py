@@ -62,6 +62,9 @@ def launching(name: str) -> Iterator[None]:
     try:
         yield
         code = 0
+    except SystemExit as request:
+        code = request.code if isinstance(request.code, int) else 1
+        raise
     finally:
         if agent := channel.register(os.fsencode(name)):
             agent.send(Packet(Kind.PROBE, {"trains": True}))

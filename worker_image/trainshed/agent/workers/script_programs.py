@@ -103,6 +103,9 @@ class ScriptPrograms:
         run = scripts.unforgiven(self._runs)
         return run.failure if run and (run.trained or run is self._runs[-1]) else None
 
+    def has_failed_since(self, failure: Failure) -> bool:
+        return any(run.failure and run.failure.time > failure.time for run in self._runs)
+
     def close(self) -> None:
         if self._socket.fileno() >= 0:
             asyncio.get_running_loop().remove_reader(self._socket)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import os
 import signal
 import socket
@@ -206,7 +207,15 @@ class Worker:
                 self._failure = cause  # now with the name of its signal
             if cause or code:
                 self._fail(cause or failures.from_exit(code, self.rank, time.time()))
+        self._note_own_code(code)
         self._leave()
+
+    def _note_own_code(self, code: int) -> None:
+        """As in `python train.py || exit 42`. A mere 1 says less than the program's own code."""
+        if not self._failure or code <= 1 or self._terminated:
+            return
+        if not (self._script and self._script.has_failed_since(self._failure)):
+            self._failure = dataclasses.replace(self._failure, exit_code=code)
 
     def _leave(self) -> None:
         failure = self.failure()
