@@ -16,6 +16,7 @@ from trainshed_operator.controller.failures.root_cause import Cause
 from trainshed_operator.controller.phases import (
     catching_up,
     ending,
+    late_reasons,
     running,
     starting,
     stopping,
@@ -101,7 +102,11 @@ def _advance(draft: Draft) -> None:
         ending.fail(draft, Cause(None, Reason.DEADLINE_EXCEEDED, summary))
     elif suspending.is_due(draft):
         suspending.proceed(draft)
-    elif not (state is State.SUSPENDED and draft.spec.suspend):
+    elif state is State.SUSPENDED and draft.spec.suspend:
+        return
+    elif loss := late_reasons.find(draft):
+        late_reasons.charge_anew(draft, loss)
+    else:
         _RULES[draft.controller.phase](draft)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from trainshed.protocol.messages import AgentState, Failure, Files
+from trainshed.protocol.messages import AgentState, Failure, Files, WorkDir
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.replicas import RepairPhase
 from trainshed_operator.api.status import Budget, Status
@@ -56,7 +56,8 @@ class Member(NamedTuple):
     @property
     def ready(self) -> bool:
         """Whether it could start an attempt now."""
-        running = self.pod is not None and self.pod.stage is Stage.RUNNING and not self.loss
+        pod = self.pod
+        running = pod is not None and pod.stage is Stage.RUNNING and not (self.loss or pod.stuck_on)
         state = self.agent.state if self.agent.connected else None
         return running and state is not None and state.phase in ("idle", "ended")
 
@@ -129,7 +130,10 @@ class Member(NamedTuple):
     @property
     def storing(self) -> bool:
         """Whether it has files that are yet to reach storage, and is there to send them."""
-        return self.reachable and self.state is not None and self.state.work_dir.stage in _STORING
+        if not (self.reachable and self.state):
+            return False
+        told = self.state.work_dir
+        return told.stage in _STORING and not cannot_store(self.loss, told)
 
     @property
     def sending(self) -> bool:
@@ -157,7 +161,7 @@ class Member(NamedTuple):
         if self.storing:
             return False
         ended = self.state is not None and self.state.phase == "ended"
-        if self.loss and not self.succeeded:
+        if self.loss and not self.succeeded and not (self.loss.is_sidecars and self.reachable):
             return not self.loss.provisional
         return ended or self.succeeded or self.awaiting_replacement or self.pod is None
 
@@ -185,7 +189,7 @@ def _look_up(
         pod = observation.pods.get(name)
         agent = observation.agents.get(name, _UNHEARD)
         if pod:
-            loss = pod.loss and _explained(pod.loss, agent)
+            loss = _loss(pod, agent) if pod.loss or pod.suspect else None
         else:
             loss = VANISHED if pod_set.has_existed(status.controller.pods, identifier) else None
         attempt, replica_group, awaiting_replacement = status.attempt, None, False
@@ -207,11 +211,23 @@ def _look_up(
     return found
 
 
-def _explained(loss: Loss, agent: Agent) -> Loss:
-    """SIGKILL follows SIGTERM when a host has waited long enough, and is then no crash."""
-    if loss.reason == Reason.AGENT_EXITED and agent.state and agent.state.phase == "terminating":
+def _loss(pod: Pod, agent: Agent) -> Loss | None:
+    """What the pod's status says, in the light of what its agent does."""
+    failure = agent.state.failure if agent.state else None
+    loss = pod.loss or (pod.suspect if failure and not failure.collateral else None)
+    terminating = agent.state is not None and agent.state.phase == "terminating"
+    # SIGKILL follows SIGTERM when a host has waited long enough, and is then no crash.
+    if loss and loss.reason == Reason.AGENT_EXITED and terminating:
         return dataclasses.replace(TERMINATED, provisional=loss.provisional)
-    return loss
+    # When a whole pod ends, the kubelet may tell of its sidecar first.
+    has_just_gone = agent.absent and agent.state and not agent.problem
+    is_ending = pod.stage is Stage.RUNNING and (terminating or has_just_gone)
+    return None if loss and loss.is_sidecars and is_ending else loss
+
+
+def cannot_store(loss: Loss | None, told: WorkDir) -> bool:
+    """Whether storage may have been served by a sidecar that has died, so no wait can help."""
+    return bool(loss and loss.is_sidecars and told.problem)
 
 
 def in_rank_order(group: Sequence[Member]) -> list[Member]:

@@ -16,8 +16,12 @@ def pod_name(prefix: str, pods: PodSet, slot: int) -> str:
     return f"{prefix}-{pod_id(pods, slot)}"
 
 
+def serial(name_or_id: str) -> int:
+    return int(name_or_id.rpartition("-")[2])
+
+
 def has_existed(pods: PodSet, identifier: str) -> bool:
-    return int(identifier.rpartition("-")[2]) <= pods.seen_serial
+    return serial(identifier) <= pods.seen_serial
 
 
 def replace(pods: PodSet, slots: Iterable[int], spares: Sequence[str] = ()) -> PodSet:

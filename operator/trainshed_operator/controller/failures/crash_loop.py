@@ -6,6 +6,7 @@ import zlib
 
 from trainshed_operator.api.status import Streak
 from trainshed_operator.controller.core.draft import Draft
+from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.failures import failure_policy, node_exclusion
 from trainshed_operator.controller.failures.root_cause import Cause
 from trainshed_operator.controller.run import progress
@@ -32,16 +33,17 @@ def note(draft: Draft, cause: Cause) -> str | None:
     # A node that holds all of the pods is where every failure happens, so that says nothing of it
     # unless the job is getting nowhere.
     stands_out = any(member.node != cause.node for member in draft.members)
-    again = cause.node == before.node and (stands_out or repeated)
+    node = suspected_node(cause)
+    again = node == before.node and (stands_out or repeated)
     streak = Streak(
         error=error,
         errors=before.errors + 1 if repeated else 1,
-        node=cause.node,
+        node=node,
         node_failures=before.node_failures + 1 if again else 1,
     )
     if streak.errors > FAILURES_TO_EXCLUDE_A_NODE:
         # It has outlasted a move, so it is the program's.
-        if before.node_failures == 0 and before.node != cause.node:
+        if before.node_failures == 0 and before.node != node:
             node_exclusion.clear(draft, before.node)
     elif streak.node and streak.node_failures >= FAILURES_TO_EXCLUDE_A_NODE:
         why = f"{streak.node_failures} failures in a row began there"
@@ -56,6 +58,10 @@ def note(draft: Draft, cause: Cause) -> str | None:
         f"backing off for {delay.total_seconds():g} s, since the same error has come"
         f" {streak.errors} times with no progress"
     )
+
+
+def suspected_node(cause: Cause) -> str | None:
+    return None if cause.reason == Reason.SIDECAR_FAILED else cause.node
 
 
 def _seems_to_progress(draft: Draft, cause: Cause) -> bool:

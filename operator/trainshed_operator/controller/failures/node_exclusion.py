@@ -11,13 +11,16 @@ from trainshed_operator.controller.core.observation import Pod, Stage
 MAX_AVOIDED_NODES = 16
 # A pod that has fitted nowhere else for this long may go to an avoided node after all.
 RELAX_AFTER = datetime.timedelta(seconds=60)
+_NO_START = "a pod did not start there: "
 
 
-def exclude(draft: Draft, node: str, reason: str, *, lost: bool = False) -> None:
+def exclude(
+    draft: Draft, node: str, reason: str, *, lost: bool = False, strict: bool = True
+) -> None:
     if any(member.node == node and draft.holds_files(member) for member in draft.members):
         return  # the job would have to leave them behind
     others = [entry for entry in draft.status.avoided_nodes or () if entry.name != node]
-    entries = [*others, AvoidedNode(name=node, reason=reason, lost=lost)]
+    entries = [*others, AvoidedNode(name=node, reason=reason, lost=lost, strict=strict)]
     draft.status.avoided_nodes = entries[-MAX_AVOIDED_NODES:]
 
 
@@ -26,6 +29,34 @@ def exclude_if_at_fault(draft: Draft, member: Member) -> None:
     if member.loss and member.loss.blames_node and member.node and not draft.excludes(member.node):
         reason = redaction.without_credentials(f"pod {member.name} {member.loss.summary}")[:200]
         exclude(draft, member.node, reason, lost=member.loss.is_preemption)
+
+
+def stands_out(draft: Draft, node: str) -> bool:
+    """Whether the job's pods have started on other nodes, and none on this one."""
+    pods = draft.members + draft.spares
+    started = {m.node for m in pods if m.ready or (m.working and m.state and not m.loss)}
+    return bool(started) and node not in started
+
+
+def may_leave(draft: Draft, node: str) -> bool:
+    """Each node is left once, and only so many are, or a pod could move for ever."""
+    avoided = [entry.name for entry in draft.status.avoided_nodes or ()]
+    is_new = node not in avoided and len(avoided) < MAX_AVOIDED_NODES
+    return is_new and stands_out(draft, node)
+
+
+def avoid_for_start(draft: Draft, node: str, why: str) -> None:
+    """Without evidence against the node, the next try merely prefers another."""
+    reason = redaction.without_credentials(_NO_START + why)[:200]
+    exclude(draft, node, reason, strict=draft.excludes(node) or may_leave(draft, node))
+
+
+def clear_started(draft: Draft) -> None:
+    """A node that could not start a pod has now started one."""
+    started = {member.node for member in draft.members if member.ready}
+    for entry in draft.status.avoided_nodes or ():
+        if entry.reason.startswith(_NO_START) and entry.name in started:
+            clear(draft, entry.name)
 
 
 def clear(draft: Draft, node: str | None) -> None:
@@ -44,7 +75,8 @@ def relax(draft: Draft, members: list[Member], placing_since: datetime.datetime 
     controller.unfitted_since = max(
         controller.unfitted_since or draft.now, placing_since or draft.now
     )
-    if not draft.reached(controller.unfitted_since + RELAX_AFTER):
+    patience = min(RELAX_AFTER, draft.observation.start_timeout / 2)  # a timeout resets the clock
+    if not draft.reached(controller.unfitted_since + patience):
         return False
     controller.unfitted_since = None
     draft.status.avoided_nodes = [node.model_copy(update={"strict": False}) for node in avoided]

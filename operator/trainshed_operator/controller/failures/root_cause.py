@@ -1,9 +1,12 @@
 """Which of a broken attempt's many errors caused the others."""
 
 import dataclasses
+import re
+import signal
 from collections.abc import Sequence
 
 from trainshed.protocol.messages import Failure
+from trainshed_operator.api import names
 from trainshed_operator.api.status import Budget
 from trainshed_operator.controller.core import group
 from trainshed_operator.controller.core.group import Member
@@ -13,6 +16,7 @@ from trainshed_operator.controller.core.reasons import Reason
 _SILENT = Loss(Budget.PREEMPTION, Reason.POD_UNREACHABLE, "stopped answering")
 _TERMINATED = Loss(Budget.PREEMPTION, Reason.POD_DELETED, "was terminated")
 LINK_LOST = ("LeaderLost", "PeerLost")
+_ENDING = re.compile(r"exited with code (?P<code>\d{1,3})|was killed by (?P<signal>SIG\w+)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +29,9 @@ class Cause:
     pod: str | None = None
     node: str | None = None
     error: str = ""  # the summary without the rank and the pod
+    container: str | None = None
+    exit_code: int | None = None  # None for a secondary failure, which no policy is about
+    at_start: bool = False  # the pod had a node, and never got as far as running workers
 
 
 def find(members: Sequence[Member], workers_per_pod: int, announced: bool) -> Cause | None:
@@ -75,15 +82,27 @@ def _suspicion(failure: Failure) -> tuple[bool, bool, int, float, int]:
 
 
 def of_loss(member: Member, loss: Loss, rank: int | None = None) -> Cause:
-    summary = f"pod {member.name} {loss.summary}"
+    return dataclasses.replace(of_pod(member.name, member.node, loss), rank=rank)
+
+
+def of_pod(name: str, node: str | None, loss: Loss) -> Cause:
     return Cause(
-        loss.budget, loss.reason, summary, loss.detail, rank, member.name, member.node, loss.summary
+        loss.budget,
+        loss.reason,
+        f"pod {name} {loss.summary}",
+        loss.detail,
+        pod=name,
+        node=node,
+        error=loss.summary,
+        container=loss.container,
+        exit_code=loss.exit_code,
     )
 
 
 def of_failed_start(member: Member, loss: Loss) -> Cause:
     """No worker had run in the pod, so its loss is not the workers' failure."""
-    return dataclasses.replace(of_loss(member, loss), budget=loss.budget and Budget.CONTROLLER)
+    budget = loss.budget and Budget.CONTROLLER
+    return dataclasses.replace(of_loss(member, loss), budget=budget, at_start=True)
 
 
 def _of_failure(member: Member, failure: Failure) -> Cause:
@@ -96,4 +115,20 @@ def _of_failure(member: Member, failure: Failure) -> Cause:
         member.name,
         member.node,
         failure.summary,
+        container=names.TRAINER_CONTAINER,
+        exit_code=None if failure.collateral else _exit_code(failure),
     )
+
+
+def _exit_code(failure: Failure) -> int | None:
+    """As a container's would be. Read from the summary, which agents of every release write."""
+    if failure.reason not in ("Exception", "ExitCode", "Signal"):
+        return None
+    if failure.exit_code or failure.reason == "Exception":
+        return failure.exit_code or 1
+    if not (ending := _ENDING.match(failure.summary)):
+        return None
+    if ending["code"]:
+        return int(ending["code"])
+    number = signal.Signals.__members__.get(ending["signal"])
+    return number and 128 + number

@@ -1,17 +1,23 @@
 """How a job ends: in success, in error or by abort."""
 
+import dataclasses
 import datetime
 
 from trainshed.protocol import redaction
 from trainshed.protocol.messages import STANDBY_UNFIT, STORAGE_UNREACHABLE
 from trainshed_operator.api.spec import FailureConfig
-from trainshed_operator.api.status import LIVE_PHASES, LastFailure, Phase, State
+from trainshed_operator.api.status import LIVE_PHASES, Budget, LastFailure, Phase, State
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.hooks import Hook
 from trainshed_operator.controller.core.observation import Stage
 from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.core.wording import count, sentence
-from trainshed_operator.controller.failures import failure_policy
+from trainshed_operator.controller.failures import (
+    exit_codes,
+    failed_starts,
+    failure_policy,
+    sidecars,
+)
 from trainshed_operator.controller.failures.root_cause import Cause
 from trainshed_operator.controller.run import files, resuming
 
@@ -21,6 +27,7 @@ RELEASE_TIMEOUT = datetime.timedelta(seconds=20)
 MAX_DETAIL_CHARACTERS = 4096
 
 _GROUP_STARTED = LIVE_PHASES | {Phase.STOPPED}
+_FREE = (STORAGE_UNREACHABLE, STANDBY_UNFIT)
 
 
 def survives(draft: Draft, cause: Cause) -> bool:
@@ -30,21 +37,29 @@ def survives(draft: Draft, cause: Cause) -> bool:
         return False
     if is_counted(draft, cause):
         return True
-    written = draft.spec.run_config.failure_config.model_dump(exclude_none=True, by_alias=False)
-    config = FailureConfig.model_validate((draft.controller.script_limits or {}) | written)
+    if ruling := exit_codes.rule_on(draft, cause):
+        cause = dataclasses.replace(cause, summary=ruling.summary)
+        if ruling.is_final:
+            fail(draft, dataclasses.replace(cause, budget=None))
+            return False
+    is_free = ruling or sidecars.is_paid_for(draft, cause)
     _record(draft, cause)
-    if cause.reason in (STORAGE_UNREACHABLE, STANDBY_UNFIT):
+    if cause.reason in _FREE:
         return True
     draft.fire(Hook.BEFORE_FAILURE_DECISION)
-    draft.status.failures, decision = failure_policy.charge(
-        config, draft.status.failures, cause.budget
-    )
-    if decision is failure_policy.FailureDecision.RETRY:
+    if is_free or not (limit := _charge(draft, cause)):
         return True
-    limit = failure_policy.limit(config, cause.budget)
     message = f"{cause.summary} ({limit.setting} is {limit.value})"
     _shut_down(draft, State.ERRORED, message, cause.reason)
     return False
+
+
+def would_end(draft: Draft, cause: Cause) -> bool:
+    """Whether the job would not survive a worker's failure."""
+    if ruling := exit_codes.rule_on(draft, cause):
+        return ruling.is_final
+    _, decision = failure_policy.charge(_config(draft), draft.status.failures, Budget.WORKER)
+    return decision is failure_policy.FailureDecision.RAISE and cause.reason not in _FREE
 
 
 def is_counted(draft: Draft, cause: Cause) -> bool:
@@ -123,6 +138,21 @@ def awaits_release(draft: Draft) -> bool:
     """Whether a pod still holds its resources, and is worth more waiting."""
     held = any(pod.stage is not Stage.ENDED for pod in draft.observation.pods.values())
     return held and not draft.phase_lasted(RELEASE_TIMEOUT)
+
+
+def _config(draft: Draft) -> FailureConfig:
+    written = draft.spec.run_config.failure_config.model_dump(exclude_none=True, by_alias=False)
+    return FailureConfig.model_validate((draft.controller.script_limits or {}) | written)
+
+
+def _charge(draft: Draft, cause: Cause) -> failure_policy.Limit | None:
+    """Returns the limit that is now exceeded, if one is."""
+    assert cause.budget
+    config, status = _config(draft), draft.status
+    status.failures, decision = failure_policy.charge(config, status.failures, cause.budget)
+    if decision is failure_policy.FailureDecision.RAISE:
+        return failure_policy.limit(config, cause.budget)
+    return failed_starts.note(draft, cause) if cause.at_start else None
 
 
 def _shut_down(draft: Draft, outcome: State, message: str, reason: str) -> None:

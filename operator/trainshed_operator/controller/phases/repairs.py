@@ -17,11 +17,13 @@ from trainshed_operator.controller.core.observation import Stage
 from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.failures import (
     crash_loop,
+    failed_starts,
     failure_policy,
     hangs,
     node_exclusion,
     root_cause,
     secondary_failure,
+    stuck_pods,
 )
 from trainshed_operator.controller.failures.root_cause import Cause
 from trainshed_operator.controller.phases import ending, stopping, waiting
@@ -72,6 +74,18 @@ def describe(draft: Draft) -> str | None:
             if member.pod and (obstacle := member.pod.obstacle or member.agent.problem):
                 why = f"pod {member.name} is not ready ({obstacle})"
     return f"{subject} is being replaced" + (f": {why}" if why else "")
+
+
+def give_up(draft: Draft, stuck: stuck_pods.Overdue) -> None:
+    """A new pod of a group cannot start."""
+    index = stuck.member.replica_group
+    assert index is not None
+    members, repair = replicas.groups(draft)[index], replicas.of(draft).repairs[str(index)]
+    if stuck.only_moves:
+        draft.replace_pods([member for member in members if draft.excludes(member.node)])
+    elif ending.survives(draft, stuck.cause):
+        _release(draft, members)
+        _hold_back(draft, index, stuck.cause.summary, repair.setbacks + 1)
 
 
 def _note_healed(draft: Draft, found: Groups) -> None:
@@ -162,6 +176,10 @@ def _judge(draft: Draft, index: int, members: list[Member], repair: Repair) -> b
     if stopping.awaits_answers(draft, members, repair.since):
         return False
     cause = _cause(draft, index, members, repair)
+    if _follows_another(draft, members) or stopping.awaits_kubelet(
+        draft, members, cause, repair.since
+    ):
+        return False
     is_new = not ending.is_counted(draft, cause)
     if not ending.survives(draft, cause):
         return True
@@ -170,12 +188,24 @@ def _judge(draft: Draft, index: int, members: list[Member], repair: Repair) -> b
         assert draft.status.last_failure
         draft.status.last_failure.attempt = replicas.of(draft).attempt_of(index)
         replicas.update(draft, outage=Outage(budget=cause.budget, until=draft.now + OUTAGE_TIME))
-    if cause.node and repair.setbacks + 1 == crash_loop.FAILURES_TO_EXCLUDE_A_NODE:
-        node_exclusion.exclude(draft, cause.node, f"replica group {index} kept failing there")
+    node = crash_loop.suspected_node(cause)
+    if node and repair.setbacks + 1 == crash_loop.FAILURES_TO_EXCLUDE_A_NODE:
+        node_exclusion.exclude(draft, node, f"replica group {index} kept failing there")
     _enter(draft, index, RepairPhase.STOPPED)
     _hold_back(draft, index, cause.summary, repair.setbacks)
     _fire(draft, index, Hook.BEFORE_REPLICA_GROUP_SHUTDOWN)
     return True
+
+
+def _follows_another(draft: Draft, members: list[Member]) -> bool:
+    """The first group to be judged decides for its outage, so with exit codes the order matters."""
+    if not draft.spec.pod_failure_policy:
+        return False
+    found = replicas.groups(draft)
+    repairs = replicas.of(draft).repairs.items()
+    stopped = [m for key, r in repairs if r.phase is RepairPhase.STOPPING for m in found[int(key)]]
+    first = root_cause.find(stopped, draft.workers_per_pod, announced=True)
+    return first is not None and all(member.name != first.pod for member in members)
 
 
 def _cause(draft: Draft, index: int, members: list[Member], repair: Repair) -> Cause:
@@ -239,14 +269,19 @@ def _release_if_partial(draft: Draft, index: int, members: list[Member], repair:
     if since is None or not draft.reached(since + draft.observation.start_timeout):
         _change(draft, index, partial_since=since)
         return False
-    slots = [m.slot for m in members if m.slot is not None and not draft.holds_files(m)]
-    draft.use(pod_set.replace(draft.controller.pods, slots))
+    _release(draft, members)
     why, not_before = "only some of its pods found room in time", draft.now + yielding.YIELD_TIME
     _change(draft, index, partial_since=None, setback=why, not_before=not_before)
     return True
 
 
+def _release(draft: Draft, members: list[Member]) -> None:
+    slots = [m.slot for m in members if m.slot is not None and not draft.holds_files(m)]
+    draft.use(pod_set.replace(draft.controller.pods, slots))
+
+
 def _launch(draft: Draft, index: int) -> None:
+    failed_starts.forget(draft)
     draft.status.attempt += 1
     attempts = replicas.of(draft).attempts | {str(index): draft.status.attempt}
     replicas.update(draft, attempts=attempts)

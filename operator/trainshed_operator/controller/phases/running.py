@@ -2,11 +2,12 @@
 
 from trainshed_operator.api.drain import DrainReason
 from trainshed_operator.api.status import Phase, State
+from trainshed_operator.controller.core import pod_set
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.core.wording import count
-from trainshed_operator.controller.failures import hangs, secondary_failure
+from trainshed_operator.controller.failures import hangs, secondary_failure, stuck_pods
 from trainshed_operator.controller.phases import draining, ending, repairs, stopping
 from trainshed_operator.controller.run import files, pins, progress, resuming
 from trainshed_operator.controller.scaling import obstacles, resizing, spares, yielding
@@ -30,6 +31,8 @@ def watch(draft: Draft) -> None:
         draining.begin(draft, DrainReason.RESIZE)
     elif hangs.is_hung(draft, draft.members):
         stopping.stop_hung(draft)
+    elif stuck := stuck_pods.find_overdue(draft, _newcomers(draft)):
+        _give_up(draft, stuck)
     else:
         yielding.mind_growth(draft)
         spares.tend(draft)
@@ -98,6 +101,19 @@ def _report(draft: Draft) -> None:
     else:
         parts = [describe(draft), resizing.describe_wait(draft), files.describe_risk(draft)]
         draft.say("; ".join(filter(None, parts)), State.RUNNING)
+
+
+def _newcomers(draft: Draft) -> list[Member]:
+    return [member for member in draft.members if member.awaiting_replacement] + draft.spares
+
+
+def _give_up(draft: Draft, stuck: stuck_pods.Overdue) -> None:
+    if stuck.member.awaiting_replacement:
+        repairs.give_up(draft, stuck)
+        return
+    kept = [spare.id for spare in draft.spares if spare.id != stuck.member.id]
+    draft.use(pod_set.with_spares(draft.controller.pods, kept, len(kept)))
+    spares.rest(draft, stuck.cause.summary)
 
 
 def _meet(draft: Draft, broken: list[Member]) -> None:

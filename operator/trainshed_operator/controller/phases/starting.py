@@ -8,7 +8,13 @@ from trainshed_operator.controller.core.hooks import Hook
 from trainshed_operator.controller.core.observation import Loss, Refusal
 from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.core.wording import count
-from trainshed_operator.controller.failures import failure_policy, node_exclusion, root_cause
+from trainshed_operator.controller.failures import (
+    failed_starts,
+    failure_policy,
+    node_exclusion,
+    root_cause,
+    stuck_pods,
+)
 from trainshed_operator.controller.failures.root_cause import Cause
 from trainshed_operator.controller.phases import ending, running, stopping, waiting
 from trainshed_operator.controller.run import files, pins, replicas
@@ -32,6 +38,8 @@ def schedule(draft: Draft) -> None:
         return
     if not draft.reached(draft.controller.not_before) or yielding.keeps_yielding(draft):
         return
+    if draft.status.state is State.SUSPENDED:
+        failed_starts.forget(draft)
     size = slot_assignment.possible_size(draft)
     workers = size * draft.observation.pod_revision.workers_per_pod
     draft.controller.active_since = draft.controller.active_since or draft.now
@@ -66,6 +74,7 @@ def choose_pods(draft: Draft) -> None:
     if (pods.revision, pods.label_selector) == (pod_revision.hash, selector):
         _replace_unfit_pods(draft)
     else:
+        failed_starts.forget(draft)
         pods = pod_set.revise(pod_set.replace_all(pods), pod_revision.hash, pod_revision.agent)
         draft.use(pods.model_copy(update={"label_selector": selector}))
     slot_assignment.arrange(draft)
@@ -165,6 +174,8 @@ def _gather(draft: Draft) -> None:
 def launch(draft: Draft) -> None:
     slot_assignment.decide(draft, len(draft.members))
     spares.forget_uncreated(draft)
+    failed_starts.forget(draft)
+    node_exclusion.clear_started(draft)
     draft.status.attempt += 1
     replicas.begin(draft)
     draft.status.start_time = draft.status.start_time or draft.now
@@ -188,7 +199,12 @@ def _wait(draft: Draft) -> None:
     waiting.report(draft)
     if yielding.must_give_way(draft):
         _give_way(draft)
-    elif cause := waiting.find_timeout(draft):
+        return
+    stuck = stuck_pods.find_overdue(draft, draft.members)
+    if stuck and stuck.only_moves:
+        _replace_unfit_pods(draft)
+        draft.say(f"trying another node: {stuck.cause.summary}", Reason.POD_REPLACED)
+    elif cause := stuck.cause if stuck else waiting.find_timeout(draft):
         _fail(draft, cause, release=True)
         if draft.observation.position.others_wait and draft.controller.not_before:
             after_others = draft.now + yielding.YIELD_TIME

@@ -7,7 +7,7 @@ from trainshed_operator.api.status import Budget, Phase, State
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.reasons import Reason
-from trainshed_operator.controller.failures import crash_loop, node_exclusion, root_cause
+from trainshed_operator.controller.failures import crash_loop, node_exclusion, root_cause, sidecars
 from trainshed_operator.controller.failures.root_cause import Cause
 from trainshed_operator.controller.phases import ending
 from trainshed_operator.controller.run import files
@@ -58,6 +58,16 @@ def awaits_answers(draft: Draft, members: list[Member], asked: datetime.datetime
     return bool(silent) and not draft.lasted(asked, timeout)
 
 
+def awaits_kubelet(
+    draft: Draft, members: list[Member], cause: Cause, asked: datetime.datetime | None
+) -> bool:
+    """For news of a dead sidecar. A first restart does not wait, as that news would be free."""
+    if not sidecars.may_explain(members, cause):
+        return False
+    matters = sidecars.has_just_failed(draft, cause.pod) or ending.would_end(draft, cause)
+    return matters and not draft.reached((asked or draft.now) + sidecars.KUBELET_TIME)
+
+
 def _dying(members: list[Member]) -> Member | None:
     return next((member for member in members if member.dying and not member.settled), None)
 
@@ -91,11 +101,13 @@ def judge(draft: Draft) -> None:
             why = f"pod {dying.name} has lost its agent, and the kubelet has yet to say why"
             draft.say(f"stopping the workers: {why}", Reason.STOPPING)
         return
+    cause = _cause(draft)
+    if cause and awaits_kubelet(draft, draft.members, cause, draft.controller.since):
+        return
     draft.enter(Phase.STOPPED)
     if all(member.succeeded for member in draft.members):
         ending.finish(draft)
         return
-    cause = _cause(draft)
     if cause and not ending.survives(draft, cause):
         return
 

@@ -64,6 +64,7 @@ def find_timeout(draft: Draft) -> Cause | None:
         if (
             member.ready
             or member.pod.stage is Stage.STARTING
+            or member.pod.stuck_on  # `stuck_pods` times it
             or external_queue.holds(draft, member.pod)
         ):
             continue

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from trainshed.protocol import messages
 from trainshed_operator.api.record import Files, Progress
 from trainshed_operator.api.status import State
+from trainshed_operator.controller.core import group
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.observation import Agent, Stage
@@ -136,6 +137,8 @@ def _behind(draft: Draft, name: str) -> messages.WorkDir | None:
             draft.status.work_dir_path and not (pod.loss or agent.problem) and pod.since < since
         )
         return messages.WorkDir() if may_be and not draft.reached(since + HEARING_TIME) else None
+    if group.cannot_store(pod.loss, told):
+        return None
     if not told.behind or agent.connected:
         return told if told.behind else None
     is_gone = pod.loss or agent.absent

@@ -19,7 +19,7 @@ _WORKER_CAUSES: dict[str, RestartCause] = {
     "Exception": RestartCause.EXCEPTION,
     "ExitCode": RestartCause.EXIT_CODE,
     "Signal": RestartCause.SIGNAL,
-    "OOMKilled": RestartCause.OOM_KILLED,
+    Reason.OOM_KILLED: RestartCause.OOM_KILLED,
     Reason.HANG: RestartCause.HANG,
 }
 _PREEMPTION_CAUSES: dict[str, RestartCause] = {
@@ -32,6 +32,8 @@ _PREEMPTION_CAUSES: dict[str, RestartCause] = {
 def note(draft: Draft) -> None:
     _add_up_blocks(draft)
     before = draft.job.status
+    if _was_corrected(draft):
+        _correct(draft)
     if before.controller.phase not in LIVE_PHASES:
         if draft.controller.phase is Phase.LAUNCHING:
             _open(draft)
@@ -69,7 +71,7 @@ def _open(draft: Draft) -> None:
 def _close(draft: Draft, reason: str, message: str | None, rank: int | None) -> None:
     assert draft.status.history
     *earlier, last = draft.status.history
-    line = message and one_line(message.partition("\n")[0], MAX_MESSAGE_CHARACTERS)
+    line = message and _first_line(message)
     end = {"end_time": max(draft.now, last.start_time), "message": line, "rank": rank}
     draft.status.history = [*earlier, last.model_copy(update=end | {"reason": str(reason)})]
 
@@ -117,7 +119,32 @@ def _restart_cause(draft: Draft) -> RestartCause | None:
 
 def _new_failure(draft: Draft) -> LastFailure | None:
     failure = draft.status.last_failure
-    return None if failure is draft.job.status.last_failure else failure
+    return None if failure is draft.job.status.last_failure or _was_corrected(draft) else failure
+
+
+def _was_corrected(draft: Draft) -> bool:
+    """Whether the last failure has been given another reason."""
+    old, new = draft.job.status.last_failure, draft.status.last_failure
+    if not (old and new and old.reason != new.reason):
+        return False
+    return (old.pod, old.attempt, old.time) == (new.pod, new.attempt, new.time)
+
+
+def _correct(draft: Draft) -> None:
+    old, new = draft.job.status.last_failure, draft.status.last_failure
+    assert old
+    assert new
+    update = {"reason": new.reason, "message": _first_line(new.message)}
+    draft.status.history = draft.status.history and [
+        one.model_copy(update=update)
+        if (one.attempt, one.reason) == (old.attempt, old.reason)
+        else one
+        for one in draft.status.history
+    ]
+
+
+def _first_line(message: str) -> str:
+    return one_line(message.partition("\n")[0], MAX_MESSAGE_CHARACTERS)
 
 
 def _had_failed_groups(draft: Draft) -> bool:

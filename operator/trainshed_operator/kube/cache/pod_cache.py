@@ -47,6 +47,8 @@ class PodCache:
         ):
             return None
         pod = pod_status.observe(body)
+        if known and known.pod.loss and known.pod.loss.is_sidecars and not pod.loss:
+            pod = dataclasses.replace(pod, loss=known.pod.loss)  # it is only between two crashes
         entries[pod.name] = _Entry(version, pod_status.gone(pod) if gone else pod, gone)
         return job_uid if not known or known.pod != entries[pod.name].pod else None
 

@@ -160,6 +160,7 @@ def _failure(failure: Failure) -> Failure:
         summary=_text(failure.summary, MAX_LINE_CHARACTERS),
         detail=_text(failure.detail[-2 * MAX_DETAIL_CHARACTERS :])[-MAX_DETAIL_CHARACTERS:],
         time=_seconds(failure.time),
+        exit_code=_count(failure.exit_code),
         collectives=_count(failure.collectives),
         later_attempt=_count(failure.later_attempt),
     )

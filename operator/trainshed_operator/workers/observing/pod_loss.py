@@ -7,13 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from trainshed.protocol import job as pod_layout
-from trainshed.protocol import redaction
 from trainshed_operator.api import names
 from trainshed_operator.api.status import Budget
 from trainshed_operator.controller.core import group
 from trainshed_operator.controller.core.observation import Loss
 from trainshed_operator.controller.core.reasons import Reason
-from trainshed_operator.workers.manifests import secret_sources
+from trainshed_operator.workers.observing import side_containers, termination_messages
 
 Body = Mapping[str, Any]
 
@@ -24,14 +23,6 @@ _OWN_STORAGE_LIMIT = re.compile(
 )
 _CANNOT_EXECUTE = re.compile(r'exec: "(?P<program>[^"]*)"')
 _SHELL_CANNOT_EXECUTE = (126, 127)
-# The agent's own termination messages, which hold no secret.
-_AGENT_MESSAGE = re.compile(
-    "trainshed needs Python|the trainshed agent cannot|processes of the last attempt were alive"
-)
-_KEY = re.compile(
-    r"(?<![:/\w])[0-9a-f]{64}\b"
-)  # the job's key, but not a digest or a container's id
-_WITHHELD = "its message may show a Secret: see kubectl describe pod, and the pod's log"
 
 _DISRUPTIONS = {
     "EvictionByEvictionAPI": ("Evicted", "was evicted"),
@@ -47,13 +38,20 @@ _SHUTDOWN_REASONS = ("Terminated", "NodeShutdown")
 NODE_SILENT = Loss(
     Budget.PREEMPTION, Reason.NODE_LOST, "is on a node that has gone silent", blames_node=True
 )
+OOM_KILLED = Loss(
+    Budget.WORKER,
+    Reason.OOM_KILLED,
+    "ran out of memory (OOMKilled)",
+    container=names.TRAINER_CONTAINER,
+    exit_code=128 + signal.SIGKILL,
+)
 
 
 def find(pod: Body, trainer_exit: Body | None) -> Loss | None:
     status = pod.get("status", {})
     reason, message = status.get("reason", ""), status.get("message", "")
     if trainer_exit and trainer_exit.get("reason") == "OOMKilled":
-        return Loss(Budget.WORKER, "OOMKilled", "ran out of memory (OOMKilled)")
+        return OOM_KILLED
     if reason == "Evicted" and _OWN_STORAGE_LIMIT.search(message):
         return Loss(Budget.WORKER, "Evicted", f"was evicted: {message}")
     if reason in _SHUTDOWN_REASONS and status.get("phase") == "Failed":
@@ -66,17 +64,18 @@ def find(pod: Body, trainer_exit: Body | None) -> Loss | None:
     if reason and status.get("phase") == "Failed":  # the kubelet's doing: pressure, or admission
         budget = Budget.PREEMPTION if trainer_exit else Budget.CONTROLLER
         return Loss(budget, reason, f"was turned away by its node: {message}")
-    if status.get("phase") == "Failed" and (failed := _failed_init_container(pod)):
+    if status.get("phase") == "Failed" and (failed := side_containers.failed_init_container(pod)):
         return failed
     if trainer_exit:
         final = status.get("phase") in ("Failed", "Succeeded")
         if final and trainer_exit["exitCode"] == 128 + signal.SIGTERM and _is_probed(pod):
             summary = "was sent SIGTERM, probably because its liveness or startup probe failed"
             return Loss(Budget.WORKER, "ProbeFailed", summary)
-        return _of_trainer_exit(trainer_exit, _termination_message(pod, trainer_exit), final)
+        output = termination_messages.read(pod["spec"], trainer_exit)
+        return _of_trainer_exit(trainer_exit, output, final)
     if status.get("phase") in ("Failed", "Succeeded"):
         return Loss(Budget.PREEMPTION, "PodEnded", "ended without giving a reason")
-    return None
+    return side_containers.dead_sidecar(pod)
 
 
 def _disruption(pod: Body) -> Loss | None:
@@ -100,27 +99,6 @@ def _disruption(pod: Body) -> Loss | None:
 def _is_probed(pod: Body) -> bool:
     trainers = (c for c in pod["spec"]["containers"] if c["name"] == names.TRAINER_CONTAINER)
     return any("livenessProbe" in trainer or "startupProbe" in trainer for trainer in trainers)
-
-
-def _failed_init_container(pod: Body) -> Loss | None:
-    sidecars = {c["name"] for c in pod["spec"].get("initContainers", []) if "restartPolicy" in c}
-    for container in pod["status"].get("initContainerStatuses", []):
-        ended = container["state"].get("terminated", {})
-        if ended.get("exitCode") and container["name"] not in sidecars:
-            summary = f"has an init container, {container['name']}, that exited with code"
-            summary += f" {ended['exitCode']}"
-            detail = _termination_message(pod, ended)
-            return Loss(Budget.CONTROLLER, "InitContainerFailed", summary, detail)
-    return None
-
-
-def _termination_message(pod: Body, ended: Body) -> str:
-    """A termination message is often the end of the log, in which nobody has masked anything."""
-    message = str(ended.get("message", "")).strip()
-    if message and secret_sources.are_used(pod["spec"]):
-        last_line = message.rpartition("\n")[2]
-        message = last_line if _AGENT_MESSAGE.match(last_line) else _WITHHELD
-    return redaction.printable(redaction.without_credentials(_KEY.sub("***", message)))
 
 
 def _of_trainer_exit(ended: Body, message: str, final: bool) -> Loss:

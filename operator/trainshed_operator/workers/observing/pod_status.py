@@ -8,13 +8,23 @@ from typing import Any
 
 from trainshed_operator.api import names
 from trainshed_operator.controller.core import group
-from trainshed_operator.controller.core.observation import Pod, Stage
+from trainshed_operator.controller.core.observation import PULL_FAILURES, PULLING, Pod, Stage
 from trainshed_operator.workers.manifests import pod_manifest
-from trainshed_operator.workers.observing import needs, pod_loss
+from trainshed_operator.workers.observing import needs, pod_loss, side_containers
 
 Body = Mapping[str, Any]
 
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+# The kubelet's Events for a pod that it has failed to set up. Other warnings may hold nothing up.
+_SETUP_FAILURES = (
+    "FailedMount",
+    "FailedAttachVolume",
+    "FailedMapVolume",
+    "FailedCreatePodSandBox",
+    "FailedCreatePodContainer",
+    "FailedPrepareDynamicResources",
+    "NetworkNotReady",
+)
 _GROUP = re.compile("([^,=]+)=([a-z0-9-]+)(?:,|$)")
 
 _STOCK_SCHEDULER = "default-scheduler"
@@ -28,7 +38,9 @@ def observe(body: Body) -> Pod:
     since = trainer.get("running", {}).get("startedAt") or metadata["creationTimestamp"]
     slot = metadata.get("labels", {}).get(names.SLOT_LABEL, "")
     deleted_by = metadata.get("deletionTimestamp")
-    obstacle = _obstacle(status) if stage < Stage.RUNNING else None
+    # The trainer may be running beside a sidecar that has never started.
+    stuck_on = _stuck_on(status) if stage in (Stage.STARTING, Stage.RUNNING) else None
+    obstacle = _obstacle(status) if stage < Stage.RUNNING or stuck_on else None
     volumes = {volume["name"]: volume for volume in spec.get("volumes", ())}
     return Pod(
         name=metadata["name"],
@@ -40,13 +52,16 @@ def observe(body: Body) -> Pod:
         ip=status.get("podIP"),
         port=_agent_port(spec),
         obstacle=obstacle,
+        stuck_on=stuck_on,
         gated=bool(spec.get("schedulingGates")),
-        activity=_activity(status) if stage is Stage.STARTING else _awaited_scheduler(spec),
+        activity=_activity(spec, status) if stage is Stage.STARTING else _awaited_scheduler(spec),
         needs=needs.of_pod(spec),
         short_of=needs.short_of(obstacle or ""),
         loss=pod_loss.find(body, trainer.get("terminated")),
         deleted_by=datetime.datetime.fromisoformat(deleted_by) if deleted_by else None,
         has_running_sidecar=any("terminated" not in state for state in containers.values()),
+        has_native_sidecar=bool(side_containers.native_sidecars(spec)),
+        suspect=next(side_containers.crashing_sidecars(body, least_crashes=2), None),
         told_to_end=spec.get("activeDeadlineSeconds") == 1,
         groups=groups(metadata),
         finalizers=tuple(metadata.get("finalizers", ())),
@@ -66,14 +81,21 @@ def gone(pod: Pod) -> Pod:
     return dataclasses.replace(pod, stage=Stage.ENDED, loss=loss, deleted_by=pod.since)
 
 
+def needs_events(pod: Pod) -> bool:
+    """Only they show a volume that cannot be mounted, or a new pull after one that failed."""
+    is_silent = pod.stage is Stage.STARTING and not (pod.obstacle or pod.activity)
+    return not pod.loss and (is_silent or pod.stuck_on in PULL_FAILURES)
+
+
 def with_latest_event(pod: Pod, event: Body) -> Pod:
-    """A volume that cannot be mounted shows only in Events: the pod just says ContainerCreating."""
-    if pod.stage is not Stage.STARTING or pod.obstacle or pod.activity:
+    reason = event.get("reason")
+    if not needs_events(pod):
         return pod
-    if event.get("type") == "Warning":
-        return dataclasses.replace(pod, obstacle=_explain(event))
-    if event.get("reason") == "Pulling":
-        return dataclasses.replace(pod, activity="is pulling its image")
+    if reason == "Pulling":
+        return dataclasses.replace(pod, activity=PULLING)
+    if event.get("type") == "Warning" and not pod.obstacle:
+        stuck_on = reason if reason in _SETUP_FAILURES else None
+        return dataclasses.replace(pod, obstacle=_explain(event), stuck_on=stuck_on)
     return pod
 
 
@@ -116,8 +138,23 @@ def _obstacle(status: Body) -> str | None:
     return None
 
 
-def _activity(status: Body) -> str | None:
-    running = [c for c in status.get("initContainerStatuses", []) if "running" in c["state"]]
+def _stuck_on(status: Body) -> str | None:
+    """Why a container has never run. Restarts of a native sidecar are judged by their number."""
+    for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
+        reason: str | None = container.get("state", {}).get("waiting", {}).get("reason")
+        if reason and reason not in _ORDINARY_WAITS and not container.get("lastState"):
+            return reason
+    return None
+
+
+def _activity(spec: Body, status: Body) -> str | None:
+    sidecars = side_containers.native_sidecars(spec)
+    running = [
+        container
+        for container in status.get("initContainerStatuses", [])
+        if "running" in container["state"]
+        and not (container["name"] in sidecars and container.get("started"))
+    ]
     return f"is running init container {running[-1]['name']}" if running else None
 
 
