@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trainshed_operator.api.starts import Stuck
 from trainshed_operator.api.status import Budget
-from trainshed_operator.controller.core import observation
+from trainshed_operator.controller.core import pulls
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.reasons import Reason
@@ -38,11 +38,11 @@ def find_overdue(draft: Draft, members: list[Member]) -> Overdue | None:
     pod, node = member.pod, member.node
     assert pod
     assert node
-    if pod.activity == observation.PULLING:  # the pod shows its last error until a pull has ended
+    if pod.activity == pulls.PULLING:  # the pod shows its last error until a pull has ended
         return None
     summary = f"pod {member.name} cannot start: {pod.obstacle}"
     is_overdue = draft.lasted(timed.since, timeout)
-    may_move = pod.stuck_on in observation.PULL_FAILURES and node_exclusion.may_leave(draft, node)
+    may_move = pod.stuck_on in pulls.PULL_FAILURES and node_exclusion.may_leave(draft, node)
     if not (is_overdue or (may_move and draft.lasted(timed.since, MOVE_AFTER))):
         return None
     draft.controller.stuck = None

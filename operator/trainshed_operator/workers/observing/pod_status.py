@@ -8,7 +8,8 @@ from typing import Any
 
 from trainshed_operator.api import names
 from trainshed_operator.controller.core import group
-from trainshed_operator.controller.core.observation import PULL_FAILURES, PULLING, Pod, Stage
+from trainshed_operator.controller.core.observation import Pod, Stage
+from trainshed_operator.controller.core.pulls import PULL_FAILURES, PULLING
 from trainshed_operator.workers.manifests import pod_manifest
 from trainshed_operator.workers.observing import needs, pod_loss, side_containers
 
@@ -40,7 +41,7 @@ def observe(body: Body) -> Pod:
     deleted_by = metadata.get("deletionTimestamp")
     # The trainer may be running beside a sidecar that has never started.
     stuck_on = _stuck_on(status) if stage in (Stage.STARTING, Stage.RUNNING) else None
-    obstacle = _obstacle(status) if stage < Stage.RUNNING or stuck_on else None
+    obstacle = _obstacle(spec, status) if stage < Stage.RUNNING or stuck_on else None
     volumes = {volume["name"]: volume for volume in spec.get("volumes", ())}
     return Pod(
         name=metadata["name"],
@@ -125,9 +126,11 @@ def _awaited_scheduler(spec: Body) -> str | None:
     return f"has not been looked at by its scheduler, {name}"
 
 
-def _obstacle(status: Body) -> str | None:
+def _obstacle(spec: Body, status: Body) -> str | None:
     for condition in status.get("conditions", []):
         if condition["type"] == "PodScheduled" and condition["status"] == "False":
+            if condition.get("reason") == "SchedulingGated" and not spec.get("schedulingGates"):
+                return None  # it stays until the scheduler has looked
             # The scheduler's second sentence onwards is about preemption, and says nothing new.
             message = condition.get("message") or condition.get("reason", "")
             return str(message).partition(" preemption:")[0].partition(" no new claims")[0]
