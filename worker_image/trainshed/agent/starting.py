@@ -7,6 +7,7 @@ from collections.abc import Callable
 from trainshed.agent import log
 from trainshed.agent.launch import commands, environment, shims, spawning
 from trainshed.agent.parts import Parts
+from trainshed.launchers import world
 from trainshed.protocol.headings import Heading
 from trainshed.runtime.attempt_config import AttemptConfig
 
@@ -38,6 +39,9 @@ async def start_workers(
             own = environment.for_launcher(config, master_port)
         else:
             own = environment.for_worker(config, local_rank)
+            if pod.job.command:
+                defaults = world.Place(config, master_port).torchrun_defaults()
+                own |= {name: value for name, value in defaults.items() if name not in shared}
         request = spawning.Request(program, local_rank, shared | own, pod)
         on_start(await spawning.start(request, parts.tree, parts.standbys), ranks, len(groups) > 1)
 

@@ -51,8 +51,19 @@ def requested_size(command: Sequence[str], read_file: ReadFile) -> Size | None:
 
     `read_file` gives the text at a path as the command writes it, or `None`.
     """
-    sizes = list(_Search(read_file).sizes(shell.Command(tuple(command))))
+    sizes = [
+        dataclasses.replace(size, is_certain=is_certain)
+        for launch, is_certain in launches(command, read_file, {})
+        if (size := of(launch, lambda path: None if shell.UNKNOWN in path else read_file(path)))
+    ]
     return max(sizes, key=lambda size: (size.processes(1), not size.per_node), default=None)
+
+
+def launches(
+    command: Sequence[str], read_file: ReadFile, variables: Mapping[str, str]
+) -> Iterator[tuple[Launch, bool]]:
+    """Each launcher that a command with these variables runs, and whether its size is certain."""
+    return _Search(read_file, variables).launches(shell.Command(tuple(command)))
 
 
 def missing(asked: Size | None, config: AttemptConfig, *, is_per_pod: bool) -> str | None:
@@ -65,8 +76,16 @@ def missing(asked: Size | None, config: AttemptConfig, *, is_per_pod: bool) -> s
     return None
 
 
+def only_describes_job(variables: Mapping[str, str]) -> bool:
+    """Whether the PET_ variables are as a worker got them, and so ask nothing of a launcher."""
+    twins = {"PET_NNODES": "GROUP_WORLD_SIZE", "PET_NPROC_PER_NODE": "LOCAL_WORLD_SIZE"}
+    return all(variables.get(name, "") == variables.get(twin) for name, twin in twins.items())
+
+
 def with_defaults(launch: Launch, variables: Mapping[str, str]) -> Launch:
     """torchrun reads the default of each flag from PET_<FLAG>."""
+    if only_describes_job(variables):
+        return launch
     names = ["nproc-per-node", *([] if launch.has("standalone") else ["nnodes"])]
     values = {name: variables.get(f"PET_{name.upper().replace('-', '_')}") for name in names}
     defaults = [Flag(name, value, ()) for name, value in values.items() if value]
@@ -134,23 +153,23 @@ def _count(text: str) -> int:
 class _Search:
     """Follows a command through wrappers and scripts, of which it reads only so many."""
 
-    def __init__(self, read_file: ReadFile) -> None:
+    def __init__(self, read_file: ReadFile, variables: Mapping[str, str]) -> None:
         self._read_file: ReadFile = lambda path: None if shell.UNKNOWN in path else read_file(path)
+        self._variables = variables
         self._scripts_left = _MOST_SCRIPTS
 
-    def sizes(self, command: shell.Command) -> Iterator[Size]:
+    def launches(self, command: shell.Command) -> Iterator[tuple[Launch, bool]]:
         words = _unwrapped(command.words)
         if launch := command_line.read(words):
             shaping = {w for f in launch.flags if _SHAPING.match(f.words[0]) for w in f.words}
-            is_certain = not command.is_conditional and shaping.isdisjoint(command.guessed)
-            if size := of(launch, self._read_file):
-                yield dataclasses.replace(size, is_certain=is_certain)
+            yield launch, not command.is_conditional and shaping.isdisjoint(command.guessed)
         elif self._scripts_left and (found := self._script(words)):
             self._scripts_left -= 1
             is_unsure = command.is_conditional or bool(command.guessed)
-            for inner in shell.commands(*found):
+            script, arguments = found
+            for inner in shell.commands(script, {**self._variables, **arguments}):
                 is_conditional = inner.is_conditional or is_unsure
-                yield from self.sizes(dataclasses.replace(inner, is_conditional=is_conditional))
+                yield from self.launches(dataclasses.replace(inner, is_conditional=is_conditional))
 
     def _script(self, words: Sequence[str]) -> tuple[str, Mapping[str, str]] | None:
         """The text that `words` give a shell, with its numbered arguments."""

@@ -20,12 +20,13 @@ JOINED_VARIABLE = "TRAINSHED_JOINED"
 NEW_VARIABLES = {
     *("MASTER_ADDR", "MASTER_PORT", PORT_VARIABLE, attempt_config.FILE_VARIABLE),
     *("TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS", "TORCHFT_LIGHTHOUSE"),
-    *("RAY_ADDRESS", "TF_CONFIG"),
+    *("RAY_ADDRESS", "TF_CONFIG", "PET_MASTER_ADDR", "PET_MASTER_PORT"),
 }
 PLACE_VARIABLES = {
     *("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NODE_RANK", "GROUP_RANK", "GROUP_WORLD_SIZE"),
     *("ROLE_RANK", "ROLE_WORLD_SIZE", "LOCAL_SIZE", "CROSS_RANK", "CROSS_SIZE"),
     *("REPLICA_GROUP_ID", "NUM_REPLICA_GROUPS", "RAY_AUTH_TOKEN_PATH", "RAY_TMPDIR"),
+    *("PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK"),
 }
 
 ALONE_REMEDY = f"If each worker is meant to work alone, set {SWITCH_VARIABLE} to 0 in env"
@@ -77,6 +78,16 @@ class Place:
             WORLD_SIZE=self.workers,
             LOCAL_WORLD_SIZE=self.local_workers,
             NODE_RANK=self.config.assignment.pod_rank,
+        )
+
+    def torchrun_defaults(self) -> dict[str, str]:
+        """torchrun reads each flag's default from PET_<FLAG>, and Kubeflow's programs do too."""
+        return text(
+            PET_NNODES=self.pods,
+            PET_NPROC_PER_NODE=self.local_workers,
+            PET_NODE_RANK=self.config.assignment.pod_rank,
+            PET_MASTER_ADDR=self.config.assignment.leader_host,
+            PET_MASTER_PORT=self.master_port,
         )
 
     def note_joining(self) -> None:

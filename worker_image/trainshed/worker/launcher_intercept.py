@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 
-from trainshed.launchers import command_line, python_command, world
+from trainshed.launchers import command_line, python_command, size, world
 
 _REPLACEMENT = "trainshed.worker.launcher_replacement"
 _OURS = (_REPLACEMENT, "trainshed.launchers.barrier")
@@ -25,4 +25,7 @@ def take_over() -> bool:
         importlib.import_module(_REPLACEMENT).try_at_startup(words)
         # Not here: the interpreter is still starting, so a library may not be found yet.
         os.execv(sys.executable, [sys.executable, *python.flags, "-m", _REPLACEMENT, *words])
+    if (here := world.current()) and size.only_describes_job(os.environ):
+        for name in here.torchrun_defaults():  # or a worker's own torchrun would wait for all pods
+            os.environ.pop(name, None)
     return True

@@ -34,7 +34,14 @@ from trainshed.runtime import attempt_config, failures
 from trainshed.training import session
 
 # Libraries that see these act otherwise than under Ray Train.
-_TORCHRUN_PREFIXES = ("TORCHELASTIC_", "ROLE_NAME", "ROLE_RANK", "ROLE_WORLD_SIZE", "GROUP_RANK")
+_TORCHRUN_PREFIXES = (
+    "TORCHELASTIC_",
+    "PET_",
+    "ROLE_NAME",
+    "ROLE_RANK",
+    "ROLE_WORLD_SIZE",
+    "GROUP_RANK",
+)
 # Libraries that see these after `fit` would wait for ranks that have gone.
 _RANK_VARIABLES = (
     *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK", "GROUP_WORLD_SIZE"),
