@@ -34,10 +34,12 @@ def problems(written: dict[str, Any]) -> list[Problem]:
     found = refusals(written)
     if isinstance(written.get("spec"), dict):
         faulted = [problem.path for problem in found]
-        spec = as_stored(written)["spec"]
+        stored = as_stored(written)
+        spec, about = stored["spec"], stored.get("metadata")
         misshapen = shape.check(spec, schema.of_job()["properties"]["spec"])
         sound = _without(spec, [problem.path for problem in misshapen])
-        found += [problem for problem in pods.check(sound) if problem.path not in faulted]
+        of_pods = pods.check(sound, about if isinstance(about, dict) else {})
+        found += [problem for problem in of_pods if problem.path not in faulted]
         found += lint.find(written, sound)
     return found
 

@@ -2,19 +2,35 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from trainshed_client import argv
-from trainshed_client.documents.problems import FieldPath, Problem
+from trainshed_client.documents.problems import FieldPath, Problem, shown
 from trainshed_operator.api import limits, quantity
 
 _LEAST_MEMORY_BYTES = 2**22  # less than any Python needs
+# As in ray:2.46.0-py39 and python:3.9-slim. PyTorch's own images had Python 3.7 until 1.12.
+_OLD_PYTHON = re.compile(
+    r"(?<![a-z0-9])(py(thon)?[:-]?3\.?[5-9]|pytorch/pytorch:1\.([0-9]|1[012]))(?![0-9])(?=[^/]*$)"
+)
 
 
 def find(written: dict[str, Any], sound_spec: dict[str, Any]) -> list[Problem]:
     """`sound_spec` is the job's spec less the fields that the schema refuses."""
-    return [*_in_command(sound_spec), *_in_memory(sound_spec), *_in_transit(written)]
+    return [
+        *_in_image(sound_spec),
+        *_in_command(sound_spec),
+        *_in_memory(sound_spec),
+        *_in_transit(written),
+    ]
+
+
+def _in_image(spec: dict[str, Any]) -> Iterator[Problem]:
+    if found := _OLD_PYTHON.search(spec.get("image", "")):
+        message = f"{shown(found[0])} means a Python older than 3.10, in which no worker can start"
+        yield Problem(("spec", "image"), message, warning=True)
 
 
 def _in_command(spec: dict[str, Any]) -> Iterator[Problem]:

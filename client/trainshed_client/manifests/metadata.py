@@ -15,6 +15,10 @@ _WORD_RULE = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit
 _NAME_RULE = "use lower-case letters, digits and '-', with a letter or digit at each end"
 
 
+def is_dns_label(name: str) -> bool:
+    return len(name) <= 63 and re.fullmatch(_DNS_LABEL, name) is not None
+
+
 def check_name(metadata: dict[str, Any]) -> Iterator[Problem]:
     if not metadata.get("name") and not metadata.get("generateName"):
         yield Problem(("metadata", "name"), "is required", options_may_fix=True)
@@ -29,7 +33,7 @@ def check_name(metadata: dict[str, Any]) -> Iterator[Problem]:
 
 
 def check_labels(metadata: dict[str, Any], path: FieldPath) -> Iterator[Problem]:
-    labels, annotations = (_texts(metadata.get(key)) for key in ("labels", "annotations"))
+    labels, annotations = (texts(metadata.get(key)) for key in ("labels", "annotations"))
     for kind, entries in (("labels", labels), ("annotations", annotations)):
         for key in entries:
             if not re.fullmatch(
@@ -46,7 +50,7 @@ def check_labels(metadata: dict[str, Any], path: FieldPath) -> Iterator[Problem]
         yield Problem((*path, "annotations"), message)
 
 
-def _texts(entries: Any) -> dict[str, str]:
+def texts(entries: Any) -> dict[str, str]:
     """What is of another type has been reported by then."""
     pairs = entries.items() if isinstance(entries, dict) else ()
     return {key: value for key, value in pairs if isinstance(value, str)}

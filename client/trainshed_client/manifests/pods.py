@@ -8,10 +8,12 @@ from typing import Any
 import pydantic
 
 from trainshed_client.documents.problems import FieldPath, Problem, shown
-from trainshed_client.manifests import metadata, pod_schema, shape
+from trainshed_client.manifests import metadata, pod_rules, pod_schema, shape
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.spec import Spec
 from trainshed_operator.api.status import Status
+from trainshed_operator.callbacks import schedulers
+from trainshed_operator.callbacks.views import TrainRunContext
 from trainshed_operator.workers.manifests import assets, pod_manifest
 from trainshed_operator.workers.manifests.settings import DEFAULT_ACCELERATORS, PodSettings
 from trainshed_operator.workers.manifests.template import InvalidJobError
@@ -20,8 +22,9 @@ _TEMPLATE = ("spec", "podTemplate")
 _NAMED_FIELD = re.compile(r"(?:in )?(?P<field>spec(?:\.[^\s,:]+)+)[,:]? (?P<rest>.*)", re.S)
 
 
-def check(spec: dict[str, Any]) -> Iterator[Problem]:
+def check(spec: dict[str, Any], job_metadata: dict[str, Any]) -> Iterator[Problem]:
     """For a spec that the schema accepts."""
+    marks = {kind: metadata.texts(job_metadata.get(kind)) for kind in ("labels", "annotations")}
     spec = copy.deepcopy(spec)
     accelerator = spec.get("scalingConfig", {}).pop("acceleratorType", None)
     if accelerator and accelerator not in DEFAULT_ACCELERATORS:
@@ -33,7 +36,7 @@ def check(spec: dict[str, Any]) -> Iterator[Problem]:
         del spec["podTemplate"]
     yield from _lint_template(spec.get("podTemplate", {}))
     # The operator stops at the first fault, so each is taken out to get to the next.
-    while refusal := _refusal(spec):
+    while refusal := _refusal(spec, marks):
         named = _NAMED_FIELD.match(refusal)
         path = _take_out(spec, named["field"], refusal) if named else ()
         exact = named and not named["rest"].startswith("and ") and path
@@ -68,7 +71,7 @@ def _lint_template(template: dict[str, Any]) -> Iterator[Problem]:
                     yield Problem(path, message, warning=True)
 
 
-def _refusal(written: dict[str, Any]) -> str | None:
+def _refusal(written: dict[str, Any], marks: dict[str, dict[str, str]]) -> str | None:
     try:
         spec, settings = Spec.model_validate(written), PodSettings()
     except pydantic.ValidationError as error:
@@ -77,12 +80,29 @@ def _refusal(written: dict[str, Any]) -> str | None:
     status = Status(
         image=settings.worker_image, workers_per_pod=spec.scaling_config.workers_per_pod
     )
-    job = TrainJob(name="job", namespace="default", uid="0" * 36, spec=spec, status=status)
+    job = TrainJob(
+        name="job",
+        namespace="default",
+        uid="0" * 36,
+        labels=marks["labels"],
+        annotations=marks["annotations"],
+        spec=spec,
+        status=status,
+    )
     try:
-        assets.config_map(job, settings, pod_manifest.build(job, settings, 0, "job-0-0"))
+        pod = pod_manifest.build(job, settings, 0, "job-0-0")
+        assets.config_map(job, settings, pod)
     except InvalidJobError as error:
         return str(error)
-    return None
+    return next(pod_rules.faults(pod["spec"]), None) or _queues_conflict(job, pod)
+
+
+def _queues_conflict(job: TrainJob, pod: dict[str, Any]) -> str | None:
+    name = pod["spec"].get("schedulerName") or "default-scheduler"
+    gang_scheduler = schedulers.DEFAULT_GANG_SCHEDULERS.get(name, name)
+    callbacks = (kind(TrainRunContext(job)) for kind in schedulers.BUILT_IN)
+    conflicts = (each.conflict() for each in callbacks if each.is_asked_for(gang_scheduler))
+    return next(filter(None, conflicts), None)
 
 
 def _take_out(parent: dict[str, Any], field: str, refusal: str) -> FieldPath:
