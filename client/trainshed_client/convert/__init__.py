@@ -32,7 +32,7 @@ def convert(documents: list[Document], entrypoint: Sequence[str] = ()) -> Conver
         if any(document is runtime for runtime in runtimes):
             continue
         try:
-            converted = _convert(Source(document), runtimes, list(entrypoint))
+            converted = _convert(Source(document), documents, list(entrypoint))
         except ManifestError as error:
             conversion.errors.append(str(error))
             continue
@@ -44,8 +44,11 @@ def convert(documents: list[Document], entrypoint: Sequence[str] = ()) -> Conver
         jobs, unused = jobs + 1, [each for each in unused if each is not runtime]
         conversion.objects.append(job.tidied(ours))
         conversion.notes += notes
-        faults = [problem for problem in checking.problems(ours) if not problem.warning]
-        conversion.errors += [str(_about(document, f"gives an invalid job: {f}")) for f in faults]
+        for problem in checking.problems(ours):
+            if problem.warning:
+                conversion.notes.append(_about(document, f"gives a job with a {problem}"))
+            else:
+                conversion.errors.append(str(_about(document, f"gives an invalid job: {problem}")))
     if not jobs and not conversion.errors:
         conversion.errors.append("found no PyTorchJob, Kubeflow TrainJob or RayJob to convert")
     conversion.notes += [_about(each, "is left out: no converted job uses it") for each in unused]
@@ -53,16 +56,16 @@ def convert(documents: list[Document], entrypoint: Sequence[str] = ()) -> Conver
 
 
 def _convert(
-    source: Source, runtimes: list[Document], entrypoint: list[str]
+    source: Source, documents: list[Document], entrypoint: list[str]
 ) -> tuple[job.Manifest, list[Problem], Document | None] | None:
     kind = _kind(source.document)
     if kind == ("kubeflow.org", "PyTorchJob"):
         return pytorch_job.convert(source, entrypoint), source.report(pytorch_job.REASONS), None
     if kind == ("ray.io", "RayJob"):
-        return ray_job.convert(source, entrypoint), source.report(ray_job.REASONS), None
+        return ray_job.convert(source, entrypoint, documents), source.report(ray_job.REASONS), None
     if kind != (_TRAINER, "TrainJob"):
         return None
-    document = kubeflow_train_job.runtime_of(source, runtimes)
+    document = kubeflow_train_job.runtime_of(source, documents)
     runtime = Source(document) if document else None
     ours = kubeflow_train_job.convert(source, runtime, entrypoint)
     reports = (each.report(kubeflow_train_job.REASONS) for each in (source, runtime) if each)

@@ -3,9 +3,11 @@
 import re
 from typing import Any
 
+from trainshed_client import text
 from trainshed_client.convert.source import Source
 from trainshed_client.documents.problems import FieldPath
 from trainshed_operator.api import names
+from trainshed_operator.callbacks.schedulers import kueue
 
 Manifest = dict[str, Any]
 
@@ -38,8 +40,13 @@ def put(target: Manifest, field: str, value: Any) -> None:
     target[name] = value
 
 
-def carry_lifetime(source: Source, path: FieldPath, spec: Manifest, with_ttl: bool = True) -> None:
-    put(spec, "suspend", source.take((*path, "suspend"), bool))
+def carry_lifetime(source: Source, path: FieldPath, ours: Manifest, with_ttl: bool = True) -> None:
+    spec, is_suspended = ours["spec"], source.take((*path, "suspend"), bool)
+    if is_suspended and kueue.QUEUE in ours["metadata"].get("labels", {}):
+        message = "not carried over: Kueue holds the pods here, and would never lift it"
+        source.note((*path, "suspend"), message)
+    else:
+        put(spec, "suspend", is_suspended)
     put(spec, "activeDeadlineSeconds", source.take((*path, "activeDeadlineSeconds"), int))
     if with_ttl and (ttl := source.take((*path, "ttlSecondsAfterFinished"), int)) is not None:
         spec["ttlSecondsAfterFinished"] = ttl
@@ -47,15 +54,22 @@ def carry_lifetime(source: Source, path: FieldPath, spec: Manifest, with_ttl: bo
         source.note((*path, "ttlSecondsAfterFinished"), message)
 
 
-def set_max_failures(spec: Manifest, count: int | None) -> None:
-    put(spec, "runConfig.failureConfig.maxFailures", count)
-
-
 def set_size(spec: Manifest, least_pods: int, most_pods: int, per_pod: int) -> None:
     counts = {"minWorkers": least_pods * per_pod, "maxWorkers": most_pods * per_pod}
     size = counts if least_pods != most_pods else {"numWorkers": most_pods * per_pod}
     size |= {"workersPerPod": per_pod} if per_pod != 1 else {}
     spec["scalingConfig"] = size | spec.get("scalingConfig", {})
+
+
+def size_in_words(pods: int, per_pod: int, gpus_per_pod: int) -> str:
+    gpus = f" with {text.counted(pods * gpus_per_pod, 'GPU')}" if gpus_per_pod else ""
+    return f"{text.counted(pods * per_pod, 'worker')} in {text.counted(pods, 'pod')}{gpus}"
+
+
+def count(source: Source, path: FieldPath, least: int = 1) -> int | None:
+    if (value := source.take(path, int)) is not None and value < least:
+        source.refuse(path, f"must be at least {least}, not {value}")
+    return value
 
 
 def tidied(job: Manifest) -> Manifest:

@@ -2,57 +2,28 @@
 
 import dataclasses
 import re
-import shlex
-from collections.abc import Mapping
 
-from trainshed import errors
-from trainshed.launchers import command_line, python_command
-from trainshed_client import variables
-from trainshed_client.convert import job
+from trainshed.launchers import command_line, python_command, size
+from trainshed_client import text, variables
+from trainshed_client.convert import expansion, job, pod_identity, restarts, shell_lines
+from trainshed_client.convert.origin import Origin
 from trainshed_client.convert.pods import Pod
-from trainshed_client.convert.source import Source
-from trainshed_client.documents.problems import FieldPath, shown
+from trainshed_client.documents.problems import shown
 
-_TORCHRUN_MODULES = ("torch.distributed.run", "torch.distributed.launch")
+# For the lines that `size.launches` cannot follow, such as those under a profiler.
 _LAUNCHER = re.compile(
-    r"\b(torchrun|torch\.distributed\.(run|launch)|accelerate launch|deepspeed|tune run)(\s|$)"
+    r"\b(torchrun|torch\.distributed\.(run|launch)|accelerate launch|tune run)(\s|$)"
 )
-_DEEPSPEED_FLAG = re.compile(r"--([\w.-]+[= ]|[\w.]*)deepspeed")  # a script's, and no launcher
 _NPROC_FLAG = re.compile(r"--nproc[-_]per[-_]node[= ]+[\"']?(\w+)")
-_RESTARTS_FLAG = re.compile(r"--max[-_]restarts[= ]+([0-9]+)")
-_KUBERNETES_VARIABLE = re.compile(r"\$\$|\$\(([A-Za-z_]\w*)\)")
-_INJECTED = re.compile(
-    r"(NODE_)?RANK|NNODES|WORLD_SIZE|MASTER_(ADDR|PORT)|PET_\w+|JOB_COMPLETION_INDEX"
-)
-# What only a launcher gets here, by the name under which a worker finds the same value.
-_FOR_WORKERS = {
-    "NNODES": "GROUP_WORLD_SIZE",
-    "PET_NNODES": "GROUP_WORLD_SIZE",
-    "PET_NPROC_PER_NODE": "LOCAL_WORLD_SIZE",
-    "PET_NODE_RANK": "NODE_RANK",
-    "PET_MASTER_ADDR": "MASTER_ADDR",
-    "PET_MASTER_PORT": "MASTER_PORT",
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Origin:
-    """What the source says about a pod's processes."""
-
-    source: Source
-    path: FieldPath  # of the command
-    processes: object  # a number, a word such as auto, or None
-    cpu_processes: int  # what auto comes to without GPUs
-    renamed: Mapping[str, str]  # the variables that a launcher finds under another name here
-    only_pet: bool  # the source gives torchrun's PET_ variables, and no RANK
+_PER_DEVICE = ("auto", "gpu", "xpu", "cpu")
 
 
 @dataclasses.dataclass(frozen=True)
 class Launch:
     command: list[str]
     workers_per_pod: int
-    per_pod: bool = False
-    max_restarts: int | None = None
+    per_pod: bool
+    restart_limits: list[restarts.Limit]
 
     def apply(self, spec: job.Manifest) -> None:
         spec["command"] = self.command
@@ -64,131 +35,160 @@ def of(pod: Pod, origin: Origin, entrypoint: list[str]) -> Launch:
         message = (
             "the image's entrypoint is not run here: name it, as in --entrypoint 'python train.py'"
         )
-        origin.source.refuse(origin.path, f"is missing, and {message}")
+        pod.source.refuse(origin.path, f"is missing, and {message}")
     words = [*program, *pod.main.get("args", ())]
-    if (start := _torchrun_flags_start(words)) is not None:
-        return _of_torchrun(words, start, pod, origin)
-    text, asked = " ".join(words), job.whole_number(origin.processes) or 1
+    lines = _launcher_lines(words, pod, origin)
+    limits = [
+        restarts.Limit(pod.source, origin.path, count)
+        for line in lines
+        if (count := job.whole_number(line.value("max-restarts")))
+    ]
+    direct = command_line.recognise(words)
+    is_torchrun = bool(direct and direct[0].is_torchs)
+    names_launcher = bool(lines or _LAUNCHER.search(" ".join(words)))
     is_python = python_command.parse(words) is not None
-    names_launcher = _LAUNCHER.search(_DEEPSPEED_FLAG.sub("", text))
-    if not (names_launcher or asked > 1 or (origin.only_pet and not is_python)):
-        if not is_python:
-            message = "runs as one worker in each pod: if it starts others, add launch: PerPod"
-            origin.source.note(origin.path, message)
-        return Launch(_expanded(words, pod, origin), 1)
-    origin.source.note(origin.path, "runs once in each pod, and must start that pod's workers")
+    starts_others = (
+        names_launcher
+        or (job.whole_number(origin.processes) or 1) > 1
+        or (origin.only_pet and not is_python)
+    )
+    count = _workers_per_pod(lines, words, pod, origin) if starts_others else 1
+
+    exports, dropped = pod_identity.take_variables(pod, origin)
+    pod_identity.check_other_containers(pod, origin)
+    if "RANK" in dropped:  # one value for a whole pod
+        origin = dataclasses.replace(origin, renamed={**origin.renamed, "RANK": "NODE_RANK"})
+    plain = None
+    if is_torchrun:
+        words, plain = _of_torchrun(words, pod, origin)
+    elif starts_others:
+        words = _for_whole_pod(words, pod, origin, names_launcher)
+    else:
+        _as_one_worker(pod, origin, is_python)
+    command = _command(words, plain, exports, pod, origin)
+    return Launch(command, count, starts_others and not is_torchrun, limits)
+
+
+def _launcher_lines(words: list[str], pod: Pod, origin: Origin) -> list[command_line.Launch]:
+    """As they read in Kubeflow's pods, whose variables are the defaults of torchrun's flags."""
+    pet = {"PET_NNODES": str(origin.pods), "PET_NPROC_PER_NODE": str(origin.processes or "auto")}
+    known = {**pod.literals, **origin.given, **pet}
+    found = size.launches([variables.expanded(w, known) for w in words], lambda _: None, known)
+    return [size.with_defaults(line, pet) for line, _ in found]
+
+
+def _workers_per_pod(
+    lines: list[command_line.Launch], words: list[str], pod: Pod, origin: Origin
+) -> int:
+    flag = _NPROC_FLAG.search(" ".join(words))
+    asked = [_processes_asked(line) for line in lines] or [flag[1] if flag else origin.processes]
+    counts = [_processes(each, pod, origin) for each in asked]
+    result = job.size_in_words(origin.pods, max(counts), pod.gpus)
+
+    def note(change: str) -> None:
+        pod.source.note(origin.path, f"{change}: the job has {result}")
+
+    for each, count in zip(asked, counts, strict=True):
+        if each not in (None, *_PER_DEVICE) and not job.whole_number(each):
+            note(f"only a run would tell the processes in a pod, so {count} is assumed")
+        elif not job.whole_number(each):
+            by_node = not origin.cpu_processes and (each == "cpu" or not pod.gpus)
+            meant = ", one for each of the node's cores" * by_node
+            note(f"the processes in a pod ({shown(each or 'auto')}{meant}) are fixed at {count}")
+        elif count != (given := job.whole_number(origin.processes) or count):
+            note(f"its launcher's {count} in a pod win over the manifest's {given}")
+    if len(set(counts)) > 1:
+        note(f"its launchers started {min(counts)} to {max(counts)} in a pod, and now all do alike")
+    for line in lines:
+        least, most = _machines_asked(line) or (origin.pods, origin.pods)
+        if not least <= origin.pods <= most:
+            machines = f"{least} to " * (least < most) + text.counted(most, "machine")
+            note(f"{line.launcher.name} asked for {machines}, and all pods now train together")
+    return max(counts)
+
+
+def _processes_asked(line: command_line.Launch) -> object:
+    if line.launcher.is_torchs:
+        return line.value("nproc-per-node")
+    asked = size.of(line, lambda _: None)
+    return (asked.per_node or "gpu") if asked else "unknown"
+
+
+def _machines_asked(line: command_line.Launch) -> tuple[int, int] | None:
+    if line.has("standalone"):
+        return 1, 1
+    asked = size.of(line, lambda _: None)
+    return (asked.min_nodes, asked.nodes) if asked else None
+
+
+def _processes(asked: object, pod: Pod, origin: Origin) -> int:
+    if asked not in _PER_DEVICE and (
+        count := job.whole_number(asked) or job.whole_number(origin.processes)
+    ):
+        return count
+    return pod.gpus if pod.gpus and asked != "cpu" else origin.cpu_processes or 1
+
+
+def _of_torchrun(words: list[str], pod: Pod, origin: Origin) -> tuple[list[str], list[str] | None]:
+    """The command less torchrun's flags and, if there is one, a plain one that does the same."""
+    found, line = command_line.recognise(words), command_line.read(words)
+    if not (found and line):
+        pod.source.refuse(origin.path, "names no script after torchrun's flags")
+    if flags := " ".join(line.ignored):
+        message = f"the spec takes the place of torchrun's flags: {shown(flags, 300)}"
+        pod.source.note(origin.path, message)
+    switches = [f"--{name}" for name in ("module", "no-python", "use-env") if line.has(name)]
+    program = [line.target, *line.args]
+    python = [] if line.no_python else ["python3", *["-m"] * line.module]
+    kept = [*words[: len(words) - len(found[1])], *switches, *program]
+    return kept, None if line.local_rank_flag else [*python, *program]
+
+
+def _for_whole_pod(words: list[str], pod: Pod, origin: Origin, names_launcher: bool) -> list[str]:
+    def note(message: str) -> None:
+        pod.source.note(origin.path, message)
+
+    note("runs once in each pod, and must start that pod's workers")
     for old, new in origin.renamed.items():
-        renamed = [re.sub(rf"(\$[{{(]?){old}\b", rf"\g<1>{new}", word) for word in words]
-        if renamed != words:
-            origin.source.note(origin.path, f"${old} is now ${new}")
+        if (renamed := [shell_lines.renamed(word, old, new) for word in words]) != words:
+            note(f"${old} is now ${new}")
         words = renamed
     if not names_launcher:
         changes = " and ".join(f"{new} for {old}" for old, new in origin.renamed.items())
-        origin.source.note(origin.path, f"its program must read the variable {changes}")
-    command = _expanded(words, pod, origin, per_pod=True)
-    return Launch(command, _processes(text, pod, origin), per_pod=True)
+        note(f"its program must read the variable {changes}")
+    edited = [shell_lines.without_placement(word) for word in words]
+    if flags := " ".join(flag for _, removed in edited for flag in removed):
+        note(f"the spec takes the place of torchrun's flags: {shown(flags, 300)}")
+    return [word for word, _ in edited]
 
 
-def _torchrun_flags_start(words: list[str]) -> int | None:
-    if words[0].rpartition("/")[2] == "torchrun":
-        return 1
-    python = python_command.parse(words)
-    if python and python.kind == "-m" and python.target in _TORCHRUN_MODULES:
-        return len(words) - len(python.args)
-    return None
+def _as_one_worker(pod: Pod, origin: Origin, is_python: bool) -> None:
+    """A launcher out of sight, or the program itself, still learns how many to start."""
+    if (count := _processes(origin.processes, pod, origin)) > 1:
+        pod.main.setdefault("env", []).append({"name": "PET_NPROC_PER_NODE", "value": str(count)})
+    result = job.size_in_words(origin.pods, 1, pod.gpus)
+    if not is_python:
+        message = f"counts as {result}: if it starts others, add launch: PerPod and workersPerPod"
+        pod.source.note(origin.path, message)
+    elif origin.only_pet and origin.pods > 1 and not origin.exports:
+        message = f"now gets RANK and WORLD_SIZE, so a framework trains one model on {result}"
+        pod.source.note(origin.path, message)
 
 
-def _of_torchrun(words: list[str], start: int, pod: Pod, origin: Origin) -> Launch:
-    try:
-        parsed = command_line.parse(words[start:])
-    except errors.PermanentError:
-        origin.source.refuse(origin.path, "names no script after torchrun's flags")
-    switches = {
-        "--module": parsed.module,
-        "--no-python": parsed.no_python,
-        "--use-env": parsed.use_env,
-    }
-    kept = [
-        *words[:start],
-        *(flag for flag, on in switches.items() if on),
-        parsed.target,
-        *parsed.args,
-    ]
-    flags = " ".join(_with_literals(word, pod) for word in parsed.ignored)
-    if flags:
-        message = f"the spec takes the place of torchrun's flags: {shown(flags, 300)}"
-        origin.source.note(origin.path, message)
-    restarts = _RESTARTS_FLAG.search(flags)
-    return Launch(
-        _expanded(kept, pod, origin, launcher=parsed),
-        _processes(flags, pod, origin),
-        max_restarts=int(restarts[1]) if restarts else None,
-    )
-
-
-def _processes(text: str, pod: Pod, origin: Origin) -> int:
-    """A flag wins over the operator's variable, as it does for torchrun."""
-    flag = _NPROC_FLAG.search(text)
-    asked = flag[1] if flag else origin.processes
-    if count := job.whole_number(asked):
-        return count
-    count = pod.gpus if pod.gpus and asked != "cpu" else origin.cpu_processes
-    message = f"the processes in a pod ({shown(asked or 'auto')}) are fixed at {count}"
-    origin.source.note(origin.path, f"{message}: see workersPerPod")
-    return count
-
-
-def _with_literals(word: str, pod: Pod) -> str:
-    literals = {
-        variable.get("name"): variables.expanded(variable.get("value", ""), {})
-        for variable in pod.main.get("env", ())
-        if "valueFrom" not in variable and "$(" not in variable.get("value", "")
-    }
-    return _KUBERNETES_VARIABLE.sub(lambda found: literals.get(found[1], found[0]), word)
-
-
-def _expanded(
-    words: list[str],
-    pod: Pod,
-    origin: Origin,
-    launcher: command_line.Launch | None = None,
-    per_pod: bool = False,
+def _command(
+    words: list[str], plain: list[str] | None, exports: dict[str, str], pod: Pod, origin: Origin
 ) -> list[str]:
-    """Kubernetes fills in $(NAME) in a container's command, and nothing does in ours."""
-    defined = {variable.get("name"): variable for variable in pod.main.get("env", ())}
+    """What only the pod knows takes a shell, under which `plain` stands in for `words`."""
+    if re.search(r"(?<![$({])\bJOB_COMPLETION_INDEX", " ".join(words)):
+        exports = exports | {"JOB_COMPLETION_INDEX": "$(NODE_RANK)"}
+    prefix = ["env", *(f"{name}={value}" for name, value in exports.items())] if exports else []
 
-    def ours(name: str) -> str:
-        if name in defined:
-            return name
-        if name.startswith("PET_") and name not in _FOR_WORKERS:
-            origin.source.refuse(origin.path, f"uses $({name}), which is not set here: remove it")
-        name = origin.renamed.get(name, name)
-        return name if per_pod else _FOR_WORKERS.get(name, name)
+    def pieces(program: list[str]) -> list[expansion.Pieces]:
+        program = [pod_identity.with_exports(word, exports) for word in program]
+        return expansion.of([*prefix, *pod_identity.in_command(program, pod, origin)], pod, origin)
 
-    def pieces(word: str) -> list[tuple[str, bool]]:
-        """Text, and the names of the variables that only the pod knows."""
-        found, position = [], 0
-        for match in _KUBERNETES_VARIABLE.finditer(word):
-            name, known = match[1], _with_literals(match[0], pod) if match[1] else "$"
-            imported = name and name.isupper() and "envFrom" in pod.main
-            late = known == match[0] and (name in defined or imported or _INJECTED.fullmatch(name))
-            found += [
-                (word[position : match.start()], False),
-                (ours(name), True) if late else (known, False),
-            ]
-            position = match.end()
-        return [*found, (word[position:], False)]
-
-    if not any(late for word in words for _, late in pieces(word)):
-        return ["".join(text for text, _ in pieces(word)) for word in words]
-    if launcher:  # its flags are gone, so a plain Python says the same
-        python = [] if launcher.no_python else ["python3", *["-m"] * launcher.module]
-        words = [*python, launcher.target, *launcher.args]
-    origin.source.note(origin.path, "now runs through sh, which fills in its $(VARIABLES)")
-    quoted = (
-        "".join(
-            f'"${{{text}}}"' if late else shlex.quote(text) for text, late in pieces(word) if text
-        )
-        for word in words
-    )
-    return ["sh", "-c", "exec " + " ".join(word or "''" for word in quoted)]
+    if not expansion.needs_shell(found := pieces(words)):
+        return expansion.command(found)
+    also = f" and sets {', '.join(exports)}" if exports else ""
+    pod.source.note(origin.path, f"now runs through sh, which fills in its $(VARIABLES){also}")
+    return expansion.command(pieces(plain) if plain else found)

@@ -1,18 +1,22 @@
 """From another operator's pod template to ours."""
 
 import dataclasses
+import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
+from trainshed.protocol import gpus
+from trainshed_client import variables
 from trainshed_client.convert import job
 from trainshed_client.convert.job import Manifest
 from trainshed_client.convert.source import Source
-from trainshed_client.documents.problems import FieldPath
+from trainshed_client.documents.problems import FieldPath, shown
 from trainshed_client.manifests import pod_schema, shape
 from trainshed_operator.api import names, quantity
 
-_NVIDIA = ("nvidia.com/gpu", "nvidia.com/mig-")
+_THEIR_LABEL = re.compile(r"(training\.kubeflow\.org|jobset\.sigs\.k8s\.io|ray\.io)/[\w-]+")
 _MERGED_BY = {
     **dict.fromkeys(("containers", "initContainers", "env", "volumes"), "name"),
     **dict.fromkeys(("imagePullSecrets", "schedulingGates"), "name"),
@@ -26,6 +30,11 @@ class Pod:
     path: FieldPath
     template: Manifest
     index: int  # of the container that trains
+    is_merged: bool = False  # it is made of several fields, so `path` leads to none of its parts
+
+    def at(self, *steps: str | int) -> FieldPath:
+        """Where the source has this part of the template."""
+        return self.path if self.is_merged else (*self.path, *steps)
 
     @property
     def main(self) -> Manifest:
@@ -34,11 +43,26 @@ class Pod:
 
     @property
     def main_path(self) -> FieldPath:
-        return (*self.path, "spec", "containers", self.index)
+        return self.at("spec", "containers", self.index)
 
     @property
     def gpus(self) -> int:
         return sum(self.amount(name) for name in self._resources() if _is_gpu(name))
+
+    @property
+    def literals(self) -> dict[str, str]:
+        """The variables whose values the manifest shows."""
+        return {
+            variable.get("name"): variables.expanded(variable.get("value", ""), {})
+            for variable in self.main.get("env", ())
+            if "valueFrom" not in variable
+            and not variables.has_reference(variable.get("value", ""))
+        }
+
+    @property
+    def has_other_containers(self) -> bool:
+        spec = self.template["spec"]
+        return bool(spec.get("initContainers")) or len(spec["containers"]) > 1
 
     def amount(self, resource: str) -> int:
         value = self._resources().get(resource, 0)
@@ -90,8 +114,12 @@ def place(pod: Pod, spec: Manifest, workers_per_pod: int) -> None:
             pod.source.note(pod.path, "its sidecar trainer is now trainer-sidecar")
     main["name"] = names.TRAINER_CONTAINER
     if pod_spec.pop("restartPolicy", "Never") != "Never":
-        message = "not carried over: workers restart in place, within maxFailures"
-        pod.source.note((*pod.path, "spec", "restartPolicy"), message)
+        message = "restartPolicy is left out: workers restart in place, within maxFailures"
+        pod.source.note(pod.at("spec", "restartPolicy"), message)
+    for key in ("affinity", "topologySpreadConstraints"):
+        if found := _THEIR_LABEL.search(json.dumps(pod_spec.get(key))):
+            message = f"no pod has the label {found[0]} here: select by {names.JOB_NAME_LABEL}"
+            pod.source.note(pod.at("spec", key), message)
     _set_gpus(pod, spec, workers_per_pod)
     if pod.template != {"spec": {"containers": [{"name": names.TRAINER_CONTAINER}]}}:
         spec["podTemplate"] = pod.template
@@ -117,8 +145,8 @@ def merge(base: Manifest, patch: Manifest) -> None:
             base[key] = value
 
 
-def differences(dropped: Any, kept: Any, path: FieldPath) -> Iterator[FieldPath]:
-    """Where `dropped` says something that `kept` does not."""
+def differences(dropped: Any, kept: Any, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
+    """Where `dropped` says something that `kept` does not, with both values if there are two."""
     if isinstance(dropped, dict) and isinstance(kept, dict):
         for key in dropped:
             yield from differences(dropped[key], kept.get(key), (*path, key))
@@ -128,14 +156,20 @@ def differences(dropped: Any, kept: Any, path: FieldPath) -> Iterator[FieldPath]
             twin = next((other for other in kept if other.get(key) == item.get(key)), None)
             yield from differences(item, twin, (*path, index))
     elif dropped != kept:
-        yield path
+        yield path, "" if kept is None else f" ({shown(kept, 200)}, not {shown(dropped, 200)})"
 
 
 def _set_gpus(pod: Pod, spec: Manifest, workers_per_pod: int) -> None:
     if not pod.gpus:
+        if pod.main.get("resources", {}).get("claims"):
+            message = (
+                f"the devices of its claims are not counted, and workersPerPod is {workers_per_pod}:"
+                " if they are GPUs, set useGpu and check the size"
+            )
+            pod.source.note(pod.main_path, message)
         return
     limits = pod.main["resources"].get("limits", {})
-    if any(name.startswith(_NVIDIA) for name in limits) and pod.gpus % workers_per_pod == 0:
+    if any(map(gpus.is_gpu, limits)) and pod.gpus % workers_per_pod == 0:
         job.put(spec, "scalingConfig.useGpu", True)
     else:
         message = (
@@ -146,7 +180,7 @@ def _set_gpus(pod: Pod, spec: Manifest, workers_per_pod: int) -> None:
 
 
 def _is_gpu(resource: str) -> bool:
-    return resource.endswith("/gpu") or resource.startswith(_NVIDIA)
+    return resource.endswith("/gpu") or gpus.is_gpu(resource)
 
 
 def _without_nulls(value: Any) -> Any:

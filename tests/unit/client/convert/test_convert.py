@@ -95,7 +95,7 @@ def test_a_pytorch_job():
         ),
         (
             pytorch_job(["python", "a.py", "$(PET_NNODES)"]),
-            ["sh", "-c", 'exec python a.py "${GROUP_WORLD_SIZE}"'],
+            ["sh", "-c", 'exec python a.py "${PET_NNODES}"'],
             None,
             (2, None),
         ),
@@ -125,9 +125,10 @@ def test_an_elastic_policy():
         "rdzvPort": 1,
     }
     spec, notes = spec_and_notes(pytorch_job(["torchrun", "a.py"], {"elasticPolicy": policy}))
-    assert spec["scalingConfig"] == {"minWorkers": 2, "maxWorkers": 6, "workersPerPod": 2}
+    assert spec["scalingConfig"] == {"minWorkers": 2, "maxWorkers": 4, "workersPerPod": 2}
     assert spec["runConfig"] == {"failureConfig": {"maxFailures": 5}}
     assert "rendezvous" in notes["spec.elasticPolicy.rdzvPort"]
+    assert "maxWorkers: 6" in notes["spec.elasticPolicy.maxReplicas"]
 
 
 def test_a_kubeflow_train_job_is_laid_over_its_runtime():
