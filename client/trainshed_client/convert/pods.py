@@ -163,7 +163,7 @@ def _set_gpus(pod: Pod, spec: Manifest, workers_per_pod: int) -> None:
     if not pod.gpus:
         if pod.main.get("resources", {}).get("claims"):
             message = (
-                f"the devices of its claims are not counted, and workersPerPod is {workers_per_pod}:"
+                f"its claims' devices are not counted, and workersPerPod is {workers_per_pod}:"
                 " if they are GPUs, set useGpu and check the size"
             )
             pod.source.note(pod.main_path, message)

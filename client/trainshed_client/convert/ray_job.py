@@ -164,7 +164,7 @@ def _fit_script(
 
 
 def _check_release(source: Source, pod: pods.Pod) -> None:
-    path = (*_CLUSTER, "rayVersion")
+    path: FieldPath = (*_CLUSTER, "rayVersion")
     if found := _RAY_IMAGE.search(pod.main.get("image", "")):
         path, release = (*pod.main_path, "image"), found[1]
     else:

@@ -57,7 +57,8 @@ def carry_rules(source: Source, path: FieldPath, spec: job.Manifest, pod: Pod) -
     """Those of a Job's podFailurePolicy that are about exit codes."""
     rules = []
     for rule in source.items((*path, "rules")):
-        if codes := source.take((*rule, "onExitCodes"), dict):
+        if codes := source.peek((*rule, "onExitCodes"), dict):
+            source.take((*rule, "onExitCodes"), dict)
             if codes.get("containerName") == pod.main.get("name"):
                 codes["containerName"] = names.TRAINER_CONTAINER
             rules.append({"action": source.take((*rule, "action"), str), "onExitCodes": codes})
