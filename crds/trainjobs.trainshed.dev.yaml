@@ -81,13 +81,32 @@ spec:
           spec:
             description: What to train, and on what. The names follow Ray Train's.
             properties:
+              runtimeRef:
+                properties:
+                  name:
+                    description: The runtime's name, or none to do without one.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  kind:
+                    enum:
+                    - TrainRuntime
+                    - ClusterTrainRuntime
+                    type: string
+                    description: If unset, the namespace's TrainRuntime of that name, or else the ClusterTrainRuntime.
+                required:
+                - name
+                type: object
+                description: The runtime whose image, storage, volumes, variables, queue and pod template
+                  lie under the job's own. If unset, the namespace's default runtime, or else the cluster's,
+                  if there is one.
               image:
                 maxLength: 1024
                 minLength: 1
                 type: string
                 description: The workers' image. It needs python3 (3.10 or newer) on its PATH and your
-                  own libraries. If unset, the image of podTemplate's trainer container, or else the operator's
-                  worker image.
+                  own libraries. If unset, the image of podTemplate's trainer container, the runtime's,
+                  or the operator's.
               trainLoopPerWorker:
                 maxLength: 1024
                 type: string
@@ -451,8 +470,8 @@ spec:
                     type: string
                     description: 'Where the working directory and the checkpoints are kept: pvc://claim/dir,
                       an absolute path on a mounted volume, or a URI that pyarrow opens (s3://, gs://).
-                      If unset, the cluster''s default storage, if there is one. The word default insists
-                      on that, and none keeps nothing.'
+                      If unset, the runtime''s storage or the cluster''s default, if any. The word default
+                      insists on that, and none keeps nothing.'
                   keepPaths:
                     items:
                       maxLength: 253
@@ -778,6 +797,30 @@ spec:
               image:
                 type: string
                 description: The workers' image, fixed at the first start.
+              runtime:
+                properties:
+                  kind:
+                    description: Its kind.
+                    enum:
+                    - TrainRuntime
+                    - ClusterTrainRuntime
+                    type: string
+                  name:
+                    description: Its name.
+                    type: string
+                  byDefault:
+                    description: The job named none, and this was the default.
+                    type: boolean
+                  revision:
+                    description: The ControllerRevision that holds the job's copy of it.
+                    pattern: ^[-a-z0-9]+-runtime-[0-9a-f]{8}$
+                    type: string
+                required:
+                - kind
+                - name
+                - revision
+                type: object
+                description: The runtime that the job took, fixed at the first start.
               commit:
                 type: string
                 description: The commit of code.git that all pods have.
@@ -1219,8 +1262,8 @@ spec:
                     description: The administrator's defaults that are fixed at the first start.
                   defaultStorage:
                     type: string
-                    description: The cluster's default storage, if the job took it. It is fixed at the
-                      first start.
+                    description: The runtime's or the cluster's storage, if the job took it. It is fixed
+                      at the first start.
                   commitSource:
                     type: string
                     description: A hash of what status.commit was found from.
@@ -1628,6 +1671,11 @@ spec:
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 63
           message: 'shorten metadata.name to 63 characters: it becomes a label on the pods'
+        - rule: '(oldSelf.?status.?attempt.orValue(0) == 0 && !oldSelf.?status.?completionTime.hasValue())
+            || (has(self.spec.runtimeRef) ? has(oldSelf.spec.runtimeRef) && self.spec.runtimeRef == oldSelf.spec.runtimeRef
+            : !(has(oldSelf.spec.runtimeRef)))'
+          message: 'cannot be changed once the job has started or ended: delete the job and apply it anew'
+          fieldPath: .spec.runtimeRef
         - rule: '(oldSelf.?status.?attempt.orValue(0) == 0 && !oldSelf.?status.?completionTime.hasValue())
             || oldSelf.?status.?state.orValue('''') == ''Suspended'' || (has(self.spec.image) ? has(oldSelf.spec.image)
             && self.spec.image == oldSelf.spec.image : !(has(oldSelf.spec.image)))'

@@ -56,14 +56,17 @@ logFormat: json  # or text
 port: 8080
 
 crds:
-  # Install and upgrade the TrainJob CRD with the release. Uninstalling keeps it, and every job.
+  # Install and upgrade the CRDs with the release. Uninstalling keeps them, and every job.
   install: true
 
 rbac:
   # Let the operator read nodes and their heartbeats. Without that it is slower to see a lost
   # node, and cannot tell which waiting jobs want the same room.
   readNodes: true
-  # Add TrainJobs to the cluster's view, edit and admin roles.
+  # Let an operator with listed namespaces read ClusterTrainRuntimes. null follows readNodes, so
+  # a release without that has no right across the cluster.
+  readClusterRuntimes: null
+  # Add TrainJobs and runtimes to the cluster's view, edit and admin roles.
   userRoles: true
 
 podDisruptionBudget:

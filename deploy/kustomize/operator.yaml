@@ -46,6 +46,13 @@ rules:
   - apiGroups: [trainshed.dev]
     resources: [trainjobs/finalizers]
     verbs: [update]
+  - apiGroups: [trainshed.dev]
+    resources: [trainruntimes]
+    verbs: [list]
+  # A job's copy of its runtime.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get, create]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]

@@ -55,6 +55,13 @@ subjects:
 - apiGroups: [trainshed.dev]
   resources: [trainjobs/finalizers]
   verbs: [update]
+- apiGroups: [trainshed.dev]
+  resources: [trainruntimes]
+  verbs: [list]
+# A job's copy of its runtime.
+- apiGroups: [apps]
+  resources: [controllerrevisions]
+  verbs: [get, create]
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list, watch, create, patch, delete]
@@ -81,6 +88,12 @@ subjects:
 - apiGroups: [""]
   resources: [pods/status]
   verbs: [patch]
+{{- end -}}
+
+{{- define "trainshed.rules.clusterRuntimes" -}}
+- apiGroups: [trainshed.dev]
+  resources: [clustertrainruntimes]
+  verbs: [list]
 {{- end -}}
 
 {{- define "trainshed.rules.nodes" -}}

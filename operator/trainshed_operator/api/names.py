@@ -12,6 +12,7 @@ JOB_UID_LABEL = f"{GROUP}/job-uid"  # tells a job's pods from those of a deleted
 GROUP_LABEL = f"{GROUP}/group"  # changes whenever all pods are replaced
 AGENT_LABEL = f"{GROUP}/agent"  # on the ConfigMap that holds one version of the agent
 STORAGE_REQUEST_LABEL = f"{GROUP}/storage-request"  # on a TrainJob that only asks for a storage pod
+RUNTIME_ANNOTATION = f"{GROUP}/runtime"  # on such a request: the status.runtime of its job
 STORAGE_POD_LABEL = f"{GROUP}/storage-pod"  # a hash of that request
 SLOT_LABEL = f"{GROUP}/slot"
 GROUPS_ANNOTATION = f"{GROUP}/scheduling-groups"  # as in kueue=NAME,volcano=NAME

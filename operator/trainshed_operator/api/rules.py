@@ -33,11 +33,12 @@ ALWAYS_EDITABLE = (
     "podFailurePolicy",
 )
 NEVER_EDITABLE = ("runConfig.name", "runConfig.storagePath")
+EDITABLE_UNTIL_START = ("runtimeRef",)
 
-_AT_REST = (
+_UNSTARTED = (
     "(oldSelf.?status.?attempt.orValue(0) == 0 && !oldSelf.?status.?completionTime.hasValue())"
-    " || oldSelf.?status.?state.orValue('') == 'Suspended'"
 )
+_AT_REST = f"{_UNSTARTED} || oldSelf.?status.?state.orValue('') == 'Suspended'"
 _GROUP_SIZE = "self.?backendConfig.?workersPerReplicaGroup"
 _MAX_WORKERS = "self.?scalingConfig.?maxWorkers"
 _RELATIVE = "write it as a relative path, with no '..'"
@@ -305,6 +306,12 @@ def root_rules() -> Iterator[Rule]:
         unchanged = _unchanged(f"spec.{path}")
         if path in NEVER_EDITABLE:
             yield Rule(unchanged, f"can never be changed: {_ANEW}", f".spec.{path}")
+        elif path in EDITABLE_UNTIL_START:
+            yield Rule(
+                f"{_UNSTARTED} || {unchanged}",
+                f"cannot be changed once the job has started or ended: {_ANEW}",
+                f".spec.{path}",
+            )
         else:
             yield Rule(
                 f"{_AT_REST} || {unchanged}",

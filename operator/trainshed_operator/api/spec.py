@@ -14,6 +14,7 @@ from trainshed.protocol.messages import RESCUE_TIMEOUT_S
 from trainshed_operator.api import limits
 from trainshed_operator.api.limits import MAX_FILES, MAX_WORKERS
 from trainshed_operator.api.model import JsonObject, Model, Quantity
+from trainshed_operator.api.runtime_ref import RuntimeRef
 from trainshed_operator.api.pod_failure_policy import PodFailurePolicy
 
 UNLIMITED = -1
@@ -161,8 +162,8 @@ class RunConfig(Model):
     name and storagePath as an earlier one resumes from that one's latest checkpoint."""
     storage_path: str | None = Field(None, min_length=1, max_length=1024)
     """Where the working directory and the checkpoints are kept: pvc://claim/dir, an absolute path
-    on a mounted volume, or a URI that pyarrow opens (s3://, gs://). If unset, the cluster's default
-    storage, if there is one. The word default insists on that, and none keeps nothing."""
+    on a mounted volume, or a URI that pyarrow opens (s3://, gs://). If unset, the runtime's storage
+    or the cluster's default, if any. The word default insists on that, and none keeps nothing."""
     keep_paths: list[ShortText] | None = Field(None, max_length=64)
     """The parts of the working directory to keep, as relative paths or patterns such as out and
     *.json. One that starts with ! is left out. If unset, all that the program writes there."""
@@ -212,9 +213,12 @@ class Dependencies(Model):
 class Spec(Model):
     """What to train, and on what. The names follow Ray Train's."""
 
+    runtime_ref: RuntimeRef | None = None
+    """The runtime whose image, storage, volumes, variables, queue and pod template lie under the
+    job's own. If unset, the namespace's default runtime, or else the cluster's, if there is one."""
     image: str | None = Field(None, min_length=1, max_length=1024)
     """The workers' image. It needs python3 (3.10 or newer) on its PATH and your own libraries. If
-    unset, the image of podTemplate's trainer container, or else the operator's worker image."""
+    unset, the image of podTemplate's trainer container, the runtime's, or the operator's."""
     train_loop_per_worker: str | None = Field(None, max_length=1024)
     """The function that every worker calls, as module:function. Give this or command."""
     command: list[str] | None = Field(None, min_length=1)

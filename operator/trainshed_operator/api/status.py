@@ -12,6 +12,7 @@ from trainshed_operator.api.model import JsonObject, JsonValue, Model
 from trainshed_operator.api.pinned_defaults import PinnedDefaults
 from trainshed_operator.api.record import Attempt, Files, Goodput, Progress, Recovery
 from trainshed_operator.api.replicas import Replicas
+from trainshed_operator.api.runtime_ref import TakenRuntime
 from trainshed_operator.api.starts import FailedStarts, Stuck
 
 FORMAT_VERSION = 1
@@ -213,7 +214,7 @@ class ControllerStatus(Model):
     pod_defaults: PinnedDefaults | None = None
     """The administrator's defaults that are fixed at the first start."""
     default_storage: str | None = None
-    """The cluster's default storage, if the job took it. It is fixed at the first start."""
+    """The runtime's or the cluster's storage, if the job took it. It is fixed at the first start."""
 
     # run.pins
     commit_source: str | None = None
@@ -347,6 +348,8 @@ class Status(Model):
     """Workers in each pod, fixed at the first start."""
     image: str | None = None
     """The workers' image, fixed at the first start."""
+    runtime: TakenRuntime | None = None
+    """The runtime that the job took, fixed at the first start."""
     commit: str | None = None
     """The commit of code.git that all pods have."""
     packages: list[str] | None = None

@@ -16,6 +16,7 @@ class Reason(enum.StrEnum):
     UNSUPPORTED = "Unsupported"
     AGENT_UNREACHABLE = "AgentUnreachable"
     WAITING_FOR_STORAGE = "WaitingForStorage"
+    WAITING_FOR_RUNTIME = "WaitingForRuntime"
     WORKERS_WARN = "WorkersWarn"
     REPLACING_GROUP = "ReplacingGroup"
     SPEC_EDITED = "SpecEdited"
@@ -47,7 +48,13 @@ class Reason(enum.StrEnum):
 
 # Why pods that are due have not been created.
 REFUSALS = frozenset(
-    {Reason.PODS_REFUSED, Reason.API_ERROR, Reason.SCHEDULER_MISSING, Reason.UNSUPPORTED}
+    {
+        Reason.WAITING_FOR_RUNTIME,
+        Reason.PODS_REFUSED,
+        Reason.API_ERROR,
+        Reason.SCHEDULER_MISSING,
+        Reason.UNSUPPORTED,
+    }
 )
 
 # The job waits for something that a person may have to fix.
