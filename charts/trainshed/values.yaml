@@ -31,6 +31,13 @@ defaultStorage: ""
 # The resource that `useGpu` requests.
 gpuResource: nvidia.com/gpu
 
+# A DeviceClass, such as gpu.nvidia.com, that serves `useGpu` by Dynamic Resource Allocation instead.
+gpuDeviceClass: ""
+
+# What a worker requests for each of its GPUs, unless its job says otherwise. Empty means 2 and 8Gi.
+cpuPerGpu: ""
+memoryPerGpu: ""
+
 # A job's `acceleratorType` -> the labels of the nodes that have it, as in `H100: {pool: h100}`.
 # Each type here adds to or replaces the operator's built-in ones.
 accelerators: {}

@@ -68,6 +68,13 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, delete]
+  # GPUs by Dynamic Resource Allocation: a job's own claims are counted, or a template is made for it.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [get, create]
   # Queues and gang schedulers. A rule for one that is not installed grants nothing.
   - apiGroups: [scheduling.run.ai, scheduling.volcano.sh, scheduling.x-k8s.io]
     resources: [podgroups]
@@ -93,6 +100,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  # A DeviceClass of the administrator's own tells whether its devices are GPUs.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

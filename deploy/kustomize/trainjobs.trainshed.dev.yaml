@@ -283,6 +283,13 @@ spec:
                   useGpu:
                     description: Give each worker one GPU, or resourcesPerWorker.GPU of them.
                     type: boolean
+                  gpuDeviceClass:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                    description: Get those GPUs by Dynamic Resource Allocation, from this DeviceClass,
+                      such as gpu.nvidia.com. If unset, the cluster's choice, unless the job names a GPU
+                      resource or claim of its own.
                   resourcesPerWorker:
                     properties:
                       CPU:
@@ -303,7 +310,8 @@ spec:
                         or for a MIG or time-slicing resource by its own name'
                       fieldPath: .GPU
                     description: 'What each worker requests: CPU, GPU, memory, or any Kubernetes resource
-                      name. If unset, one GPU with useGpu and one CPU without.'
+                      name. If unset, one CPU. A worker with GPUs gets the cluster''s CPUs and memory
+                      for each, unless it names its own.'
                     x-kubernetes-preserve-unknown-fields: true
                   acceleratorType:
                     maxLength: 253
@@ -353,6 +361,9 @@ spec:
                     > 0.0'
                   message: 'resourcesPerWorker.GPU is 0: set useGpu to false, or ask for at least one
                     GPU'
+                  fieldPath: .useGpu
+                - rule: self.?useGpu.orValue(false) || !has(self.gpuDeviceClass)
+                  message: 'gpuDeviceClass asks for a GPU: set useGpu to true, or remove it'
                   fieldPath: .useGpu
                 - rule: self.?placementStrategy.orValue('PACK') != 'STRICT_SPREAD' || self.?workersPerPod.orValue(1)
                     == 1
@@ -1264,6 +1275,23 @@ spec:
                     type: string
                     description: The runtime's or the cluster's storage, if the job took it. It is fixed
                       at the first start.
+                  gpuDefaults:
+                    properties:
+                      cpu:
+                        description: The cores requested for each GPU.
+                        type: string
+                      memory:
+                        description: The memory requested for each GPU.
+                        type: string
+                      deviceClass:
+                        type: string
+                        description: The DeviceClass that serves useGpu in place of a resource.
+                    required:
+                    - cpu
+                    - memory
+                    type: object
+                    description: The cluster's defaults for GPU workers, which are fixed at the first
+                      start.
                   commitSource:
                     type: string
                     description: A hash of what status.commit was found from.
@@ -1757,6 +1785,14 @@ spec:
           message: 'cannot be changed once the job has started or ended: delete the job and apply it anew
             or, if it has not ended, set suspend and wait until it is Suspended'
           fieldPath: .spec.scalingConfig.useGpu
+        - rule: '(oldSelf.?status.?attempt.orValue(0) == 0 && !oldSelf.?status.?completionTime.hasValue())
+            || oldSelf.?status.?state.orValue('''') == ''Suspended'' || (has(self.spec.scalingConfig)
+            && has(self.spec.scalingConfig.gpuDeviceClass) ? has(oldSelf.spec.scalingConfig) && has(oldSelf.spec.scalingConfig.gpuDeviceClass)
+            && self.spec.scalingConfig.gpuDeviceClass == oldSelf.spec.scalingConfig.gpuDeviceClass : !(has(oldSelf.spec.scalingConfig)
+            && has(oldSelf.spec.scalingConfig.gpuDeviceClass)))'
+          message: 'cannot be changed once the job has started or ended: delete the job and apply it anew
+            or, if it has not ended, set suspend and wait until it is Suspended'
+          fieldPath: .spec.scalingConfig.gpuDeviceClass
         - rule: '(oldSelf.?status.?attempt.orValue(0) == 0 && !oldSelf.?status.?completionTime.hasValue())
             || oldSelf.?status.?state.orValue('''') == ''Suspended'' || (has(self.spec.scalingConfig)
             && has(self.spec.scalingConfig.resourcesPerWorker) ? has(oldSelf.spec.scalingConfig) && has(oldSelf.spec.scalingConfig.resourcesPerWorker)

@@ -63,6 +63,11 @@ spec:
             {{- range .Values.namespaces }}
             - {{ include "trainshed.flag" (list "namespace" .) }}
             {{- end }}
+            {{- range $flag, $value := dict "gpu-device-class" .Values.gpuDeviceClass "cpu-per-gpu" .Values.cpuPerGpu "memory-per-gpu" .Values.memoryPerGpu }}
+            {{- if and (not (kindIs "invalid" $value)) (toString $value) }}
+            - {{ include "trainshed.flag" (list $flag $value) }}
+            {{- end }}
+            {{- end }}
             {{- with .Values.schedulerName }}
             - {{ include "trainshed.flag" (list "scheduler-name" .) }}
             {{- end }}

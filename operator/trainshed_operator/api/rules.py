@@ -226,6 +226,11 @@ RULES: dict[type[Model], list[Rule]] = {
             ".useGpu",
         ),
         Rule(
+            "self.?useGpu.orValue(false) || !has(self.gpuDeviceClass)",
+            "gpuDeviceClass asks for a GPU: set useGpu to true, or remove it",
+            ".useGpu",
+        ),
+        Rule(
             "self.?placementStrategy.orValue('PACK') != 'STRICT_SPREAD'"
             " || self.?workersPerPod.orValue(1) == 1",
             "STRICT_SPREAD puts each worker on a node of its own: remove workersPerPod, or use"

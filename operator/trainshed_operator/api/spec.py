@@ -14,8 +14,8 @@ from trainshed.protocol.messages import RESCUE_TIMEOUT_S
 from trainshed_operator.api import limits
 from trainshed_operator.api.limits import MAX_FILES, MAX_WORKERS
 from trainshed_operator.api.model import JsonObject, Model, Quantity
-from trainshed_operator.api.runtime_ref import RuntimeRef
 from trainshed_operator.api.pod_failure_policy import PodFailurePolicy
+from trainshed_operator.api.runtime_ref import RuntimeRef
 
 UNLIMITED = -1
 DEFAULT_DRAIN_TIMEOUT_S = 120
@@ -66,9 +66,12 @@ class ScalingConfig(Model):
     """Idle pods, with all their resources, kept warm to take a lost pod's place."""
     use_gpu: bool = False
     """Give each worker one GPU, or resourcesPerWorker.GPU of them."""
+    gpu_device_class: ShortText | None = None
+    """Get those GPUs by Dynamic Resource Allocation, from this DeviceClass, such as gpu.nvidia.com.
+    If unset, the cluster's choice, unless the job names a GPU resource or claim of its own."""
     resources_per_worker: Resources | None = None
     """What each worker requests: CPU, GPU, memory, or any Kubernetes resource name. If unset, one
-    GPU with useGpu and one CPU without."""
+    CPU. A worker with GPUs gets the cluster's CPUs and memory for each, unless it names its own."""
     accelerator_type: str | None = Field(None, min_length=1, max_length=253)
     """Run only on nodes with this accelerator, such as H100. The administrator maps these names to
     node labels."""

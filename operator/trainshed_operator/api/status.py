@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from trainshed_operator.api.drain import Drain
+from trainshed_operator.api.gpu_defaults import GpuDefaults
 from trainshed_operator.api.ledger import Ledger
 from trainshed_operator.api.model import JsonObject, JsonValue, Model
 from trainshed_operator.api.pinned_defaults import PinnedDefaults
@@ -215,6 +216,8 @@ class ControllerStatus(Model):
     """The administrator's defaults that are fixed at the first start."""
     default_storage: str | None = None
     """The runtime's or the cluster's storage, if the job took it. It is fixed at the first start."""
+    gpu_defaults: GpuDefaults | None = None
+    """The cluster's defaults for GPU workers, which are fixed at the first start."""
 
     # run.pins
     commit_source: str | None = None

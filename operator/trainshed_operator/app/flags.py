@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from trainshed.protocol import redaction
+from trainshed_operator.api import quantity
 from trainshed_operator.app import http
 from trainshed_operator.callbacks import plugins
 from trainshed_operator.workers.manifests.settings import PodSettings
@@ -41,6 +42,19 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
         metavar="NAME",
         help="the resource that GPU stands for (%(default)s)",
     )
+    parser.add_argument(
+        "--gpu-device-class",
+        metavar="NAME",
+        help="the DeviceClass that serves useGpu by Dynamic Resource Allocation, in its place",
+    )
+    for name in ("cpu", "memory"):
+        parser.add_argument(
+            f"--{name}-per-gpu",
+            type=_quantity,
+            default=getattr(defaults.gpu_defaults, name),
+            metavar="AMOUNT",
+            help=f"the {name} requested for each GPU, unless a job names its own (%(default)s)",
+        )
     parser.add_argument(
         "--accelerators",
         type=_accelerator_map,
@@ -113,6 +127,13 @@ def _namespace(text: str) -> str:
             f"{text!r} is not a namespace's name; repeat the flag to name several"
         )
     return text
+
+
+def _quantity(text: str) -> str:
+    with contextlib.suppress(ValueError):
+        if 0 <= quantity.parse_quantity(text) < 2**50:
+            return text
+    raise argparse.ArgumentTypeError("must be a quantity such as 2, 500m or 16Gi")
 
 
 def _accelerator_map(text: str) -> dict[str, dict[str, str]]:

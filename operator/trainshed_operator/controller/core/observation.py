@@ -6,6 +6,7 @@ import enum
 from collections.abc import Mapping
 
 from trainshed.protocol.messages import AgentState
+from trainshed_operator.api.gpu_defaults import GpuDefaults
 from trainshed_operator.api.pinned_defaults import PinnedDefaults
 from trainshed_operator.api.status import Budget
 from trainshed_operator.controller.admission import fit, queue
@@ -106,6 +107,7 @@ class PodRevision:
     agent: str | None = None  # a hash. It is not in the revision, so an upgrade replaces no pod.
     pod_defaults: PinnedDefaults | None = None
     default_storage: str | None = None
+    gpu_defaults: GpuDefaults | None = None
     commit_source: str | None = None  # as in the status. None if there is nothing to pin.
     packages_source: str | None = None
     held: bool = False  # a queue or a gang scheduler places the group, all or nothing

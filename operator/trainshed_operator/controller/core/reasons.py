@@ -38,6 +38,8 @@ class Reason(enum.StrEnum):
     NODE_SHUTDOWN = "NodeShutdown"
     TERMINATED = "Terminated"
     AGENT_EXITED = "AgentExited"
+    GPU_UNUSABLE = "GpuUnusable"
+    GPU_UNSUITED = "GpuUnsuited"
     OOM_KILLED = "OOMKilled"
     SIDECAR_FAILED = "SidecarFailed"
     INIT_CONTAINER_FAILED = "InitContainerFailed"

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from trainshed_operator.api.gpu_defaults import GpuDefaults
 from trainshed_operator.workers.manifests import security, template
 
 _PRODUCT = "nvidia.com/gpu.product"  # set by NVIDIA's GPU feature discovery
@@ -24,6 +25,10 @@ DEFAULT_ACCELERATORS: Mapping[str, Mapping[str, str]] = {
 class PodSettings:
     worker_image: str = "localhost/trainshed-worker:0.1.0"
     gpu_resource: str = "nvidia.com/gpu"
+    # Half of the clouds' smallest GPU nodes, which have 4 cores and 15 or 16 GiB.
+    gpu_defaults: GpuDefaults = dataclasses.field(
+        default_factory=lambda: GpuDefaults(cpu="2", memory="8Gi")
+    )
     accelerators: Mapping[str, Mapping[str, str]] = dataclasses.field(
         default_factory=lambda: DEFAULT_ACCELERATORS
     )
