@@ -1046,8 +1046,8 @@ spec:
                 items:
                   type: string
                 type: array
-                description: 'What may not work with the program''s libraries: an untested version, or
-                  a hook that does not fit.'
+                description: 'What may not work: a library''s untested version, a hook that does not fit
+                  it, or a limit that the namespace has put on the pods.'
               reports:
                 type: integer
                 description: How many times the workers have called report().

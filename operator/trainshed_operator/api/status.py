@@ -379,8 +379,8 @@ class Status(Model):
     standby: Standby | None = None
     """Whether restarts are warm."""
     warnings: list[str] | None = None
-    """What may not work with the program's libraries: an untested version, or a hook that does not
-    fit."""
+    """What may not work: a library's untested version, a hook that does not fit it, or a limit that
+    the namespace has put on the pods."""
     reports: int | None = None
     """How many times the workers have called report()."""
     metrics: dict[str, str] | None = None

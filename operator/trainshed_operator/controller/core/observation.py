@@ -72,6 +72,15 @@ class Pod:
     finalizers: tuple[str, ...] = ()
     secret: str | None = None  # the names of the two that bring it its key and its job
     config_map: str | None = None
+    imposed_limits: tuple[tuple[str, str], ...] = ()  # the trainer's that the job did not set
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeNotice:
+    """Of a node that its cloud may take back."""
+
+    seconds: int  # that its pods then have
+    given_at: datetime.datetime | None = None  # set if it is going, and no one evicts its pods
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -124,6 +133,7 @@ class Observation:
     watched_since: datetime.datetime
     pods: Mapping[str, Pod] = dataclasses.field(default_factory=dict)
     agents: Mapping[str, Agent] = dataclasses.field(default_factory=dict)
+    notices: Mapping[str, NodeNotice] = dataclasses.field(default_factory=dict)  # by node
     refusal: Refusal | None = None
     queue_message: str | None = None  # why a queue or a gang scheduler keeps the pods waiting
     position: queue.Position = dataclasses.field(default_factory=queue.Position)

@@ -84,7 +84,8 @@ def publish(pod: Pod, config: attempt_config.AttemptConfig, master_port: int) ->
     """
     shared = for_pod(pod, config, master_port, os.environ).items()
     added = {name: value for name, value in shared if os.environ.get(name) != value}
-    added |= {name: os.environ[name] for name in ("PATH", "VIRTUAL_ENV") if name in os.environ}
+    agents_own = ("HOME", "PATH", "USER", "VIRTUAL_ENV")
+    added |= {name: os.environ[name] for name in agents_own if name in os.environ}
     del added[attempt_config.FILE_VARIABLE]
     ranks = enumerate(config.ranks)
     document = {
