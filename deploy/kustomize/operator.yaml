@@ -81,7 +81,11 @@ rules:
     verbs: [get, create, delete]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
-    verbs: [get, delete]
+    verbs: [get, patch, delete]
+  # Left to itself, Kueue records every group of pods as a success.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads/status]
+    verbs: [patch]
   # Kueue admits no replacement for a pod on a dead node until that pod is Failed.
   - apiGroups: [""]
     resources: [pods/status]

@@ -1254,6 +1254,13 @@ spec:
                       seenSerial:
                         description: Pods up to this serial have existed, so one that is missing is lost.
                         type: integer
+                      groupSize:
+                        type: integer
+                        description: How many of them queued together, in a queue that counts them. Any
+                          others queue alone.
+                      requeues:
+                        type: integer
+                        description: How often the job has left that queue, to join it anew.
                     type: object
                   podDefaults:
                     properties:

@@ -146,6 +146,10 @@ class PodSet(Model):
     """The highest serial given out."""
     seen_serial: int = -1
     """Pods up to this serial have existed, so one that is missing is lost."""
+    group_size: int | None = None
+    """How many of them queued together, in a queue that counts them. Any others queue alone."""
+    requeues: int | None = None
+    """How often the job has left that queue, to join it anew."""
 
 
 class Hooks(Model):

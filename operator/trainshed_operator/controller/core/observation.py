@@ -11,6 +11,7 @@ from trainshed_operator.api.pinned_defaults import PinnedDefaults
 from trainshed_operator.api.status import Budget
 from trainshed_operator.controller.admission import fit, queue
 from trainshed_operator.controller.core.reasons import Reason
+from trainshed_operator.controller.core.verdict import Verdict
 
 
 class Stage(enum.IntEnum):
@@ -120,7 +121,7 @@ class PodRevision:
     commit_source: str | None = None  # as in the status. None if there is nothing to pin.
     packages_source: str | None = None
     held: bool = False  # a queue or a gang scheduler places the group, all or nothing
-    exact_count: bool = False  # and deletes any pod beyond the group's size
+    exact_count: int = 0  # the group's size, if the queue deletes any pod beyond it
     conflict: str | None = None  # what the spec asks for that it cannot serve
 
 
@@ -136,6 +137,7 @@ class Observation:
     notices: Mapping[str, NodeNotice] = dataclasses.field(default_factory=dict)  # by node
     refusal: Refusal | None = None
     queue_message: str | None = None  # why a queue or a gang scheduler keeps the pods waiting
+    verdict: Verdict = dataclasses.field(default_factory=Verdict)
     position: queue.Position = dataclasses.field(default_factory=queue.Position)
     callback_error: str | None = None
     callback_selector: dict[str, str] | None = None  # from on_controller_start_worker_group
