@@ -58,7 +58,8 @@ class Observer:
         if job.status.controller.ending:
             return observation
         observation = await self._with_lost_nodes(observation, now)
-        if job.status.controller.phase is Phase.PLACING:
+        starting = any(pod_status.needs_events(pod) for pod in observation.pods.values())
+        if starting and job.status.controller.phase in (Phase.PLACING, Phase.TRAINING):
             return await self._with_events(job, observation, now)
         return observation
 
@@ -112,13 +113,9 @@ class Observer:
     async def _with_events(
         self, job: TrainJob, observation: Observation, now: datetime.datetime
     ) -> Observation:
-        silent = (
-            pod
-            for _, pod in sorted(observation.pods.items())
-            if pod.stage is Stage.STARTING and not (pod.obstacle or pod.activity or pod.loss)
-        )
-        if (pod := next(silent, None)) is None:
-            return observation
+        timed = job.status.controller.stuck and job.status.controller.stuck.pod
+        pods = filter(pod_status.needs_events, observation.pods.values())
+        pod = min(pods, key=lambda pod: (pod.name != timed, pod.name))
         if now >= max(pod.since, self._events_read_at) + EVENT_INTERVAL:
             self._events_read_at = now
             await self._read_latest_event(job, pod)
