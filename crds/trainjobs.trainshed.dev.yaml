@@ -1309,6 +1309,11 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     description: The pod with which a user can reach this spec's storage.
+                  operator:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The operator's release and settings, if `trainshed doctor` has made the
+                      request.
                   fileHolders:
                     items:
                       type: string

@@ -8,7 +8,16 @@ import typer
 
 from trainshed_client import text
 from trainshed_client.cli import options, printing
-from trainshed_client.cli.commands import editing, listing, offline, reaching, run, showing, submit
+from trainshed_client.cli.commands import (
+    doctor,
+    editing,
+    listing,
+    offline,
+    reaching,
+    run,
+    showing,
+    submit,
+)
 from trainshed_client.cli.exit_codes import ExitCode
 from trainshed_client.errors import ManifestError, TrainshedError, WaitTimeoutError
 
@@ -20,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # rich would double the time of --help
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for commands in (submit, run, listing, showing, reaching, editing, offline):
+for commands in (submit, run, listing, showing, reaching, editing, offline, doctor):
     app.add_typer(commands.app)
 
 

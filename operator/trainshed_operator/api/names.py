@@ -14,6 +14,7 @@ AGENT_LABEL = f"{GROUP}/agent"  # on the ConfigMap that holds one version of the
 STORAGE_REQUEST_LABEL = f"{GROUP}/storage-request"  # on a TrainJob that only asks for a storage pod
 RUNTIME_ANNOTATION = f"{GROUP}/runtime"  # on such a request: the status.runtime of its job
 STORAGE_POD_LABEL = f"{GROUP}/storage-pod"  # a hash of that request
+PROBE_LABEL = f"{GROUP}/probe"  # on the TrainJobs of `trainshed doctor`
 SLOT_LABEL = f"{GROUP}/slot"
 GROUPS_ANNOTATION = f"{GROUP}/scheduling-groups"  # as in kueue=NAME,volcano=NAME
 

@@ -232,6 +232,8 @@ class ControllerStatus(Model):
     # Set only on a client's request for a storage pod, which is no job.
     storage_pod: JsonObject | None = None
     """The pod with which a user can reach this spec's storage."""
+    operator: JsonObject | None = None
+    """The operator's release and settings, if `trainshed doctor` has made the request."""
 
     # run.files
     file_holders: list[str] | None = None

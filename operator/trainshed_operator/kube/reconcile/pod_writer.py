@@ -19,7 +19,7 @@ from trainshed_operator.kube.api.client import ApiError, Body
 from trainshed_operator.kube.gangs.scheduling import Scheduling
 from trainshed_operator.kube.reconcile.pod_admission import PodAdmission
 from trainshed_operator.kube.services import Services
-from trainshed_operator.workers.manifests import assets, pod_manifest
+from trainshed_operator.workers.manifests import assets, pod_manifest, probe
 from trainshed_operator.workers.manifests.template import InvalidJobError
 
 logger = logging.getLogger(__name__)
@@ -94,7 +94,7 @@ class PodWriter:
         if name == self._assets_made and not schedulers:
             await self._ensure_agent(job)
             return None
-        config_map = assets.config_map(job, self._services.pod_settings, pod)
+        config_map = assets.config_map(probe.without_run(job), self._services.pod_settings, pod)
         admitted = await self._admission.create(job, pod, dryRun="All")
         pod = admitted or await self._get_pod(job, pod["metadata"]["name"])
         if refusal := scheduling.check_pod(job, pod):
