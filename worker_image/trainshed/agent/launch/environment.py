@@ -64,17 +64,9 @@ def for_worker(config: attempt_config.AttemptConfig, local_rank: int) -> dict[st
 
 def for_launcher(config: attempt_config.AttemptConfig, master_port: int) -> dict[str, str]:
     """No RANK or LOCAL_RANK: with those, a launcher takes itself for a worker."""
-    group = config.assignment
-    return world.text(
-        NNODES=group.pod_count,
-        NPROC_PER_NODE=config.local_world_size,
-        # torchrun reads the default of each flag from PET_<FLAG>.
-        PET_NNODES=group.pod_count,
-        PET_NPROC_PER_NODE=config.local_world_size,
-        PET_NODE_RANK=group.pod_rank,
-        PET_MASTER_ADDR=group.leader_host,
-        PET_MASTER_PORT=master_port,
-    )
+    place = world.Place(config, master_port)
+    sizes = world.text(NNODES=place.pods, NPROC_PER_NODE=place.local_workers)
+    return sizes | place.torchrun_defaults()
 
 
 def publish(pod: Pod, config: attempt_config.AttemptConfig, master_port: int) -> None:
