@@ -19,12 +19,14 @@ class Obstacle(NamedTuple):
 
 def find(draft: Draft, member: Member) -> Obstacle | None:
     pod = member.pod
-    if pod and pod.stage is Stage.RUNNING:
+    if pod and pod.stage is Stage.RUNNING and not pod.stuck_on:
         if member.agent.connected or not draft.reached(pod.since + AGENT_START_TIME):
             return None
         return Obstacle(Reason.AGENT_UNREACHABLE, describe_unreachable(member))
     if not (pod and pod.obstacle):
         return None
+    if pod.gated and draft.observation.pod_revision.held:
+        return Obstacle(Reason.QUEUED, "waits for its queue to let it be scheduled")
     if pod.stage is Stage.UNSCHEDULED:
         excluded = draft.excluded_nodes()
         where = f" away from {' and '.join(excluded[-3:])} (see avoidedNodes)" if excluded else ""
