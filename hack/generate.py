@@ -9,28 +9,31 @@ from typing import Any
 import yaml
 
 from trainshed_client.manifests import schema as job_schema
-from trainshed_operator.api import crd
+from trainshed_operator.api import crd, runtime_ref
 from trainshed_operator.api.status import TERMINAL_STATES, Phase, State
 from trainshed_operator.controller.core import transitions
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
-CRD_FILE = "trainjobs.trainshed.dev.yaml"
+CRD_DIRECTORIES = ("crds", "charts/trainshed/files", "deploy/kustomize")
 NOTICE = "Generated from operator/trainshed_operator by `make generate`. Do not edit."
 
 
 def generated_files() -> dict[pathlib.Path, str]:
     definition = crd.build()
-    manifest = f"# {NOTICE}\n" + yaml.dump(definition, Dumper=_Dumper, sort_keys=False, width=100)
+    definitions = [definition, *map(crd.build_runtime, runtime_ref.PLURALS)]
+    manifests = {f"{each['metadata']['name']}.yaml": _manifest(each) for each in definitions}
     for_editors = {"$comment": NOTICE, **job_schema.for_editors()}
     architecture = ROOT / "docs/concepts/architecture.md"
     return {
-        ROOT / "crds" / CRD_FILE: manifest,
-        ROOT / "charts/trainshed/files" / CRD_FILE: manifest,
-        ROOT / "deploy/kustomize" / CRD_FILE: manifest,
-        ROOT / "docs/reference/trainjob.md": _field_reference(definition),
+        **{ROOT / d / name: text for d in CRD_DIRECTORIES for name, text in manifests.items()},
+        ROOT / "docs/reference/trainjob.md": _field_reference(definition, definitions[1]),
         ROOT / "docs/trainjob.schema.json": json.dumps(for_editors, indent=2) + "\n",
         architecture: _with_diagrams(architecture.read_text()),
     }
+
+
+def _manifest(definition: dict[str, Any]) -> str:
+    return f"# {NOTICE}\n" + yaml.dump(definition, Dumper=_Dumper, sort_keys=False, width=100)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -67,15 +70,23 @@ def _phases() -> Iterator[str]:
             yield f"Before{target}{number} --> {target}: {why}"
 
 
-def _field_reference(definition: dict[str, Any]) -> str:
-    schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+def _field_reference(*definitions: dict[str, Any]) -> str:
+    job, runtime = (
+        each["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+        for each in definitions
+    )
+    sections = {
+        "spec": job["spec"],
+        "status": job["status"],
+        "The spec of a TrainRuntime or a ClusterTrainRuntime": runtime["spec"],
+    }
     lines = [f"<!-- {NOTICE} -->", "# TrainJob", ""]
     lines += [
         "The API version is `trainshed.dev/v1alpha1`. `kubectl explain tj` also shows these fields."
     ]
-    for part in ("spec", "status"):
-        lines += ["", f"## {part}", "", "| Field | Type | Meaning |", "|---|---|---|"]
-        lines += _rows(schema["properties"][part], "")
+    for title, schema in sections.items():
+        lines += ["", f"## {title}", "", "| Field | Type | Meaning |", "|---|---|---|"]
+        lines += _rows(schema, "")
     return "\n".join(lines) + "\n"
 
 

@@ -47,6 +47,9 @@ def test_the_operator_has_these_rights_and_no_others():
         (None, "trainjobs", None): {*READING},
         (None, "trainjobs/status", None): {"update"},
         (None, "trainjobs/finalizers", None): {"update"},
+        (None, "trainruntimes", None): {"list"},
+        (None, "clustertrainruntimes", None): {"list"},
+        (None, "controllerrevisions", None): {"get", "create"},
         (None, "pods", None): {*READING, "create", "patch", "delete"},
         (None, "pods/status", None): {"patch"},
         (None, "events", None): {"create", "list"},
@@ -94,5 +97,9 @@ def test_the_usual_roles_cover_jobs_but_never_their_status(namespace, role, writ
         wait_until(lambda: can("user", "create" if writes else "get", JOBS, namespace.name))
         wait_until(lambda: all(can("user", verb, JOBS, namespace.name) for verb in READING))
         assert {can("user", verb, JOBS, namespace.name) for verb in WRITING} == {writes}
+        assert can("user", "list", "trainruntimes", namespace.name)
+        assert {can("user", verb, "trainruntimes", namespace.name) for verb in WRITING} == {writes}
+        for others in ("clustertrainruntimes", "controllerrevisions"):
+            assert not any(can("user", verb, others, namespace.name) for verb in WRITING)
         for verb in ("update", "patch"):
             assert not can("user", verb, JOBS, namespace.name, "--subresource=status")

@@ -16,6 +16,10 @@ metadata:
 {{- else }}
 {{ include "trainshed.grant" (list . $name "" "trainshed.rules.jobs") }}
 {{- end }}
+{{- $asked := .Values.rbac.readClusterRuntimes }}
+{{- if or (not .Values.namespaces) (kindIs "bool" $asked | ternary $asked .Values.rbac.readNodes) }}
+{{ include "trainshed.grant" (list . (print $unique "-runtimes") "" "trainshed.rules.clusterRuntimes") }}
+{{- end }}
 {{- if .Values.rbac.readNodes }}
 {{ include "trainshed.grant" (list . (print $unique "-nodes") "" "trainshed.rules.nodes") }}
 {{ include "trainshed.grant" (list . $unique "kube-node-lease" "trainshed.rules.heartbeats") }}

@@ -13,10 +13,14 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
   - apiGroups: [trainshed.dev]
-    resources: [trainjobs]
+    resources: [trainjobs, trainruntimes]
     verbs: [{{ join ", " $verbs }}]
   - apiGroups: [trainshed.dev]
     resources: [trainjobs/status]
     verbs: [get]
+  # Only a ClusterRoleBinding gives this. To write one is to change every namespace's jobs.
+  - apiGroups: [trainshed.dev]
+    resources: [clustertrainruntimes]
+    verbs: [{{ join ", " $read }}]
 {{- end }}
 {{- end }}

@@ -1,10 +1,11 @@
-"""The CustomResourceDefinition, built from the models."""
+"""The CustomResourceDefinitions, built from the models."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from trainshed_operator.api import names, rules
+from trainshed_operator.api import names, rules, runtime
 from trainshed_operator.api.model import PRESERVE_UNKNOWN, Model
+from trainshed_operator.api.runtime_ref import CLUSTER_WIDE, PLURALS, Kind
 from trainshed_operator.api.spec import Spec
 from trainshed_operator.api.status import Status
 
@@ -24,14 +25,23 @@ _COLUMNS = (
     ("Last failure", "string", ".status.lastFailure.reason", False),
     ("Metrics", "string", ".status.metrics", True),
     ("Image", "string", ".status.image", True),
+    ("Runtime", "string", ".status.runtime.name", True),
     ("Checkpoint", "string", ".status.checkpoint.path", True),
     ("Age", "date", ".metadata.creationTimestamp", False),
     ("Message", "string", ".status.message", False),
 )
+_RUNTIME_COLUMNS = (
+    ("Default", "boolean", ".spec.default", False),
+    ("Image", "string", ".spec.image", False),
+    ("Storage", "string", ".spec.storagePath", False),
+    ("Queue", "string", ".spec.queue", False),
+    ("Age", "date", ".metadata.creationTimestamp", False),
+)
 
 
 def build() -> Schema:
-    status = _model_schema(Status)
+    """TrainJob's."""
+    status = _model_schema(Status, rules.RULES)
     # Without this default, kstatus calls a job that no operator has seen yet "Current".
     status["default"] = {}
     # It has one writer. Tracking an owner for each field would be a third of the cost of a write.
@@ -41,54 +51,80 @@ def build() -> Schema:
         "x-kubernetes-list-type": "map",
         "x-kubernetes-list-map-keys": ["type"],
     }
-    schema = {
-        "description": "A distributed training run: a group of worker pods and its controller.",
-        "type": "object",
-        "required": ["spec"],
-        "properties": {
-            "apiVersion": {"type": "string"},
-            "kind": {"type": "string"},
-            "metadata": {"type": "object"},
-            "spec": _model_schema(Spec),
-            "status": status,
-        },
-        "x-kubernetes-validations": _validations(rules.root_rules()),
-    }
+    schema = _root_schema(
+        "A distributed training run: a group of worker pods and its controller.",
+        {"spec": _model_schema(Spec, rules.RULES), "status": status},
+        rules.root_rules(),
+    )
+    definition = _definition(names.KIND, names.PLURAL, schema, _COLUMNS)
+    definition["spec"]["names"]["shortNames"] = [names.SHORT_NAME]
+    definition["spec"]["versions"][0]["subresources"] = {"status": {}}
+    return definition
+
+
+def build_runtime(kind: Kind) -> Schema:
+    whose = "any namespace's" if kind == CLUSTER_WIDE else "its namespace's"
+    schema = _root_schema(
+        f"An image, storage and pod settings for {whose} TrainJobs.",
+        {"spec": _model_schema(runtime.RuntimeSpec, {runtime.RuntimeSpec: runtime.SPEC_RULES})},
+        runtime.ROOT_RULES,
+    )
+    return _definition(kind, PLURALS[kind], schema, _RUNTIME_COLUMNS)
+
+
+def _definition(
+    kind: str, plural: str, schema: Schema, columns: Iterable[tuple[str, str, str, bool]]
+) -> Schema:
     version = {
         "name": names.VERSION,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
         "additionalPrinterColumns": [
-            {"name": name, "type": kind, "jsonPath": path} | ({"priority": 1} if wide else {})
-            for name, kind, path, wide in _COLUMNS
+            {"name": name, "type": type_, "jsonPath": path} | ({"priority": 1} if wide else {})
+            for name, type_, path, wide in columns
         ],
         "schema": {"openAPIV3Schema": schema},
     }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{names.PLURAL}.{names.GROUP}"},
+        "metadata": {"name": f"{plural}.{names.GROUP}"},
         "spec": {
             "group": names.GROUP,
-            "scope": "Namespaced",
+            "scope": "Cluster" if kind == CLUSTER_WIDE else "Namespaced",
             "names": {
-                "kind": names.KIND,
-                "listKind": f"{names.KIND}List",
-                "plural": names.PLURAL,
-                "singular": names.KIND.lower(),
-                "shortNames": [names.SHORT_NAME],
+                "kind": kind,
+                "listKind": f"{kind}List",
+                "plural": plural,
+                "singular": kind.lower(),
             },
             "versions": [version],
         },
     }
 
 
-def _model_schema(model: type[Model]) -> Schema:
+def _root_schema(
+    description: str, parts: dict[str, Schema], root_rules: Iterable[rules.Rule]
+) -> Schema:
+    return {
+        "description": description,
+        "type": "object",
+        "required": ["spec"],
+        "properties": {
+            "apiVersion": {"type": "string"},
+            "kind": {"type": "string"},
+            "metadata": {"type": "object"},
+            **parts,
+        },
+        "x-kubernetes-validations": _validations(root_rules),
+    }
+
+
+def _model_schema(model: type[Model], all_rules: Mapping[type[Model], list[rules.Rule]]) -> Schema:
     schema = model.model_json_schema()
     definitions = schema.pop("$defs")
     definitions[model.__name__] = schema
-    for ruled, model_rules in rules.RULES.items():
+    for ruled, model_rules in all_rules.items():
         if ruled.__name__ in definitions:
             definitions[ruled.__name__]["x-kubernetes-validations"] = _validations(model_rules)
     return _structural(schema, definitions)

@@ -1,15 +1,20 @@
 """A whole TrainJob, as the operator reads it."""
 
 import dataclasses
+import datetime
 from collections.abc import Mapping
 from typing import Any
 
 import pydantic
 
+from trainshed_operator.api.runtime import Runtime
 from trainshed_operator.api.spec import DEFAULT_STORAGE, NO_STORAGE, Spec
 from trainshed_operator.api.status import FORMAT_VERSION, State, Status
 
 _APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # a second copy of the whole job
+_GRACE = "terminationGracePeriodSeconds"
+# How long after a job its namespace's default runtime may be applied, as GitOps may order them.
+DEFAULT_RUNTIME_DELAY = datetime.timedelta(seconds=15)
 
 
 class NewerFormatError(Exception):
@@ -30,6 +35,9 @@ class TrainJob:
     spec: Spec
     status: Status
     spec_error: str | None = None  # set if the spec is unreadable; `spec` is then empty
+    # Neither is in the stored object. The reconciler finds them.
+    runtime: Runtime | None = None
+    runtime_problem: str | None = None  # why it lacks the runtime that it should have
 
     @property
     def short_uid(self) -> str:
@@ -40,6 +48,23 @@ class TrainJob:
         """How the names of its objects start: short enough that a pod's name is a hostname."""
         stem = self.name.replace(".", "-")[:42].rstrip("-")
         return f"{stem}-{self.short_uid}"
+
+    @property
+    def default_runtime_due(self) -> datetime.datetime | None:
+        """Until then it must not fail for want of what a default runtime could bring."""
+        if self.spec.runtime_ref or self.status.attempt or not self.created:
+            return None
+        return datetime.datetime.fromisoformat(self.created) + DEFAULT_RUNTIME_DELAY
+
+    @property
+    def spec_in_effect(self) -> Spec:
+        """With the runtime's grace period, which decides more than how the pods are made."""
+        own = self.spec.pod_template.get("spec") or {}
+        shared = self.runtime.spec.pod_template.get("spec") if self.runtime else None
+        if not (shared and _GRACE in shared and isinstance(own, dict)):
+            return self.spec
+        pod = self.spec.pod_template | {"spec": {_GRACE: shared[_GRACE]} | own}
+        return self.spec.model_copy(update={"pod_template": pod})
 
     @property
     def takes_default_storage(self) -> bool:

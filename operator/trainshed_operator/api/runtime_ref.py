@@ -12,10 +12,11 @@ NAMESPACED: Kind = "TrainRuntime"
 CLUSTER_WIDE: Kind = "ClusterTrainRuntime"
 PLURALS: dict[Kind, str] = {NAMESPACED: "trainruntimes", CLUSTER_WIDE: "clustertrainruntimes"}
 NO_RUNTIME = "none"  # in place of a name
+NAME_PATTERN = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
 
 
 class RuntimeRef(Model):
-    name: str = Field(max_length=253, pattern="^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")
+    name: str = Field(max_length=253, pattern=NAME_PATTERN)
     """The runtime's name, or none to do without one."""
     kind: Kind | None = None
     """If unset, the namespace's TrainRuntime of that name, or else the ClusterTrainRuntime."""

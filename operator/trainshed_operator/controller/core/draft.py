@@ -15,7 +15,7 @@ class Draft:
     def __init__(self, job: TrainJob, observation: Observation, now: datetime.datetime) -> None:
         # Owned by the caller: no rule changes these. `job.status` is the status before the step.
         self.job = job
-        self.spec = job.spec
+        self.spec = job.spec_in_effect
         self.observation = observation
         self.now = now
         per_pod = observation.pod_revision.workers_per_pod

@@ -36,6 +36,7 @@ def of(job: TrainJob, settings: PodSettings, keys: Keys) -> PodRevision:
         _remove(written, path.split("."))
     parts = [written, image, keys.fingerprint, defaults.to_json()]
     parts += [default_storage] if default_storage else []
+    parts += _of_runtime(job)
     return PodRevision(
         hash=_hash(parts),
         image=image,
@@ -45,6 +46,14 @@ def of(job: TrainJob, settings: PodSettings, keys: Keys) -> PodRevision:
         default_storage=default_storage,
         **_sources(job, image),
     )
+
+
+def _of_runtime(job: TrainJob) -> list[str]:
+    if job.status.attempt:
+        return [job.status.runtime.digest] if job.status.runtime else []
+    if job.runtime:
+        return [job.runtime.taken.digest]
+    return ["unknown"] if job.runtime_problem else []
 
 
 def _sources(job: TrainJob, image: str) -> dict[str, Any]:
@@ -63,7 +72,9 @@ def _hash(value: object) -> str:
 
 
 def own_image(job: TrainJob) -> str | None:
-    return job.spec.image or _trainer_image(job.spec.pod_template)
+    """The job's or its runtime's, as opposed to the operator's."""
+    specs = [job.spec, job.runtime.spec] if job.runtime else [job.spec]
+    return next(filter(None, (s.image or _trainer_image(s.pod_template) for s in specs)), None)
 
 
 @functools.cache

@@ -2,6 +2,8 @@
 
 from trainshed.protocol import job as pod_layout
 from trainshed_operator.api.job import TrainJob
+from trainshed_operator.api.runtime_ref import NAMESPACED
+from trainshed_operator.api.spec import DEFAULT_STORAGE, NO_STORAGE
 from trainshed_operator.workers.manifests import template
 from trainshed_operator.workers.manifests.settings import PodSettings
 from trainshed_operator.workers.manifests.template import Manifest
@@ -13,12 +15,18 @@ _POD_LOCAL_SOURCES = {"emptyDir", "ephemeral"}
 
 def default_for(job: TrainJob, settings: PodSettings) -> str | None:
     """A job that has started keeps what it had, even if that is nothing."""
-    if job.status.attempt:
-        return job.status.controller.default_storage
-    if not (job.takes_default_storage and (default := settings.default_storage)):
+    had = job.status.controller.default_storage
+    if job.status.attempt or (
+        had and job.spec.code and job.spec.code.snapshot
+    ):  # its code is there
+        return had
+    default, is_of_namespace = settings.default_storage, False
+    if (runtime := job.runtime) and runtime.spec.storage_path not in (None, DEFAULT_STORAGE):
+        default, is_of_namespace = runtime.spec.storage_path, runtime.taken.kind == NAMESPACED
+    if not (job.takes_default_storage and default) or default == NO_STORAGE:
         return None
-    if default.startswith(_SCHEME):
-        return default  # a claim is its namespace's own
+    if is_of_namespace or default.startswith(_SCHEME):  # a claim is its namespace's own
+        return default
     # Or two teams' runs of one name would be one run.
     path, mark, options = default.partition("?")
     return f"{path.rstrip('/')}/{job.namespace}{mark}{options}"
@@ -29,8 +37,11 @@ def explain(job: TrainJob, obstacle: str) -> str:
     claim = _claim(job)
     if not job.takes_default_storage or f'claim "{claim}" not found' not in obstacle:
         return obstacle
+    whose = "the cluster's default storage"
+    if job.runtime and job.runtime.spec.storage_path == job.storage_path:
+        whose = f"the storage of {job.runtime.taken}"
     return (
-        f"the cluster's default storage is {job.storage_path}, and namespace {job.namespace} has"
+        f"{whose} is {job.storage_path}, and namespace {job.namespace} has"
         f" no claim {claim}: create it as ReadWriteMany, or submit the job anew with a"
         " runConfig.storagePath of its own"
     )
