@@ -14,6 +14,7 @@ from trainshed_operator.kube.cache.agent_config_maps import AgentConfigMaps
 from trainshed_operator.kube.cache.node_leases import NodeLeases
 from trainshed_operator.kube.cache.pod_cache import PodCache
 from trainshed_operator.kube.cache.queue_positions import QueuePositions
+from trainshed_operator.kube.cache.runtime_lists import RuntimeLists
 from trainshed_operator.runtime import clock
 from trainshed_operator.workers.keys import Keys
 from trainshed_operator.workers.manifests.settings import PodSettings
@@ -34,6 +35,7 @@ class Services:
     positions: QueuePositions = dataclasses.field(default_factory=QueuePositions)
     notices: Mapping[str, NodeNotice] = dataclasses.field(default_factory=dict)  # by node
     agents: AgentConfigMaps = dataclasses.field(default_factory=AgentConfigMaps)
+    runtimes: RuntimeLists = dataclasses.field(default_factory=RuntimeLists)
     # Each status write is synced by etcd and sent to every watcher, and each pass takes our CPU.
     progress_limit: Allowance = dataclasses.field(
         default_factory=lambda: Allowance(20, burst=100, now=clock.now())

@@ -36,7 +36,7 @@ class Observer:
         self.look_again_at: datetime.datetime | None = None
         self._services = services
         self.watched_since = datetime.datetime.now(datetime.UTC)
-        self._pod_revision: tuple[int, PodRevision] | None = None
+        self._pod_revision: tuple[object, PodRevision] | None = None
         self._trusts_cache = False
         self._events_read_at = self.watched_since
         self._latest_event: tuple[str, Body] | None = None
@@ -65,9 +65,10 @@ class Observer:
 
     def _from_cache(self, job: TrainJob) -> Observation:
         services = self._services
-        if self._pod_revision is None or self._pod_revision[0] != job.generation:
+        made_from = (job.generation, job.runtime, job.runtime_problem)
+        if self._pod_revision is None or self._pod_revision[0] != made_from:
             self._pod_revision = (
-                job.generation,
+                made_from,
                 pod_revision.of(job, services.pod_settings, services.keys),
             )
         pods = services.pods.of_job(job.namespace, job.uid)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import datetime
 import itertools
 import logging
 import re
@@ -32,6 +33,8 @@ LASTING_ERROR_S = 3
 _INVALID = (400, 413, 422)
 # Policies answer with the same codes as validation, but an administrator can change their minds.
 _POLICY = re.compile("admission webhook|ValidatingAdmissionPolicy|failed calling webhook")
+# What a job may lack only because it counts on its runtime's volumes or sidecars.
+_INCOMPLETE = re.compile("Not found: |has no image")
 _PREAMBLE = re.compile(
     r'^(Pod "[^"]*" is invalid|pods "[^"]*" is forbidden|Pod in version "v1" cannot be handled as'
     r" a Pod(: strict decoding error)?): "
@@ -56,6 +59,8 @@ class PodWriter:
         self._failing_since: float | None = None
 
     async def create(self, job: TrainJob, pods: Sequence[plan.CreatePod]) -> Refusal | None:
+        if job.runtime_problem:
+            return Refusal(job.runtime_problem, invalid=False, reason=Reason.WAITING_FOR_RUNTIME)
         try:
             with _creating("the pods"):
                 refusal = await self._scheduling.objection(job) or await self._create(job, pods)
@@ -130,22 +135,40 @@ class PodWriter:
         return next((p.config_map for p in peers if p.secret == name != p.config_map), None)
 
     async def _second_look(self, job: TrainJob, first: plan.CreatePod, refusal: Refusal) -> Refusal:
-        """A slip in the administrator's defaults must end nobody's job."""
-        settings = self._services.pod_settings
-        if settings.pod_defaults:
-            bare = dataclasses.replace(job, spec=Spec())
-            try:
-                pod = pod_manifest.build(bare, settings, first.slot, first.name)
-                await self._api.create(client.path("pods", job.namespace), pod, dryRun="All")
-            except InvalidJobError as error:
-                return _bad_defaults(str(error).removeprefix("in spec.podTemplate, "))
-            except ApiError as error:
-                if error.code in _INVALID and not _POLICY.search(error.message):
-                    return _bad_defaults(_PREAMBLE.sub("", error.message))
-                if error.code not in (403, *_INVALID):
-                    raise
+        """A slip in the administrator's defaults or in a runtime must end nobody's job."""
+        bare = dataclasses.replace(job, spec=Spec())
+        has_defaults = self._services.pod_settings.pod_defaults
+        if has_defaults and (
+            why := await self._fault(dataclasses.replace(bare, runtime=None), first)
+        ):
+            return _bad_defaults(why)
+        if job.runtime and (why := await self._fault(bare, first)):
+            message = f"{job.runtime.taken} is invalid: {why}"
+            return Refusal(message, invalid=False, reason=Reason.WAITING_FOR_RUNTIME)
+        due = job.default_runtime_due
+        if (
+            due
+            and datetime.datetime.now(datetime.UTC) < due
+            and _INCOMPLETE.search(refusal.message)
+        ):
+            message = f"waiting a moment for a default runtime, since {refusal.message}"
+            return Refusal(message, invalid=False, reason=Reason.WAITING_FOR_RUNTIME)
         # Its pods were valid once, so a default or an edit has changed, and that can be undone.
         return dataclasses.replace(refusal, invalid=not job.status.attempt)
+
+    async def _fault(self, bare: TrainJob, first: plan.CreatePod) -> str | None:
+        """What is wrong with the pod of a job whose spec is empty."""
+        try:
+            pod = pod_manifest.build(bare, self._services.pod_settings, first.slot, first.name)
+            await self._api.create(client.path("pods", bare.namespace), pod, dryRun="All")
+        except InvalidJobError as error:
+            return str(error).removeprefix("in spec.podTemplate, ")
+        except ApiError as error:
+            if error.code in _INVALID and not _POLICY.search(error.message):
+                return _PREAMBLE.sub("", error.message)
+            if error.code not in (403, *_INVALID):
+                raise
+        return None
 
     async def _create_asset(self, job: TrainJob, plural: str, body: Body) -> bool:
         """False if it is only likely to exist: the job may have run on a shared ConfigMap."""

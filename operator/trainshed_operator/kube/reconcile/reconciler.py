@@ -29,6 +29,7 @@ from trainshed_operator.kube.reconcile import storage_requests
 from trainshed_operator.kube.reconcile.hook_runner import HookRunner
 from trainshed_operator.kube.reconcile.observer import Observer
 from trainshed_operator.kube.reconcile.pod_writer import Change, PodWriter
+from trainshed_operator.kube.reconcile.runtime_keeper import RuntimeKeeper
 from trainshed_operator.kube.reconcile.work_queue import WorkQueue
 from trainshed_operator.kube.services import Services
 from trainshed_operator.runtime import own_metrics
@@ -50,6 +51,7 @@ class Reconciler:
         self._services = services
         # With no way back to us, so that a deleted job is freed without a full collection.
         self._observer = Observer(job, services, self.queue.wake, self.queue.wake_for_progress)
+        self._runtime = RuntimeKeeper(services)
         self._scheduling = Scheduling(job, services)
         self._groups = GroupRelease(self._scheduling, services)
         self._writer = PodWriter(services, self._scheduling)
@@ -119,7 +121,7 @@ class Reconciler:
 
     async def _pass(self, hooks: HookRunner) -> datetime.datetime | None:
         self._check_lease()  # observing dials the agents
-        job, dispatcher = self.job, hooks.dispatcher
+        job, dispatcher = await self._runtime.attach(self.job, _now()), hooks.dispatcher
         observation = await self._observer.observe(job, _now())
         observation = await self._scheduling.observe(job, observation, _now())
         members = group.members(job, job.status, observation)
@@ -137,6 +139,8 @@ class Reconciler:
             callback_selector=dispatcher.selector,
         )
         step = machine.step(job, observation, _now())
+        if await self._runtime.is_outdated(job, step.status):
+            return _now()
         if self._must_write(job.status, step.status):
             self.wake()  # the next transition may be due already
             if (written := await self._write(job, step.status)) is None:
@@ -151,7 +155,8 @@ class Reconciler:
             return None
         await self._groups.tend(job, observation, _now())
         await self._act(job, step.actions, dispatcher.context_args)
-        timers = [part.look_again_at for part in (self._observer, self._scheduling, self._groups)]
+        parts = (self._observer, self._runtime, self._scheduling, self._groups)
+        timers = [part.look_again_at for part in parts]
         return min(filter(None, (step.wake_at, *timers)), default=None)
 
     def _must_write(self, stored: Status, new: Status) -> bool:

@@ -44,7 +44,7 @@ def build(job: TrainJob, settings: PodSettings, slot: int | None, name: str) -> 
     _set_metadata(template.mapping(pod, "metadata"), job, slot, name)
 
     spec["restartPolicy"] = "Never"
-    spec["terminationGracePeriodSeconds"] = job.spec.drain_timeout_s
+    spec["terminationGracePeriodSeconds"] = job.spec_in_effect.drain_timeout_s
     spec.setdefault("enableServiceLinks", False)
     if not spec.get("serviceAccountName"):  # whoever names an account wants to use it
         spec.setdefault("automountServiceAccountToken", False)
