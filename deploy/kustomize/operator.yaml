@@ -98,6 +98,19 @@ metadata:
     app.kubernetes.io/instance: trainshed
     app.kubernetes.io/name: trainshed
     app.kubernetes.io/version: 0.1.0
+  name: trainshed-trainshed-system-runtimes
+rules:
+  - apiGroups: [trainshed.dev]
+    resources: [clustertrainruntimes]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/instance: trainshed
+    app.kubernetes.io/name: trainshed
+    app.kubernetes.io/version: 0.1.0
   name: trainshed-trainshed-system-nodes
 rules:
   # Nodes tell which waiting jobs want the same room, and which can never fit.
@@ -120,11 +133,15 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [trainshed.dev]
-    resources: [trainjobs]
+    resources: [trainjobs, trainruntimes]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [trainshed.dev]
     resources: [trainjobs/status]
     verbs: [get]
+  # Only a ClusterRoleBinding gives this. To write one is to change every namespace's jobs.
+  - apiGroups: [trainshed.dev]
+    resources: [clustertrainruntimes]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -137,11 +154,15 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [trainshed.dev]
-    resources: [trainjobs]
+    resources: [trainjobs, trainruntimes]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [trainshed.dev]
     resources: [trainjobs/status]
     verbs: [get]
+  # Only a ClusterRoleBinding gives this. To write one is to change every namespace's jobs.
+  - apiGroups: [trainshed.dev]
+    resources: [clustertrainruntimes]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -154,11 +175,15 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [trainshed.dev]
-    resources: [trainjobs]
+    resources: [trainjobs, trainruntimes]
     verbs: [get, list, watch]
   - apiGroups: [trainshed.dev]
     resources: [trainjobs/status]
     verbs: [get]
+  # Only a ClusterRoleBinding gives this. To write one is to change every namespace's jobs.
+  - apiGroups: [trainshed.dev]
+    resources: [clustertrainruntimes]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -172,6 +197,23 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: trainshed
+subjects:
+  - kind: ServiceAccount
+    name: trainshed
+    namespace: "trainshed-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: trainshed
+    app.kubernetes.io/name: trainshed
+    app.kubernetes.io/version: 0.1.0
+  name: trainshed-trainshed-system-runtimes
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: trainshed-trainshed-system-runtimes
 subjects:
   - kind: ServiceAccount
     name: trainshed

@@ -17,8 +17,6 @@ spec:
   - name: v1alpha1
     served: true
     storage: true
-    subresources:
-      status: {}
     additionalPrinterColumns:
     - name: State
       type: string
@@ -54,6 +52,10 @@ spec:
     - name: Image
       type: string
       jsonPath: .status.image
+      priority: 1
+    - name: Runtime
+      type: string
+      jsonPath: .status.runtime.name
       priority: 1
     - name: Checkpoint
       type: string
@@ -1907,3 +1909,5 @@ spec:
           message: 'cannot be changed once the job has started or ended: delete the job and apply it anew
             or, if it has not ended, set suspend and wait until it is Suspended'
           fieldPath: .spec.podTemplate
+    subresources:
+      status: {}
