@@ -73,7 +73,7 @@ def _hash(value: object) -> str:
 
 def own_image(job: TrainJob) -> str | None:
     """The job's or its runtime's, as opposed to the operator's."""
-    specs = [job.spec, job.runtime.spec] if job.runtime else [job.spec]
+    specs = (job.spec, job.runtime.spec) if job.runtime else (job.spec,)
     return next(filter(None, (s.image or _trainer_image(s.pod_template) for s in specs)), None)
 
 
