@@ -5,14 +5,17 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - trainjobs.trainshed.dev.yaml
+  - trainruntimes.trainshed.dev.yaml
+  - clustertrainruntimes.trainshed.dev.yaml
   - operator.yaml
 patches:
-  # Deleting the CRD would delete every job.
-  - patch: |-
+  # Deleting a CRD would delete every job or runtime.
+  - target: {kind: CustomResourceDefinition}
+    patch: |-
       apiVersion: apiextensions.k8s.io/v1
       kind: CustomResourceDefinition
       metadata:
-        name: trainjobs.trainshed.dev
+        name: any
         annotations:
           argocd.argoproj.io/sync-options: Delete=false,Prune=false
           kustomize.toolkit.fluxcd.io/prune: disabled

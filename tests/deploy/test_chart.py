@@ -51,11 +51,13 @@ def test_the_api_server_accepts_it_under_restricted_pod_security(namespace):
         assert len(accepted.splitlines()) == len(list(yaml.safe_load_all(manifests)))
 
 
-def test_the_crd_is_the_generated_one_and_outlives_the_release():
-    (crd,) = rendered("CustomResourceDefinition")
-    generated = yaml.safe_load((ROOT / "crds/trainjobs.trainshed.dev.yaml").read_text())
-    assert crd["spec"] == generated["spec"]
-    assert crd["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
+def test_the_crds_are_the_generated_ones_and_outlive_the_release():
+    crds = {crd["metadata"]["name"]: crd for crd in rendered("CustomResourceDefinition")}
+    generated = {path.stem: yaml.safe_load(path.read_text()) for path in ROOT.glob("crds/*.yaml")}
+    assert crds.keys() == generated.keys()
+    for name, crd in crds.items():
+        assert crd["spec"] == generated[name]["spec"]
+        assert crd["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
     assert rendered("CustomResourceDefinition", {"crds": {"install": False}}) == []
 
 

@@ -15,6 +15,7 @@ def test_it_installs_what_the_chart_does():
     rendered = by_name(run("helm", "template", "trainshed", CHART, "-n", "trainshed-system"))
 
     del built["Namespace", None, "trainshed-system"]
-    for objects in (built, rendered):  # each tool has its own way to keep the CRD
-        del objects["CustomResourceDefinition", None, "trainjobs.trainshed.dev"]["metadata"]
+    for crd in [key for key in rendered if key[0] == "CustomResourceDefinition"]:
+        assert "Delete=false" in str(built[crd]["metadata"]["annotations"])
+        del built[crd]["metadata"], rendered[crd]["metadata"]  # each tool keeps it in its own way
     assert built == rendered, "run `make generate`"
