@@ -48,6 +48,7 @@ class Client:
         self,
         manifest: Mapping[str, Any] | str | os.PathLike[str],
         *,
+        runtime: str | None = None,
         working_dir: str | os.PathLike[str] | None = None,
         exclude: Sequence[str] = (),
         include: Sequence[str] = (),
@@ -57,10 +58,18 @@ class Client:
 
         The job gets the code in `working_dir`, and the dependencies that this names. Secret values
         in `spec.env` go into a Secret that the job owns. A job whose `storagePath` is `default`
-        raises `NoStorageError` if the cluster has none.
+        raises `NoStorageError` if the cluster has none. `runtime` sets `spec.runtimeRef`.
         """
         if not isinstance(manifest, Mapping):
             manifest = _only_job_in(os.fspath(manifest))
+        if runtime is not None:
+            from trainshed_client.specs import request
+
+            try:
+                reference = request.reference_to(runtime)
+            except request.OptionError as error:
+                raise errors.ManifestError(str(error)) from None
+            manifest = request.merged(dict(manifest), {"spec": {"runtimeRef": reference}})
         if working_dir is not None:
             from trainshed_client import uploading
             from trainshed_client.specs import code
@@ -133,6 +142,8 @@ class Client:
 
         storage = (spec or {}).get("runConfig", {}).get("storagePath")
         base = self.successor(name, fresh=fresh, new_code=working_dir is not None, storage=storage)
+        if "runtimeRef" in (spec or {}):  # or the new name would get the old one's kind
+            base["spec"].pop("runtimeRef", None)
         changes = {"metadata": {"name": new_name} if new_name else {}, "spec": dict(spec or {})}
         return self.submit(merged(base, changes), working_dir=working_dir)
 

@@ -29,7 +29,8 @@ def create(
     try:
         # Second, so that it has its owner from the start and no crash can leave it behind.
         _post_secret(cluster, namespace, split, owner=job)
-        job = _once_seen(cluster, job) if job.requires_default_storage else job
+        if job.requires_default_storage or "runtimeRef" in job.raw_spec:
+            job = _once_seen(cluster, job)
     except BaseException:
         _roll_back(cluster, job)
         raise
@@ -65,14 +66,15 @@ def _post_secret(
 
 
 def _once_seen(cluster: api.Api, job: Job) -> Job:
-    """Only the operator knows whether there is a default. If it is silent, the job waits for it."""
+    """Only the operator knows the defaults and runtimes. If it is silent, the job waits for it."""
     with (
         contextlib.suppress(errors.WaitTimeoutError, errors.ClusterError),
         contextlib.closing(tracking.changes(cluster, job, OPERATOR_PATIENCE_S)) as changes,
     ):
         for event in changes:
             job = event if isinstance(event, Job) else job
-            if job.state not in (None, "Initializing", "ShuttingDown"):
+            is_held = job.lacks_storage or job.lacks_runtime
+            if is_held or job.state not in (None, "Initializing", "ShuttingDown"):
                 break
     return job
 

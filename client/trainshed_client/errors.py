@@ -17,8 +17,8 @@ class NoStorageError(ManifestError):
         return (
             "this cluster has no default storage, so what the program writes would be lost, and"
             f" the job was not started. Give {setting} pvc://CLAIM or s3://BUCKET/DIR to keep it,"
-            f" or {setting} none to keep nothing. An administrator sets a default with the"
-            " chart's defaultStorage"
+            f" or {setting} none to keep nothing. A default is set by a runtime's storagePath,"
+            " or by the chart's defaultStorage"
         )
 
 

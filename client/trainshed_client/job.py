@@ -67,7 +67,7 @@ class Job:
 
     @property
     def storage_path(self) -> str | None:
-        """The spec's own, or the cluster's default once the job has taken it."""
+        """The spec's own, or the runtime's or the cluster's default once the job has taken it."""
         written = self._written_storage
         if written in (None, DEFAULT_STORAGE):
             written = self.raw_status.get("controller", {}).get("defaultStorage")
@@ -89,12 +89,17 @@ class Job:
 
     @property
     def lacks_storage(self) -> bool:
-        """Whether it ended unstarted, for want of a default storage.
+        """Whether it does not start, for want of a default storage.
 
         A job that did without storage has the same reason if its program reports a checkpoint.
         """
-        is_refused = self.has_ended and self.raw_status.get("reason") == "StorageNotConfigured"
+        is_refused = self.raw_status.get("reason") == "StorageNotConfigured"
         return is_refused and self.requires_default_storage
+
+    @property
+    def lacks_runtime(self) -> bool:
+        """Whether it waits for a runtime that is missing or invalid. Its message says which."""
+        return self.raw_status.get("reason") == "WaitingForRuntime"
 
     @property
     def _written_storage(self) -> str | None:

@@ -4,6 +4,7 @@ The pod ends once it is idle, and belongs to a batch Job, with which Kubernetes 
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import secrets
@@ -21,6 +22,7 @@ from trainshed_client.kube import api
 from trainshed_client.kube.api import Body
 from trainshed_client.kube.api_errors import ApiError
 from trainshed_operator.api import names
+from trainshed_operator.api.runtime_ref import NO_RUNTIME, TakenRuntime
 from trainshed_operator.workers.manifests import security, storage_pod
 
 IDLE_S = 60
@@ -42,6 +44,9 @@ while time.time() < os.stat("{_BUSY_FILE}").st_mtime + {IDLE_S}:
     time.sleep(1)
 """
 
+_OF_SPEC = ("image", "env", "podTemplate", "runtimeRef")
+_NO_RUNTIME = {"name": NO_RUNTIME}
+
 Say = Callable[[str], None]
 
 
@@ -49,7 +54,11 @@ def of_job(cluster: api.Api, job: Job, say: Say, patience_s: float = START_PATIE
     if not job.storage_path:
         raise StorageError(f"job {job.name} has no storage")
     spec = job.raw_spec | {"runConfig": {"storagePath": job.storage_path}}
-    return of_manifest(cluster, job.namespace, job.manifest | {"spec": spec}, say, patience_s)
+    if job.raw_status.get("image"):  # it has taken its runtime, or none, whatever there is now
+        spec["runtimeRef"] = _NO_RUNTIME
+    manifest, taken = job.manifest | {"spec": spec}, job.raw_status.get("runtime")
+    maker = _Maker(cluster, job.namespace, manifest, say, patience_s, taken)
+    return Session(cluster, job.namespace, maker.locate)
 
 
 def of_manifest(
@@ -70,30 +79,41 @@ class _Maker:
         manifest: Mapping[str, Any],
         say: Say,
         patience_s: float,
+        runtime: Body | None = None,  # a job's status.runtime, in place of the manifest's
     ) -> None:
         self._cluster, self._namespace = cluster, namespace
         self._say, self._patience_s = say, patience_s
         self._tried: set[str] = set()
         whole = manifest["spec"]
-        self._spec = {key: whole[key] for key in ("image", "env", "podTemplate") if key in whole}
+        self._spec = {key: whole[key] for key in _OF_SPEC if key in whole}
         path = whole.get("runConfig", {}).get("storagePath") or "default"
         self._spec["runConfig"] = {"storagePath": path}
-        self._key = hashlib.sha256(json.dumps(self._spec, sort_keys=True).encode()).hexdigest()[:12]
+        self._runtime = runtime
         # A policy may ask for the team's labels. GitOps tools would prune what bears theirs.
         self._labels = storage_pod.without_queues(Job({**manifest}).own_labels)
 
     def locate(self) -> tuple[str, str, str]:
-        label = f"{names.STORAGE_POD_LABEL}={self._key}"
+        name = f"trainshed-storage-{secrets.token_hex(4)}"
+        split = secret_env.split({"metadata": {"name": name}, "spec": self._spec})
+        ask = functools.cache(lambda: self._ask_operator(name, split.job["spec"]))
+        # A runtime may have been edited since a pod was made, which only the operator can tell.
+        is_settled = self._spec.get("runtimeRef") == _NO_RUNTIME
+        key = self._key(self._runtime if is_settled else ask()["runtime"])
+        label = f"{names.STORAGE_POD_LABEL}={key}"
         # We are asked again only if a pod has failed us. One that has just ended still looks well.
         untried = (pod for pod in self._pods(label) if pod["metadata"]["name"] not in self._tried)
-        metadata = (next(filter(_is_running, untried), None) or self._make())["metadata"]
+        found = next(filter(_is_running, untried), None)
+        metadata = (found or self._make(name, split, self._admitted(name, key, ask())))["metadata"]
         self._tried.add(metadata["name"])
         return metadata["name"], metadata["annotations"][_PATH_ANNOTATION], _BUSY_FILE
 
-    def _make(self) -> Body:
-        name = f"trainshed-storage-{secrets.token_hex(4)}"
-        split = secret_env.split({"metadata": {"name": name}, "spec": self._spec})
-        pod = self._admitted(name, self._ask_operator(name, split.job["spec"]))
+    def _key(self, runtime: Body | None) -> str:
+        """Commands with the same one share a pod."""
+        digest = TakenRuntime.model_validate(runtime).digest if runtime else None
+        made_from = self._spec | {"runtimeRef": digest}
+        return hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest()[:12]
+
+    def _make(self, name: str, split: secret_env.Split, pod: Body) -> Body:
         limits = {"activeDeadlineSeconds": LONGEST_LIFE_S, "ttlSecondsAfterFinished": 0}
         owner = self._create_job(name, limits | {"backoffLimit": 0, "template": pod})
         try:
@@ -120,16 +140,21 @@ class _Maker:
         owner = self._create_job(f"{name}-request", timer)
         try:
             labels = self._labels | {names.STORAGE_REQUEST_LABEL: "true"}
+            metadata: Body = {"name": name, "labels": labels, "ownerReferences": [owner]}
+            if self._runtime:
+                metadata["annotations"] = {names.RUNTIME_ANNOTATION: json.dumps(self._runtime)}
             asking = {
                 "apiVersion": names.API_VERSION,
                 "kind": names.KIND,
-                "metadata": {"name": name, "labels": labels, "ownerReferences": [owner]},
+                "metadata": metadata,
                 "spec": spec | {"command": ["true"], "suspend": True},
             }
-            status = self._await_answer(Job(self._post(names.PLURAL, asking)))
+            return self._read_answer(self._await_answer(Job(self._post(names.PLURAL, asking))))
         finally:
             self._delete(names.PLURAL, name)
             self._delete("jobs", owner["name"])
+
+    def _read_answer(self, status: Body) -> Body:
         if status.get("reason") == "StorageNotConfigured":
             raise NoStorageError("runConfig.storagePath")
         if status["state"] == "Errored":
@@ -137,7 +162,13 @@ class _Maker:
         answer: Body = status.get("controller", {}).get("storagePod", {})
         if answer.get("version") != storage_pod.FORMAT_VERSION:
             raise StorageError("cannot reach the storage: the operator is of another release")
-        return answer
+        if revision := answer.get("revision"):  # since a runtime's variables may be credentials
+            where = api.path("controllerrevisions", self._namespace, revision)
+            try:
+                answer = self._cluster.call("GET", where)["data"]
+            except ApiError as error:
+                raise StorageError(f"cannot make a pod to reach the storage: {error}") from None
+        return answer | {"runtime": status.get("runtime")}
 
     def _await_answer(self, asked: Job) -> Body:
         changes = tracking.changes(self._cluster, asked, _OPERATOR_PATIENCE_S)
@@ -145,11 +176,11 @@ class _Maker:
             return next(one.raw_status for one in changes if isinstance(one, Job) and one.state)
         raise StorageError("cannot reach the storage: the operator does not answer")
 
-    def _admitted(self, name: str, answer: Body) -> Body:
+    def _admitted(self, name: str, key: str, answer: Body) -> Body:
         """A dry run, since a batch Job says nothing of pods that are refused."""
         pod: Body = answer["pod"]
         pod["spec"]["containers"][0]["command"] = ["python3", "-I", "-c", _IDLE]
-        pod["metadata"]["labels"] |= self._labels | {names.STORAGE_POD_LABEL: self._key}
+        pod["metadata"]["labels"] |= self._labels | {names.STORAGE_POD_LABEL: key}
         pod["metadata"].setdefault("annotations", {})[_PATH_ANNOTATION] = answer["path"]
         metadata = pod["metadata"] | {"name": name}
         try:

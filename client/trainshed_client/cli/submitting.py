@@ -43,6 +43,8 @@ def submit(
             raise NoStorageError("--storage") from None
         if job.requires_default_storage and not job.state:
             printing.notice(_UNSEEN)
+        if job.lacks_runtime:
+            printing.notice(f"job {job.name} waits. {job.status.message}")
         if output:
             printing.stored_job(job.manifest, output, among_others=len(prepared.jobs) > 1)
         else:

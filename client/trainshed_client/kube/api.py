@@ -25,12 +25,15 @@ _PAGE_SIZE = 500
 _READ_BYTES = 64 << 10
 _TRIES, _BUSY_PAUSE_S = 3, 1.0
 _NETWORK_ERRORS = (urllib3.exceptions.HTTPError, OSError, ApiException)
+_ROOTS = {
+    names.PLURAL: f"/apis/{names.API_VERSION}",
+    "jobs": "/apis/batch/v1",
+    "controllerrevisions": "/apis/apps/v1",
+}
 
 
 def path(plural: str, namespace: str | None, *rest: str) -> str:
-    root = {names.PLURAL: f"/apis/{names.API_VERSION}", "jobs": "/apis/batch/v1"}.get(
-        plural, "/api/v1"
-    )
+    root = _ROOTS.get(plural, "/api/v1")
     parts = [*(["namespaces", namespace] if namespace else []), plural, *rest]
     return "/".join([root, *(urllib.parse.quote(part, safe="") for part in parts)])
 

@@ -155,6 +155,8 @@ def _unhonoured(job: TrainJob, host: Host) -> Iterator[str]:
         "acceleratorType": scaling.accelerator_type,
         "sparePods": scaling.spare_pods,
     }
+    if spec.runtime_ref:
+        yield f"runtimeRef ({spec.runtime_ref.name}): runtimes are in the cluster"
     if spec.image:
         yield f"image ({spec.image}): the libraries are those of the Python above"
     if scaling.resources_per_worker and scaling.resources_per_worker.to_json().keys() - {"GPU"}:

@@ -11,7 +11,7 @@ from typing import Any
 from trainshed.dependencies import requirements
 from trainshed_client import argv
 from trainshed_client.variables import literal
-from trainshed_operator.api import names
+from trainshed_operator.api import names, runtime_ref
 from trainshed_operator.workers.manifests import template
 
 Tree = dict[str, Any]
@@ -60,6 +60,7 @@ class Request:
     config: str | None = None
     launch: str | None = None
     name: str | None = None
+    runtime: str | None = None
     image: str | None = None
     size: Size = Size()
     workers_per_pod: int | None = None
@@ -128,6 +129,7 @@ class Request:
         }
         size = self.size.changes(present.get("scalingConfig", {}))
         rest = {
+            "runtimeRef": None if self.runtime is None else reference_to(self.runtime),
             "image": self.image,
             "launch": self._launch(),
             "scalingConfig": size | _given(scaling),
@@ -247,6 +249,18 @@ class Request:
         modules = words[words.index("-m") + 1 :] if "-m" in words else []
         chosen = [*scripts[:1], *modules[:1], pathlib.PurePath(words[0]).name][0]
         return re.sub(r"[^a-z0-9]+", "-", chosen.lower())[:_LONGEST_STEM].strip("-") or "job"
+
+
+def reference_to(runtime: str) -> Tree:
+    """What to merge into runtimeRef for NAME, or for KIND/NAME as kubectl prints it."""
+    word, slash, name = runtime.rpartition("/")
+    kinds = {kind.lower(): kind for kind in runtime_ref.PLURALS}
+    kind = kinds.get(word.lower().removesuffix(f".{names.GROUP}").removesuffix("s"))
+    if (slash and not kind) or not re.fullmatch(runtime_ref.NAME_PATTERN, name):
+        raise OptionError(
+            f"{runtime!r} is no runtime: write NAME, TrainRuntime/NAME or ClusterTrainRuntime/NAME"
+        )
+    return {"name": name, "kind": kind}
 
 
 def merged(base: Tree, changes: Tree) -> Tree:

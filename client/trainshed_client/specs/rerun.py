@@ -33,6 +33,10 @@ def manifest(job: Job, taken: Collection[str], *, fresh: bool, new_code: bool) -
         code.forget_found(spec, annotations)
     if (commit := job.raw_status.get("commit")) and "git" in spec.get("code", ()) and not fresh:
         spec["code"]["git"]["revision"] = commit
+    if taken_runtime := job.raw_status.get("runtime"):  # the default may be another by now
+        spec["runtimeRef"] = {key: taken_runtime[key] for key in ("kind", "name")}
+    if "snapshot" in spec.get("code", ()) and job.storage_path:  # wherever the default is by now
+        spec.setdefault("runConfig", {})["storagePath"] = job.storage_path
     if fresh:
         spec.get("runConfig", {}).pop("name", None)
         if job.raw_status.get("runPath") and not _keeps_its_run(job):  # this wins over a script's

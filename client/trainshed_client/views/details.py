@@ -25,6 +25,7 @@ def describe(job: Job, pods: Sequence[Body], now: datetime.datetime) -> list[str
         "Namespace": job.namespace,
         "State": summary.headline(job),
         "Program": shlex.join(spec.get("command", ())) or spec.get("trainLoopPerWorker"),
+        "Runtime": runtime(job),
         "Image": status.image or spec.get("image"),
         "Code": code(job),
         "Installed": _some(status.packages or ()),
@@ -53,6 +54,12 @@ def describe(job: Job, pods: Sequence[Body], now: datetime.datetime) -> list[str
     for title, body in sections.items():
         lines += ["", f"{title}:", *text.indented(body)] if body else []
     return lines + (["", *summary.how_to_rerun(job)] if job.state == "Errored" else [])
+
+
+def runtime(job: Job) -> str:
+    if taken := job.status.runtime:
+        return f"{taken} (the default)" if taken.by_default else str(taken)
+    return str(job.raw_spec.get("runtimeRef", {}).get("name", ""))
 
 
 def code(job: Job) -> str:

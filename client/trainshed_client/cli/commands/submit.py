@@ -28,6 +28,10 @@ def _shared(
     config: options.Config = None,
     launch: options.Launch = None,
     name: Annotated[str | None, option(says="The job's name. If unset, one is made up.")] = None,
+    runtime: Annotated[
+        str | None,
+        option(takes="[KIND/]NAME|none", says="The runtime to take, if not the default."),
+    ] = None,
     image: Annotated[str | None, option(says="An image with python3 and your libraries.")] = None,
     workers: Annotated[
         str | None,
