@@ -4,6 +4,7 @@ import dataclasses
 import time
 from collections.abc import Callable, Mapping
 
+from trainshed.protocol import gpus
 from trainshed_client.client import Client
 from trainshed_client.doctor import installation, judging, probing, reading, rights
 from trainshed_client.doctor.facts import Body, Facts, Trial
@@ -17,6 +18,7 @@ OPERATOR_PATIENCE_S = 15.0
 
 _PROGRAM = "trainshed.probe:main"
 _RESOURCES = {"CPU": "100m", "memory": "512Mi"}
+_BUDGETS = ("maxFailures", "maxPreemptionFailures", "controllerFailureLimit")
 _WITHOUT_STORAGE = {"spec": {"runConfig": {"storagePath": NO_STORAGE}}}
 # Of a user's manifest, what decides whether its pods can run. Its program and size do not.
 _OF_SPEC = ("runtimeRef", "image", "env", "podTemplate")
@@ -33,7 +35,6 @@ def design(request: Request, environment: Mapping[str, str], like: Body | None =
     """The jobs to try: with the options of `request`, laid over the surroundings of `like`."""
     metadata, spec = ((like or {}).get(part, {}) for part in ("metadata", "spec"))
     scaling = {k: v for k, v in spec.get("scalingConfig", {}).items() if k in _OF_SCALING}
-    failures = {"maxFailures": 0, "controllerFailureLimit": 0, "drainTimeoutS": 10}
     base = {
         "apiVersion": names.API_VERSION,
         "kind": names.KIND,
@@ -47,7 +48,7 @@ def design(request: Request, environment: Mapping[str, str], like: Body | None =
             "trainLoopPerWorker": _PROGRAM,
             "backendConfig": {"framework": "none"},
             "scalingConfig": scaling,
-            "runConfig": {"failureConfig": failures},
+            "runConfig": {"failureConfig": dict.fromkeys(_BUDGETS, 0) | {"drainTimeoutS": 10}},
             "ttlSecondsAfterFinished": probing.OUTLIVES_S,
         },
     }
@@ -58,7 +59,8 @@ def design(request: Request, environment: Mapping[str, str], like: Body | None =
     scaling = job["spec"]["scalingConfig"]
     on_gpu = None
     if scaling.get("useGpu"):  # with torch, if the image has it
-        on_gpu = merged(merged(job, _WITHOUT_STORAGE), {"spec": {"backendConfig": None}})
+        checked = Request(storage=NO_STORAGE, env=[f"{gpus.CHECK_VARIABLE}=1"]).manifest({}, job)
+        on_gpu = merged(checked, {"spec": {"backendConfig": None}})
     pair = {
         "numWorkers": 2,
         "placementStrategy": "SPREAD",

@@ -7,6 +7,7 @@ from trainshed_client.doctor.facts import Facts, Trial
 from trainshed_client.doctor.findings import Check, Finding, Outcome
 from trainshed_client.specs.request import QUEUE_LABEL
 from trainshed_operator.api import names
+from trainshed_operator.workers.manifests import template
 
 _OF_THE_WAY = (Check.QUEUE, Check.PODS, Check.OPERATOR_TO_POD, Check.POD_TO_POD)
 _MTU_REMEDY = "Have an administrator check that the pod network's MTU fits the nodes' network."
@@ -74,6 +75,8 @@ def _judge_way(facts: Facts, trial: Trial) -> list[Finding]:
         found.append(_judge_queue(facts, trial))
     if has_pods:
         message = f"pods are admitted, and start from {status.get('image')}"
+        if runtime := status.get("runtime"):
+            message += f" under {runtime['kind']} {runtime['name']}"
         found.append(Finding(Check.PODS, Outcome.PASSED, message))
     if has_begun:
         message = "the operator reached the agent in each pod"
@@ -84,9 +87,10 @@ def _judge_way(facts: Facts, trial: Trial) -> list[Finding]:
 
 
 def _judge_queue(facts: Facts, trial: Trial) -> Finding:
-    """Where pods can be read, they also tell of a queue that a default has brought."""
+    """Only the pods tell of every kind of queue, but the user may be unable to read them."""
     metadata = trial.pods[0]["metadata"] if trial.pods else facts.manifest["metadata"]
-    if queue := metadata.get("labels", {}).get(QUEUE_LABEL):
+    defaults = template.peek(trial.status, "controller", "podDefaults", "template", "metadata")
+    if queue := (defaults.get("labels", {}) | metadata.get("labels", {})).get(QUEUE_LABEL):
         return Finding(Check.QUEUE, Outcome.PASSED, f"Kueue's queue {queue} admitted the probe")
     if groups := metadata.get("annotations", {}).get(names.GROUPS_ANNOTATION):
         message = f"the gang scheduler {groups.partition('=')[0]} placed the probe"

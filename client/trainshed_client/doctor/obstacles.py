@@ -12,6 +12,10 @@ SETTLE_S = 15.0  # for a volume to be attached, a pull to be tried again, or an 
 
 NETWORK_POLICY = "docs/concepts/security.md has a NetworkPolicy that does"
 REFUSAL_REMEDY = "Correct the option that is named, or meet the policy or the quota that is quoted."
+GPU_REMEDY = (
+    "Choose an image that fits the nodes' driver, or have an administrator mend the node: see"
+    " docs/tasks/use-gpus.md."
+)
 PEERS_REMEDY = (
     "Allow TCP on all ports between the pods of a job, in NetworkPolicies, a mesh and the nodes'"
     f" firewalls. {NETWORK_POLICY}."
@@ -36,22 +40,16 @@ _KINDS = (
         MOMENT_S,
         "Name a runtime that exists with --runtime, or have an administrator mend this one.",
     ),
+    _Kind(r"^Gpu(Unusable|Unsuited|Unsupported):", Check.PODS, 0, GPU_REMEDY),
     _Kind(
-        r"^Gpu(Unusable|Unsuited|Unsupported):",
-        Check.PODS,
-        0,
-        "Choose an image that fits the nodes' driver, or have an administrator mend the node: see"
-        " docs/tasks/use-gpus.md.",
-    ),
-    _Kind(
-        r"^(SchedulerMissing|Unsupported):|has not been looked at by its scheduler",
+        r"^(SchedulerMissing|Unsupported):|looked at by its scheduler|for Kueue to make",
         Check.QUEUE,
         SETTLE_S,
-        "Have an administrator install and configure it, or name no queue and no scheduler.",
+        "Have an administrator check that it is installed, runs and serves this namespace.",
     ),
     _Kind(
         r"(?i)^Queued:.*(doesn't exist|does not exist|not found|inactive|deactivated|stopped"
-        r"|doesn't match|unavailable in|maximum capacity)",
+        r"|doesn't match|unavailable in|maximum capacity|waiting for a label)",
         Check.QUEUE,
         MOMENT_S,
         "Name a queue of this namespace with --queue (kubectl get localqueues), or have an"
@@ -116,6 +114,7 @@ _KINDS = (
     ),
 )
 _ERRORED = _Kind("", Check.PODS, 0, "Look the reason up in docs/tasks/troubleshoot.md.")
+_INTERRUPTED = _Kind("", Check.PODS, 0, "Try again.", Outcome.UNCHECKED)
 _SLOW = _Kind("", Check.PODS, math.inf, "Try again with a longer --timeout.", Outcome.UNCHECKED)
 
 
@@ -132,7 +131,8 @@ def find(status: Body) -> Obstacle:
     has_failed = status.get("state") == "Errored" and reason != "DeadlineExceeded"
     kind = next((kind for kind in _KINDS if re.search(kind.pattern, said)), None)
     if kind is None:
-        kind = _ERRORED if has_failed else _SLOW
+        was_preempted = status.get("lastFailure", {}).get("budget") == "preemption"
+        kind = (_INTERRUPTED if was_preempted else _ERRORED) if has_failed else _SLOW
         message = said if has_failed else f"the probe has not finished: {message or 'no news'}"
     # How many pods are ready, and the probe's own budgets, say nothing about the namespace.
     message = re.sub(r"^\d+ of \d+ pods? ready: | \(\w+ is 0\)$", "", message)

@@ -71,7 +71,7 @@ def _await_outcome(client: Client, job: Job, deadline: float, say: Callable[[str
         if now >= min(deadline, since + obstacle.patience_s):
             break
         message = job.raw_status.get("message")
-        if now > since + _MENTION_AFTER_S and message != said:
+        if now > since + _MENTION_AFTER_S and message != said and not job.raw_status.get("attempt"):
             say(f"waiting for the probe: {(said := message)}")
         time.sleep(_POLL_S)
         try:

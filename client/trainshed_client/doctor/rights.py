@@ -40,6 +40,7 @@ COSTS = _ESSENTIAL | {
     Right("create", "pods/exec"): f"stacks, exec, cp, {_THROUGH_STORAGE}",
     Right("create", "pods"): _THROUGH_STORAGE,
     Right("create", "jobs", "batch"): _THROUGH_STORAGE,
+    Right("get", "controllerrevisions", "apps"): f"{_THROUGH_STORAGE}, with a runtime",
     Right("delete", "jobs", "batch"): "the prompt removal of a storage pod that cannot start",
     Right("create", "secrets"): "submit with secret variables",
     Right("get", "secrets"): "rerun of a job with secret variables",

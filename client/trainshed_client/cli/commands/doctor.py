@@ -23,6 +23,9 @@ def doctor(
             "--filename", "-f", takes="FILE", says="Check with this job's image, pods and so on."
         ),
     ] = None,
+    runtime: Annotated[
+        str | None, option(takes="[KIND/]NAME|none", says="Your jobs' runtime, if not the default.")
+    ] = None,
     image: Annotated[str | None, option(says="The image that your jobs use.")] = None,
     storage: options.Storage = None,
     queue: Annotated[str | None, option(says="The Kueue queue that your jobs wait in.")] = None,
@@ -64,6 +67,7 @@ def doctor(
     if others:
         raise typer.BadParameter(f"{filename} holds {len(others) + 1} jobs: give it only one")
     request = Request(
+        runtime=runtime,
         image=image,
         storage=storage,
         queue=queue,

@@ -21,6 +21,7 @@ def describe_operator(settings: PodSettings) -> Manifest:
         "probeVersion": release.PROBE_VERSION,
         "fields": sorted(release.own_fields()),
         "gpuResource": settings.gpu_resource,
+        "gpuDeviceClass": settings.gpu_defaults.device_class,
     }
 
 
