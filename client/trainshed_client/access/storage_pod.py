@@ -14,6 +14,7 @@ from typing import Any
 
 from trainshed.protocol.job import SCRATCH_DIR
 from trainshed_client import tracking
+from trainshed_client.access import timer
 from trainshed_client.access.session import Session
 from trainshed_client.credentials import secret_env
 from trainshed_client.errors import ClusterError, NoStorageError, StorageError, WaitTimeoutError
@@ -131,13 +132,7 @@ class _Maker:
 
     def _ask_operator(self, name: str, spec: Body) -> Body:
         """By a TrainJob that lasts a moment. Should we die, its owner takes it along."""
-        never_run = {"restartPolicy": "Never", "containers": [{"name": "none", "image": "none"}]}
-        timer = {
-            "completions": 0,
-            "ttlSecondsAfterFinished": IDLE_S,
-            "template": {"spec": never_run},
-        }
-        owner = self._create_job(f"{name}-request", timer)
+        owner = self._create_job(f"{name}-request", timer.spec(IDLE_S))
         try:
             labels = self._labels | {names.STORAGE_REQUEST_LABEL: "true"}
             metadata: Body = {"name": name, "labels": labels, "ownerReferences": [owner]}
