@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from trainshed.checkpoints import mounts
 from trainshed.training import storage_faults, summaries
 
 
@@ -54,4 +55,4 @@ MOUNTS = r"""
     ],
 )
 def test_storage_that_dies_with_its_pod_is_recognised(path, place):
-    assert storage_faults.ephemeral_place(path, MOUNTS) == place
+    assert storage_faults.ephemeral_place(path, mounts.parse(MOUNTS)) == place

@@ -29,7 +29,7 @@ class Operations:
 
     @functools.cached_property
     def _located(self) -> tuple[Filesystem, str]:
-        return arrow.locate(self._storage_path)
+        return arrow.locate_storage(self._storage_path)
 
     def list(self, body: bytes, path: str) -> Message:
         files, root = self._located

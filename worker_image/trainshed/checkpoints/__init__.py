@@ -23,6 +23,7 @@ from trainshed.checkpoints.errors import (
     StorageFullError,
     StorageUnreachableError,
     StorageUnsharedError,
+    StorageUnsupportedError,
     StorageUnwritableError,
     SupersededError,
 )
@@ -44,6 +45,7 @@ __all__ = [
     "StorageFullError",
     "StorageUnreachableError",
     "StorageUnsharedError",
+    "StorageUnsupportedError",
     "StorageUnwritableError",
     "SupersededError",
     "Upload",

@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from trainshed.checkpoints import errors, local, outages, parallel
+from trainshed.checkpoints import errors, local, mounts, outages, parallel
 from trainshed.checkpoints.filesystem import Filesystem, Kind, Reader, Sizes, Source, chunks
 from trainshed.checkpoints.retries import outlasts_outages
 
@@ -28,6 +28,8 @@ _read_ahead = [None] * 6
 _OBJECT_STORES = {"s3": "s3", "gcs": "gs", "abfs": "abfs"}
 # With this a small file takes one request to S3, and not the three of a multipart upload.
 _DELAYED_OPEN = "allow_delayed_open"
+# Left alone, Google's client tries for 15 minutes before anyone hears of an outage.
+_GCS_RETRY_LIMIT, GCS_RETRY_LIMIT_S = "retry_limit_seconds", 5
 _URI = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
 # pyarrow raises a bare OSError for nearly everything, so the text is all there is to go by.
 _FULL = re.compile(r"No space left|[Qq]uota ?[Ee]xceeded|StorageFull|HTTP status 507")
@@ -55,6 +57,14 @@ def locate(path: str | os.PathLike[str], filesystem: Any = None) -> tuple[Filesy
     return ArrowFilesystem(filesystem), path.rstrip("/")
 
 
+def locate_storage(path: str | os.PathLike[str], filesystem: Any = None) -> tuple[Filesystem, str]:
+    """As `locate`, for a path that other pods use too."""
+    files, path = locate(path, filesystem)
+    if isinstance(files, local.LocalFilesystem):
+        files = local.LocalFilesystem(is_bucket=mounts.is_bucket(path))
+    return files, path
+
+
 @outlasts_outages
 def _from_uri(uri: str) -> tuple[Any, str]:
     try:
@@ -68,12 +78,18 @@ def _from_uri(uri: str) -> tuple[Any, str]:
     try:
         if uri.startswith("s3://") and _DELAYED_OPEN not in uri:
             with contextlib.suppress(ValueError):  # an older pyarrow does not know the option
-                return open_uri(f"{uri}{'&' if '?' in uri else '?'}{_DELAYED_OPEN}=true")
+                return open_uri(_with_option(uri, _DELAYED_OPEN, "true"))
+        if uri.startswith(("gs://", "gcs://")) and _GCS_RETRY_LIMIT not in uri:
+            return open_uri(_with_option(uri, _GCS_RETRY_LIMIT, GCS_RETRY_LIMIT_S))
         return open_uri(uri)
     except (OSError, ValueError, NotImplementedError) as error:
         # Not chained: pyarrow's message quotes the URI, credentials and all.
         reason = str(error).replace(uri, errors.redact_url(uri))
         raise _explain(OSError(reason), "open", errors.redact_url(uri)) from None
+
+
+def _with_option(uri: str, name: str, value: object) -> str:
+    return f"{uri}{'&' if '?' in uri else '?'}{name}={value}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,7 +149,16 @@ class ArrowFilesystem:
     def write(self, path: str, data: bytes, *, durable: bool = True) -> None:
         appears_whole = self._type in ("s3", "gcs") or (self._type == "abfs" and not data)
         put = self._stream if appears_whole else self._stage
-        self.retried("write", path, lambda: put(path, [data]))
+        try:
+            self.retried("write", path, lambda: put(path, [data]))
+        except FileNotFoundError as error:
+            # An object needs no directory. A staged one may have been swept by a successor.
+            if not appears_whole:
+                raise
+            raise errors.StorageUnwritableError(
+                f"Storage is not writable: there is no bucket {path.partition('/')[0]!r} for "
+                f"{self.url(path)} ({error})"
+            ) from None
 
     def copy_in(self, source: Source, source_path: str, path: str) -> None:
         put = self._stage if self._type == "abfs" else self._stream

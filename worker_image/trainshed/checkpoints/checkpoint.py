@@ -51,7 +51,8 @@ class Checkpoint:
     def as_directory(self) -> Iterator[str]:
         """Yields a local directory to read: the checkpoint itself, or a download that then goes."""
         if (directory := self._reading_directory()) is None:
-            self._files.kind(self.path)  # in a worker, this waits for a mount that is away
+            # In a worker, this waits for a mount that is away. It also renews the mount's cache.
+            self._files.list(self.path)
             yield self.path
             return
         with _locked(directory + ".lock"):

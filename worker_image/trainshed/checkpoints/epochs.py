@@ -13,7 +13,7 @@ import re
 import secrets
 from collections.abc import Iterator
 
-from trainshed.checkpoints import errors, layout
+from trainshed.checkpoints import errors, layout, local
 from trainshed.checkpoints.filesystem import Filesystem
 
 PATTERN = r"\d{10}-[0-9a-f]{12}"
@@ -45,11 +45,7 @@ class Fence:
                 "Jobs that run at the same time need different run names."
             )
         if highest != self.epoch:
-            raise errors.StorageUnsharedError(
-                f"Storage is not shared: this pod does not see what rank 0 wrote to "
-                f"{self.files.url(self.root)}, or the directory was removed. "
-                "Use a ReadWriteMany volume or an object store."
-            )
+            raise unshared(self.files, self.root)
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:
@@ -104,6 +100,21 @@ def claim(files: Filesystem, root: str, claimant: Claimant | None = None) -> Fen
                 if epoch < fence.epoch:
                     fence.files.remove(fence.path(f"{directory}/{epoch}"))
     return fence
+
+
+def unshared(files: Filesystem, root: str) -> errors.StorageUnsharedError:
+    if local.is_mounted_bucket(files):
+        return errors.StorageUnsharedError(
+            f"Storage is not shared: this pod does not at once see what rank 0 wrote to {root}. "
+            "Every pod must mount the same bucket, with no cached listings and no delayed uploads "
+            "(for rclone, --dir-cache-time=0 --vfs-cache-mode=off). Or set runConfig.storagePath "
+            "to the bucket's URI."
+        )
+    return errors.StorageUnsharedError(
+        f"Storage is not shared: this pod does not see what rank 0 wrote to {files.url(root)}, "
+        "or the directory was removed. Use a ReadWriteMany volume (NFS without nocto) or an "
+        "object store."
+    )
 
 
 def _epochs(files: Filesystem, directory: str) -> list[str]:

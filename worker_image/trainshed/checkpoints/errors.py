@@ -33,6 +33,10 @@ class StorageUnsharedError(StorageError):
     """This process does not see the run directory that the committer opened."""
 
 
+class StorageUnsupportedError(StorageError):
+    """Storage lacks an operation that runs are built on."""
+
+
 class DamagedRunError(StorageError):
     """The run's records cannot be understood."""
 
@@ -53,6 +57,7 @@ class ScoreError(ValueError):
 REASONS: dict[type[Exception], str] = {
     SupersededError: "RunSuperseded",
     StorageUnsharedError: "StorageUnshared",
+    StorageUnsupportedError: "StorageUnsupported",
     StorageUnwritableError: "StorageUnwritable",
     StorageFullError: "StorageFull",
     DamagedRunError: "RunDamaged",

@@ -3,6 +3,9 @@
 Every change is one rename to or from a scratch directory. That makes it atomic, and it lets a
 new committer of a run stop an old one for good: once its scratch directory is gone, nothing that
 the old committer or its ranks do can take effect, however long they were paused.
+
+A mounted bucket has no such fence, because a file can be made under any prefix. A run there keeps
+to the rules of an object store.
 """
 
 import contextlib
@@ -12,27 +15,31 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
-from trainshed.checkpoints import errors, outages, parallel
+from trainshed.checkpoints import errors, mounts, outages, parallel
 from trainshed.checkpoints.filesystem import Kind, Reader, Sizes, Source, chunks
 from trainshed.checkpoints.retries import outlasts_outages
 
+T = TypeVar("T")
+
 _FULL = {errno.ENOSPC, errno.EDQUOT}
 _REFUSED = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST}
+_UNSUPPORTED = {errno.ENOTSUP, errno.ENOSYS}
 # How buckets mounted through FUSE say that they cannot rename a directory.
-_CANNOT_RENAME = {errno.ENOTSUP, errno.ENOSYS, errno.EXDEV, errno.EMFILE}
+_CANNOT_RENAME = _UNSUPPORTED | {errno.EXDEV, errno.EMFILE}
 
 
 @dataclasses.dataclass(frozen=True)
 class LocalFilesystem:
     scratch: str | None = None
     durable: bool = True  # off for downloads, which need not outlive the machine
+    is_bucket: bool = False
 
     @property
     def fences(self) -> bool:
-        return True
+        return not self.is_bucket
 
     @property
     def arrow(self) -> Any:
@@ -55,7 +62,8 @@ class LocalFilesystem:
     def kind(self, path: str) -> Kind | None:
         with _explained("read", path):
             try:
-                return "directory" if stat.S_ISDIR(os.stat(path).st_mode) else "file"
+                mounts.look_up(path)
+                return "directory" if stat.S_ISDIR(self._found(os.stat, path).st_mode) else "file"
             except (FileNotFoundError, NotADirectoryError):
                 return None
 
@@ -63,7 +71,7 @@ class LocalFilesystem:
     def list(self, path: str) -> dict[str, Kind]:
         with _explained("read", path):
             try:
-                with os.scandir(path) as children:
+                with self._found(os.scandir, path) as children:
                     return {c.name: "directory" if c.is_dir() else "file" for c in children}
             except (FileNotFoundError, NotADirectoryError):
                 return {}
@@ -80,18 +88,22 @@ class LocalFilesystem:
                     directories.append(f"{directory}{name}/")
                 else:
                     with _explained("read", file := f"{path}/{directory}{name}"):
-                        found[directory + name] = os.stat(file).st_size
+                        found[directory + name] = self._found(os.stat, file).st_size
         return found
 
     @outlasts_outages
     def read(self, path: str) -> bytes:
-        with _explained("read", path), open(path, "rb") as file:
-            return file.read()
+        with _explained("read", path), contextlib.closing(self.open(path)) as file:
+            return file.read(-1)
 
     @outlasts_outages
     def open(self, path: str) -> Reader:
         with _explained("read", path):
-            return open(path, "rb")
+            mounts.look_up(path)  # or a file that was replaced is read to its old size
+            file = self._found(lambda found: open(found, "rb"), path)  # noqa: SIM115
+            if self.is_bucket:
+                mounts.look_up(path)  # s3fs learns the new size only as it opens the file
+            return file
 
     @outlasts_outages
     def write(self, path: str, data: bytes, *, durable: bool = True) -> None:
@@ -113,21 +125,24 @@ class LocalFilesystem:
     @outlasts_outages
     def make_directory(self, path: str) -> None:
         with _explained("write", path):
-            if self.scratch:
-                os.stat(self.scratch)
+            if self.scratch and self.fences:
+                self._found(os.stat, self.scratch)
             for changed in _make_directories(path):
                 self._sync(changed)
 
     @outlasts_outages
     def remove(self, path: str) -> None:
         with _explained("write", path):
-            if not _exists(path):
+            if not self._exists(path):
+                return
+            if self.is_bucket:  # where a rename would copy it all
+                _erase(path)
                 return
             trash = self._temporary(path)
             try:
-                os.rename(path, trash)
+                self._found(lambda _: os.rename(path, trash), trash)
             except FileNotFoundError:
-                if _exists(path):
+                if self._exists(path):
                     raise
             except OSError as error:
                 if error.errno not in _CANNOT_RENAME | _FULL:
@@ -151,11 +166,12 @@ class LocalFilesystem:
         parent, temporary = os.path.dirname(path), self._temporary(path)
         with _explained("write", path):
             try:
-                changed = [] if self.scratch else _make_directories(parent)
+                is_fenced = self.scratch and self.fences
+                changed = [] if is_fenced else _make_directories(os.path.dirname(temporary))
                 yield temporary
                 # Only now, so that a fenced writer leaves no empty directory.
                 changed += _make_directories(parent)
-                os.rename(temporary, path)
+                self._rename(temporary, path)
             except BaseException:
                 with contextlib.suppress(OSError):
                     os.unlink(temporary)
@@ -164,15 +180,48 @@ class LocalFilesystem:
             for directory in (parent, *changed):
                 self._sync(directory)
 
+    def _rename(self, temporary: str, path: str) -> None:
+        try:
+            os.rename(temporary, path)
+        except OSError as error:
+            # A file that we have just made is ours to move, so no permission is at fault.
+            is_denied = error.errno == errno.EPERM and (self.is_bucket or not self._exists(path))
+            if error.errno not in _UNSUPPORTED and not is_denied:
+                raise
+            raise errors.StorageUnsupportedError(
+                f"Storage cannot rename files, so it cannot keep a run: {path} ({error.strerror})."
+                " If it is a mounted bucket, as with Mountpoint for S3, set runConfig.storagePath"
+                " to the bucket's URI, such as s3://BUCKET."
+            ) from error
+
+    def _found(self, call: Callable[[str], T], path: str) -> T:
+        """Another pod may have made the file since this one's mount last found it missing."""
+        with contextlib.suppress(FileNotFoundError):
+            return call(path)
+        mounts.reveal(path, in_bucket=self.is_bucket)
+        return call(path)
+
+    def _exists(self, path: str) -> bool:
+        """The tests of `os.path` take a mount that is away for a missing file."""
+        try:
+            mounts.look_up(path)
+            self._found(os.lstat, path)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
+
     def _temporary(self, path: str) -> str:
         return os.path.join(self.scratch or os.path.dirname(path), f".tmp-{uuid.uuid4().hex}")
 
     def _fill(self, path: str, parts: Iterable[bytes]) -> None:
-        with open(path, "xb") as file:
+        with self._found(lambda new: open(new, "xb"), path) as file:
             file.writelines(parts)
             file.flush()
             if self.durable:
                 os.fsync(file.fileno())
+            is_empty = not file.tell()
+        if is_empty and self.is_bucket:
+            open(path, "rb").close()  # rclone stores it only after the close, and this waits
 
     def _sync(self, path: str) -> None:
         if not self.durable:
@@ -188,13 +237,8 @@ class LocalFilesystem:
             os.close(descriptor)
 
 
-def _exists(path: str) -> bool:
-    """The tests of `os.path` take a mount that is away for a missing file."""
-    try:
-        os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    return True
+def is_mounted_bucket(files: object) -> bool:
+    return isinstance(files, LocalFilesystem) and files.is_bucket
 
 
 def _raise_unless_missing(error: OSError) -> None:
@@ -204,12 +248,18 @@ def _raise_unless_missing(error: OSError) -> None:
 
 def _make_directories(path: str) -> list[str]:
     """Returns the directories that gained an entry, for the caller to sync."""
+    mounts.look_up(path)  # another pod may have removed it
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         if not path or stat.S_ISDIR(os.stat(path).st_mode):
             return []
     parent = os.path.dirname(path)
     changed = _make_directories(parent)
-    os.makedirs(path, exist_ok=True)
+    try:
+        os.mkdir(path)
+    except FileExistsError:
+        mounts.reveal(path)
+        if not os.path.isdir(path):
+            raise
     return [*changed, parent]
 
 

@@ -5,9 +5,10 @@ import logging
 import os
 import time
 import uuid
+from collections.abc import Callable
 from typing import Any
 
-from trainshed.checkpoints import arrow, epochs, errors, layout
+from trainshed.checkpoints import arrow, epochs, errors, layout, local
 from trainshed.checkpoints.checkpoint import Checkpoint, checkpoint_at, files_of
 from trainshed.checkpoints.filesystem import Filesystem, copy_tree
 from trainshed.protocol.job import WORK_DIR
@@ -40,7 +41,7 @@ class Storage:
         if not os.fspath(storage_path):
             raise ValueError("The storage path cannot be empty")
         name = layout.checked(run_name, "The run name")
-        files, path = arrow.locate(storage_path, filesystem)
+        files, path = arrow.locate_storage(storage_path, filesystem)
         return cls(files, f"{path.rstrip('/')}/{name}")
 
     @property
@@ -73,7 +74,25 @@ class Storage:
         path = fence.path(f"{layout.PROBES}/{uuid.uuid4().hex}")
         with fence.blamed():
             fence.files.write(path, bytes(_PROBE_BYTES))
+            if local.is_mounted_bucket(self.files):  # some make files, but replace none
+                fence.files.write(path, bytes(_PROBE_BYTES))
             fence.files.remove(path)
+
+    def show(self, epoch: str, name: str) -> None:
+        """For another pod's `check_sight`."""
+        fence = epochs.Fence.of(self.files, self.path, epoch)
+        fence.files.write(fence.path(f"{layout.PROBES}/{name}"), b"")
+
+    def check_sight(self, epoch: str, have_shown: Callable[[str], object]) -> None:
+        """Raises unless this process at once lists a file that it has had another `show`."""
+        fence, name = epochs.Fence.of(self.files, self.path, epoch), uuid.uuid4().hex
+        probes = fence.path(layout.PROBES)
+        self.files.list(probes)  # a mount that caches listings now has one that lacks the file
+        have_shown(name)
+        if name not in self.files.list(probes):
+            fence.check()
+            raise epochs.unshared(self.files, self.path)
+        fence.files.remove(f"{probes}/{name}")
 
     def upload(self, checkpoint: Checkpoint, upload: Upload) -> Checkpoint:
         """Merges this rank's files into the upload's directory, durably, and returns that."""

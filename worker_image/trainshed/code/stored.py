@@ -17,7 +17,7 @@ _READ_AHEAD = 16  # chunks
 
 class Stored:
     def __init__(self, storage_path: str, name: str) -> None:
-        self._files, self._root = arrow.locate(storage_path)
+        self._files, self._root = arrow.locate_storage(storage_path)
         data = self._read(snapshot.MANIFESTS, name, snapshot.MAX_MANIFEST_BYTES)
         try:
             manifest = snapshot.Manifest.decode(data)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trainshed import checkpoints, errors
+from trainshed.checkpoints import local
 from trainshed.checkpoints.nearest.resumed import Resumed, Unstored
 from trainshed.checkpoints.nearest.sums import Sums
 from trainshed.ipc import channel, control, draining, rpc, stop_step
@@ -24,6 +25,8 @@ from trainshed.training.settings import RunSettings
 from trainshed.training.upload import storing
 from trainshed.training.upload.holds import Holds
 from trainshed.training.upload.uploader import Uploader
+
+_SIGHTED_PODS = 8  # all mount storage alike, and rank 0 writes a file for each that checks
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -92,7 +95,7 @@ class Session:
         if self.storage:
             if start.epoch and ranks.current().local_rank == 0:
                 with storage_faults.while_opening():
-                    self.storage.probe(start.epoch)
+                    self._check_storage(self.storage, start.epoch)
             holds = Holds.of(self.storage, start.epoch)
             resumed = self._resumed_checkpoint(start, holds)
         self.reporter = Reporter(
@@ -137,6 +140,7 @@ class Session:
         assert self._committer
         answers: dict[str, Callable[..., object]] = {
             "start": lambda: self._start,
+            "show": self._show,
             "reserve": self._committer.reserve,
             "latest_hold": self._committer.latest_hold,
             "uploaded": self._committer.uploaded,
@@ -181,6 +185,16 @@ class Session:
         if self.reporter.holds and not draining.was_told():
             self.reporter.holds.close(all_settled=bool(self._committer))
         return self._outcome(return_value)
+
+    def _check_storage(self, storage: checkpoints.Storage, epoch: str) -> None:
+        storage.probe(epoch)
+        pod = self._rank // ranks.current().local_size
+        if local.is_mounted_bucket(storage.files) and 0 < pod < _SIGHTED_PODS:
+            storage.check_sight(epoch, lambda name: self.ask("show", epoch, name))
+
+    def _show(self, epoch: str, name: str) -> None:
+        assert self.storage
+        self.storage.show(epoch, name)
 
     def _await_stores(self) -> None:
         """An adapter's drain ends at a step, which need not have a report."""

@@ -3,11 +3,10 @@
 import contextlib
 import os
 import pathlib
-import re
 from collections.abc import Container, Iterator
 
 from trainshed import checkpoints, errors
-from trainshed.checkpoints import layout, local
+from trainshed.checkpoints import local, mounts
 from trainshed.checkpoints.errors import REASONS
 from trainshed.runtime import attempt_config, local_run
 
@@ -58,7 +57,7 @@ def _permanent(error: Exception) -> Exception:
 def ephemeral_warning(storage: checkpoints.Storage) -> str | None:
     if local_run.is_on() or not isinstance(storage.files, local.LocalFilesystem):
         return None
-    place = _ephemeral_place_of(os.path.realpath(storage.path))
+    place = ephemeral_place(os.path.realpath(storage.path), mounts.table())
     return place and (
         f"{storage.url()} is on {place}, so its checkpoints are lost with the pod: "
         "set runConfig.storagePath to a persistent volume or an object store"
@@ -71,32 +70,21 @@ def can_keep(directory: str, pod_local_mounts: list[str] | None) -> bool:
     existing = next(each for each in (path, *path.parents) if os.path.exists(each))
     if not os.access(existing, os.W_OK):
         return False
-    return pod_local_mounts is None or not _ephemeral_place_of(str(path), pod_local_mounts)
+    return pod_local_mounts is None or not ephemeral_place(
+        str(path), mounts.table(), pod_local_mounts
+    )
 
 
-def _ephemeral_place_of(path: str, pod_local_mounts: Container[str] = ()) -> str | None:
-    try:
-        with open("/proc/self/mountinfo", errors="replace") as file:
-            return ephemeral_place(path, file.read(), pod_local_mounts)
-    except OSError:
+def ephemeral_place(
+    path: str, table: list[mounts.Mount], pod_local_mounts: Container[str] = ()
+) -> str | None:
+    """What `path` is on, if that does not outlive a pod."""
+    if not (mount := mounts.holding(path, table)):
         return None
-
-
-def ephemeral_place(path: str, mountinfo: str, pod_local_mounts: Container[str] = ()) -> str | None:
-    """What `path` is on, by the text of /proc/self/mountinfo, if that does not outlive a pod."""
-    place, deepest = None, ""
-    for line in mountinfo.splitlines():
-        fields = line.split(" ")
-        source, kind = fields[3], fields[fields.index("-") + 1]
-        point = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), fields[4])
-        if layout.contains(point, path) and len(point) >= len(deepest):
-            deepest = point
-            if point == "/":
-                place = "the container's own filesystem"
-            elif "kubernetes.io~empty-dir" in source:
-                place = "an emptyDir"
-            elif point in pod_local_mounts:
-                place = "a volume of the pod's own"
-            else:
-                place = "a volume in memory" if kind == "tmpfs" and source == "/" else None
-    return place
+    if mount.point == "/":
+        return "the container's own filesystem"
+    if "kubernetes.io~empty-dir" in mount.source:
+        return "an emptyDir"
+    if mount.point in pod_local_mounts:
+        return "a volume of the pod's own"
+    return "a volume in memory" if (mount.kind, mount.source) == ("tmpfs", "/") else None

@@ -4,10 +4,10 @@ import dataclasses
 import enum
 import os
 import pathlib
-import re
 import urllib.parse
 from collections.abc import Callable
 
+from trainshed.checkpoints import mounts
 from trainshed.protocol.job import WORK_DIR, Job
 from trainshed.runtime import local_run
 
@@ -36,16 +36,16 @@ def place(job: Job, own: pathlib.Path, find_mounts: Callable[[], list[str]]) -> 
         # Under `trainshed run`, only the directory that is made for `files` ends with the pod.
         is_kept = local_run.is_on() and job.has_code and job.storage_path
         return _in_storage(job, own, frozenset()) if is_kept else Placement(own, Mode.UNMANAGED)
-    mounts = {"/", *find_mounts()}
+    points = {"/", *find_mounts()}
     pod_local = {"/", *map(os.path.realpath, job.pod_local_mounts)}
 
     def ends_with_pod(path: str | os.PathLike[str]) -> bool:
         real = pathlib.Path(os.path.realpath(path))
-        return next(str(p) for p in (real, *real.parents) if str(p) in mounts) in pod_local
+        return next(str(p) for p in (real, *real.parents) if str(p) in points) in pod_local
 
     if not (job.has_code or ends_with_pod(own)):
         return Placement(own, Mode.UNMANAGED)
-    foreign = frozenset(mounts) - pod_local
+    foreign = frozenset(points) - pod_local
     mounted = _mounted_path(job)
     if job.storage_path is None or (mounted and ends_with_pod(mounted)):
         return Placement(own, Mode.EPHEMERAL, foreign)
@@ -55,15 +55,15 @@ def place(job: Job, own: pathlib.Path, find_mounts: Callable[[], list[str]]) -> 
 def _in_storage(job: Job, own: pathlib.Path, foreign: frozenset[str]) -> Placement:
     mounted = _mounted_path(job)
     # If it is there already, a volume or an init container has put something beside the files.
-    if mounted and job.has_code and job.keep_paths is None and not own.is_dir():
+    is_whole = job.has_code and job.keep_paths is None and not own.is_dir()
+    # Programs rename directories, append and set modes, which a bucket does badly or not at all.
+    if mounted and is_whole and not mounts.is_bucket(mounted):
         return Placement(pathlib.Path(mounted, job.run, WORK_DIR), Mode.SHARED, foreign)
     return Placement(own, Mode.MIRROR, foreign)
 
 
 def mount_points() -> list[str]:
-    with open("/proc/self/mountinfo", errors="surrogateescape") as file:
-        points = [line.split(" ")[4] for line in file]
-    return [re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), each) for each in points]
+    return [mount.point for mount in mounts.table()]
 
 
 def run_directory(job: Job) -> str | None:

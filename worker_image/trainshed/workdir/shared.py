@@ -42,6 +42,7 @@ class Shared(Strategy):
                 raise
         before, delivered = store.latest_index(), self.delivery.digests()
         store.fence.files.make_directory(str(self.root))
+        tree.refresh(str(self.root), len(delivered) + _MOST_DESCRIBED)
         self.delivery.update(self.root, before.delivered, self.check_cancelled)
         if (before.job_uid, before.delivered) != (self.job.uid, delivered):
             store.write_index(before.taken_by(self.job.uid, self.job.name, delivered))
@@ -54,6 +55,8 @@ class Shared(Strategy):
             self.found = Found(None, inherited_from, *store.urls())
             self._store = store
         store.fence.check()
+        # Or ranks might disagree on which checkpoints there are, each by its own mount's cache.
+        tree.refresh(str(self.root), len(self.delivery.entries) + _MOST_DESCRIBED)
         self._leads, self._written = config.assignment.pod_rank == 0, False
         if not self._leads:
             return

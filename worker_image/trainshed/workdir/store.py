@@ -5,7 +5,7 @@ import time
 import urllib.parse
 from collections.abc import Iterable
 
-from trainshed.checkpoints import Storage, epochs, errors, layout, parallel
+from trainshed.checkpoints import Storage, epochs, layout, local, parallel
 from trainshed.checkpoints.arrow import ArrowFilesystem
 from trainshed.checkpoints.filesystem import read_if_present
 from trainshed.protocol.job import WORK_DIR, Job
@@ -41,11 +41,20 @@ class Store:
         deadline = time.monotonic() + SIGHT_TIMEOUT_S
         while not self.find_claim(claimant):
             if time.monotonic() > deadline:
-                raise errors.StorageUnsharedError(
-                    f"Storage is not shared: this pod does not see what rank 0 wrote to"
-                    f" {self.run.url()}. Use a ReadWriteMany volume or an object store."
-                )
+                raise epochs.unshared(self.run.files, self.run.path)
             time.sleep(0.2)
+
+    def look_for_index(self) -> None:
+        """Before rank 0's pod writes it, so that cached listings cannot pass `check_sight`."""
+        if local.is_mounted_bucket(self.run.files):
+            self._names("indexes")
+
+    def check_sight(self) -> None:
+        """Once rank 0's pod has written this epoch's index. Claims rely on fresh listings."""
+        own = f"{self.fence.epoch}.json"
+        if local.is_mounted_bucket(self.run.files) and own not in self._names("indexes"):
+            self.fence.check()
+            raise epochs.unshared(self.run.files, self.run.path)
 
     def urls(self) -> tuple[str, str]:
         """The run's and the directory's, for users."""
@@ -57,7 +66,7 @@ class Store:
     def has_directory(self, relative: str) -> bool:
         """Mounted storage may have one that no record knows, such as an empty one after a kill."""
         mounted = not isinstance(self.run.files, ArrowFilesystem)
-        return mounted and os.path.isdir(self.path(relative))
+        return mounted and self.run.files.kind(self.path(relative)) == "directory"
 
     def staged_path(self, name: str) -> str:
         return self.fence.path(f"staged/{name}")
@@ -120,6 +129,7 @@ class Store:
         files, top = self.run.files, self.path(directory)
         prefix = f"{key(directory)}/" if directory else ""
         if not isinstance(files, ArrowFilesystem):
+            tree.refresh(top)
             found = tree.only_files(tree.Scope(top).scan())
             return {prefix + path: entry.portable() for path, entry in found.items()}
         import pyarrow.fs

@@ -69,6 +69,10 @@ class Strategy:
     def claim(self, config: AttemptConfig) -> None:
         """In rank 0's pod, before any pod of the attempt calls `restore`."""
 
+    def offer(self, config: AttemptConfig) -> Offer:
+        """In every pod, after the claim."""
+        return self.exchange.offer(config)
+
     def plan(self, config: AttemptConfig, offers: Sequence[Offer]) -> Plan:
         """In rank 0's pod, once every pod has stopped its uploads and made its offer."""
         return planning.make(None, offers, config.attempt)

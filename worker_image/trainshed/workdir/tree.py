@@ -10,6 +10,7 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from trainshed.checkpoints import mounts
 from trainshed.protocol.job import RESUME_DIR
 from trainshed.protocol.messages import Files
 
@@ -193,6 +194,19 @@ def children(directory: str) -> list[os.DirEntry[str]]:
             return list(listed)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return []  # the program has just removed it, or cannot read it any more than we can
+
+
+def refresh(root: str, enough: float = math.inf) -> None:
+    """Renews what this pod's mount has cached of a tree that others write, from the top down."""
+    mounts.reveal(root)
+    directories = [root]
+    for directory in directories:
+        for child in children(directory):
+            if (enough := enough - 1) < 0:
+                return
+            mounts.look_up(child.path)
+            if child.is_dir(follow_symlinks=False):
+                directories.append(child.path)
 
 
 def _entry(child: os.DirEntry[str]) -> Entry | None:

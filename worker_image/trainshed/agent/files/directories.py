@@ -56,7 +56,7 @@ class Directories:
         self._exchanges = [strategy.exchange for strategy in self._both]
 
     def offer(self, config: AttemptConfig) -> bytes:
-        return wire.encode([self._peer, *(exchange.offer(config) for exchange in self._exchanges)])
+        return wire.encode([self._peer, *(strategy.offer(config) for strategy in self._both)])
 
     def plan(self, config: AttemptConfig, offers: Sequence[bytes]) -> bytes:
         peers, *by_directory = zip(*map(json.loads, offers), strict=True)

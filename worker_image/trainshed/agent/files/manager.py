@@ -106,7 +106,7 @@ class WorkDirManager:
         directories, io, rank = self.directories, self._io, config.assignment.first_rank
         with self._restoring():
             # In that thread, it comes after the end of an upload that was cancelled.
-            offer = await io.once(lambda: directories.offer(config))
+            offer = await io.through_outages(lambda: directories.offer(config))
             send(Packet(Kind.OFFER, {"rank": rank}, [offer]))
             if rank == 0:
                 offers = (await self._mail[Kind.OFFER].get()).parts

@@ -43,6 +43,10 @@ class Mirror(Strategy):
         self._claimed = config.attempt
         self._store_for(config).claim(Claimant(self.job.uid, config.attempt))
 
+    def offer(self, config: AttemptConfig) -> Offer:
+        self._store_for(config).look_for_index()
+        return super().offer(config)
+
     def plan(self, config: AttemptConfig, offers: Sequence[Offer]) -> Plan:
         store, delivered = self._join(config), self.delivery.digests()
         index = takeover.take_over(store, self.job, delivered, self._image())
@@ -50,6 +54,7 @@ class Mirror(Strategy):
 
     def restore(self, config: AttemptConfig, plan: Plan) -> None:
         store, altered = self._join(config), []
+        store.check_sight()
 
         def fetch(path: str, entry: Entry) -> None:
             checksums, root = plan.index.checksums.get(path, ()), self.scope.root

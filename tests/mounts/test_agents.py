@@ -1,0 +1,7 @@
+"""The suites of real agents that keep a run, with each pod on its own node's mount."""
+
+from tests.agent.conftest import start
+from tests.agent.training.test_async import *  # noqa: F403
+from tests.agent.training.test_reports import *  # noqa: F403
+
+__all__ = ["start"]
