@@ -10,6 +10,7 @@ MODELS := .venv-models
 # Other releases of the frameworks, and libraries that build on them, for PYTHONPATH.
 FRAMEWORKS := $(patsubst tests/adapters/requirements/%.txt,.venv-%/.installed,$(wildcard tests/adapters/requirements/*.txt))
 EXAMPLE_TESTS := tests/e2e/test_examples.py
+MOUNTED_JOB_TESTS := tests/mounts/test_cluster.py
 RAY_DATA_TESTS := tests/e2e/test_ray_data.py
 SANDBOX_TESTS := tests/deploy/test_sandbox.py
 
@@ -118,8 +119,12 @@ test-adapters: setup tools $(OLDEST_RAY)/.installed $(FRAMEWORKS) ## Drain, resc
 test-sharing: setup tools ## Run 20 jobs on 8 advertised GPUs, and elastic ones on changing room (slow)
 	hack/sandbox run pytest tests/sharing
 
-test-clusters: setup tools ## Meet GPUs' resources, policies, FUSE mounts, runtimes and broken pods (slow)
+test-clusters: setup tools ## Meet GPUs' resources, policies, runtimes and broken pods (slow)
 	hack/sandbox run pytest tests/clusters
+
+test-mounts: setup tools ## Keep runs on mounted buckets, and on mounts that cache as NFS does (slow)
+	hack/offline $(BIN)/pytest tests/mounts --ignore=$(MOUNTED_JOB_TESTS)
+	hack/sandbox run pytest $(MOUNTED_JOB_TESTS)
 
 test-availability: setup tools ## Crash, upgrade and cut off the operator and the API server under a job (slow)
 	hack/sandbox run pytest tests/availability
