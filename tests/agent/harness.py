@@ -26,7 +26,7 @@ import pydantic
 
 from trainshed.agent import paths as agent_paths
 from trainshed.agent.process import processes
-from trainshed.protocol import bundle, framing, messages, stream
+from trainshed.protocol import bundle, framing, gpus, messages, stream
 from trainshed.protocol import job as layout
 
 KEY = b"the job's key"
@@ -134,6 +134,7 @@ class Agent:
             layout.POD_NAME_VARIABLE: self.name,
             layout.POD_IP_VARIABLE: host,
             layout.PORT_VARIABLE: str(self.port),
+            gpus.CHECK_VARIABLE: "0",  # GPUs are a number here, unless a test says otherwise
         }
         with open(root / "log", "ab") as log:
             self.process = subprocess.Popen(

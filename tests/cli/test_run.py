@@ -101,7 +101,10 @@ def test_each_pod_gets_gpus_of_its_own(run):
             print(os.environ["CUDA_VISIBLE_DEVICES"] or "none")
     """
     job = manifest(code, scalingConfig={"useGpu": True, "resourcesPerWorker": {"GPU": 2}})
-    five, three = ({"CUDA_VISIBLE_DEVICES": names} for names in ("7,6,5,4,3", "0,1,2"))
+    five, three = (
+        {"CUDA_VISIBLE_DEVICES": names, "TRAINSHED_GPU_CHECK": "0"}
+        for names in ("7,6,5,4,3", "0,1,2")
+    )
     lines = run(job, env=five).expect(0).out.splitlines()
     assert sorted(lines) == ["[rank 0] 7,6", "[rank 1] 5,4"]
     assert "needs 4 GPUs, and CUDA_VISIBLE_DEVICES shows 3" in run(job, env=three).expect(5).err

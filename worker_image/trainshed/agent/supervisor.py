@@ -41,6 +41,8 @@ class Supervisor:
     async def run(self) -> tuple[int, str]:
         """Return the exit code and the termination message, once no worker is left."""
         while True:
+            if unfit := self._preparer.node_error:  # no worker has run here
+                return unfit.exit_code, str(unfit)
             if self._attempt and self._attempt.task.done():
                 try:
                     self._attempt.task.result()

@@ -4,6 +4,7 @@ import functools
 import os
 
 from trainshed import context, errors
+from trainshed.protocol import gpus
 from trainshed.runtime import attempt_config
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -14,6 +15,11 @@ _CUDA_ERROR_NOT_INITIALIZED = 3
 def per_worker() -> int:
     config = attempt_config.current()
     return config.job.gpus_per_worker if config else 0
+
+
+def are_amds() -> bool:
+    make = gpus.Grant.of(os.environ).make
+    return make == "AMD" if make else os.path.exists("/dev/kfd")
 
 
 def own_indices() -> range:

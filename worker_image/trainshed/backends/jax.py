@@ -17,8 +17,8 @@ class JaxBackend(base.Backend[JaxConfig]):
     def on_start(self, context: TrainContext, backend_config: JaxConfig) -> None:
         jax = base.require("jax")
         if devices.per_worker() and not jax.config.jax_platforms:
-            # Left to choose, a JAX without CUDA would train on the CPU while holding GPUs.
-            jax.config.update("jax_platforms", "cuda,cpu")
+            # Left to choose, JAX would pass over a GPU that fails to start, and take the CPU.
+            jax.config.update("jax_platforms", "rocm,cpu" if devices.are_amds() else "cuda,cpu")
         jax.distributed.initialize(
             coordinator_address=str(addresses.exchange()[0]),
             num_processes=context.get_world_size(),

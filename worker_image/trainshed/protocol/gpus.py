@@ -11,7 +11,8 @@ CHECK_VARIABLE = "TRAINSHED_GPU_CHECK"  # the user sets it to 0
 # The agent's exit codes when its GPUs do not work, and when they do not suit the job.
 EXIT_BROKEN = 76
 EXIT_UNSUITED = 77
-COMPLAINT = "cannot use its GPUs: "  # how its termination message then begins
+TROUBLE = "cannot use its GPUs"  # its termination message then says this, and why
+UNSUPPORTED = "GpuUnsupported"  # the reason of a failure that no other node would mend
 
 # With Dynamic Resource Allocation (DRA): the drivers' names, and the classes that they install.
 DRIVERS = ("gpu.nvidia.com", "gpu.amd.com")
@@ -21,6 +22,14 @@ _CLASS_AS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 # AMD names a partition by its modes, as in cpx_nps4.
 _RESOURCE = re.compile(r"nvidia\.com/(gpu(\..+)?|mig-.+)|amd\.com/(gpu|[a-z]px_nps\d+)")
 _MIG = re.compile(r"nvidia\.com/mig-|(^|/)mig\.nvidia\.com$")
+
+
+class NodeError(Exception):
+    """The pod's GPUs do not work, and another node's may."""
+
+    def __init__(self, exit_code: int, why: str) -> None:
+        super().__init__(f"the trainshed agent {TROUBLE}: {why}")
+        self.exit_code, self.why = exit_code, why
 
 
 def is_gpu(resource: str, configured: str = "nvidia.com/gpu") -> bool:

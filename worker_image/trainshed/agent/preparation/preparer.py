@@ -19,6 +19,7 @@ from trainshed.agent.pod import Pod
 from trainshed.agent.preparation import commands
 from trainshed.agent.process import processes
 from trainshed.checkpoints import outages
+from trainshed.protocol import gpus
 from trainshed.protocol.messages import Order, Pins, Preparation
 from trainshed.workdir.io_thread import IoThread
 from trainshed.workdir.placement import Mode
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _SPARES_RETRY_S = 120.0
 _FETCHING, _INSTALLING = "fetching the code", "installing the dependencies"
 _SETTING_UP, _FAILING = "running the set-up command", "unable to run the job"
+_CHECKING = "checking its GPUs"
 
 
 class Preparer:
@@ -42,6 +44,8 @@ class Preparer:
         self._ordered = asyncio.Event()
         self._error: errors.PermanentError | None = None
         self._setting_up: asyncio.Task[None] | None = None
+        self._checking: asyncio.Task[None] | None = None
+        self.node_error: gpus.NodeError | None = None  # with this, the agent must exit
         self._is_spare, self._needed = False, asyncio.Event()
         self.task = asyncio.create_task(self._keep_preparing())
 
@@ -62,6 +66,7 @@ class Preparer:
         if self._pod.job.has_environment:
             self._setting_up = self._setting_up or asyncio.create_task(self._set_up())
             await asyncio.shield(self._setting_up)
+        await self._check_gpus()
 
     async def _keep_preparing(self) -> None:
         """A spare's failure holds nothing up, and must not end the job days later."""
@@ -77,7 +82,7 @@ class Preparer:
                 log.say(f"this pod {self._error.summary}")
             if not (self._error and self._is_spare) or self._needed.is_set():
                 break
-            self._setting_up = None
+            self._setting_up = self._checking = None
             self._update(doing=f"about to try again, since it {self._error.summary}")
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._needed.wait(), _SPARES_RETRY_S)
@@ -104,6 +109,29 @@ class Preparer:
         await self._io.through_outages(self._write_files)
         if pod.placement.mode is not Mode.SHARED:
             await self.set_up()
+        elif not job.setup:  # which might install another torch
+            await self._check_gpus()
+
+    async def _check_gpus(self) -> None:
+        job, given = self._pod.job, gpus.Grant.of(os.environ)
+        grant = given if given.number else gpus.Grant(job.gpus_per_worker * job.workers_per_pod)
+        if grant.number and not gpus.is_check_off(os.environ):
+            self._checking = self._checking or asyncio.create_task(self._try_gpus(grant))
+            await asyncio.shield(self._checking)
+
+    async def _try_gpus(self, grant: gpus.Grant) -> None:
+        from trainshed.agent.preparation import gpu_check
+
+        self._update(doing=_CHECKING)
+        try:
+            if warning := await gpu_check.run(self._pod, self._tree, grant):
+                log.say(warning)
+                self._update(warning="; ".join(filter(None, (self.state.warning, warning))))
+        except gpus.NodeError as error:
+            self.node_error = error
+            self._on_change()
+            await asyncio.Future()  # if the attempt ended, it would be judged before the pod is
+        self._update(doing=None)
 
     async def _agree(self, name: str, find: Callable[[Any], Awaitable[Any]]) -> None:
         """`find` is given the pinned value, if there is one yet."""

@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
+from trainshed.integrations.torch import gpu_use
 from trainshed.ipc import steps
 from trainshed.protocol.steps import UNKNOWN_WEIGHTS
 from trainshed.runtime import import_hooks
@@ -33,6 +34,7 @@ class _Counter:
         self._rival: tuple[weakref.ref[Any], steps.Loop] | None = None
 
     def after_step(self, optimizer: Any) -> None:
+        gpu_use.check_training(self._torch)
         # Of nested calls, as in a wrapper or in `super().step()`, the innermost counts.
         is_innermost, self.has_entered = self.has_entered, False
         if not is_innermost or steps.is_in_call():

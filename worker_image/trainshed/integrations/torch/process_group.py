@@ -9,6 +9,7 @@ import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
+from trainshed.integrations.torch import gpu_use
 from trainshed.launchers import barrier, sync_points, world
 from trainshed.runtime import import_hooks
 
@@ -64,6 +65,7 @@ def _patch_init(module: Any) -> None:
                 here.refuse(_mismatch)
             _refuse_training()  # but a later step may need a group to export or to serve a model
             return initialise(*args, **kwargs)
+        call.arguments["backend"] = gpu_use.backend_for(call.arguments.get("backend"), here)
         with contextlib.ExitStack() as stack:
             if call.arguments.get("store") is None:
                 if here.config.job.command and not here.is_per_pod:
