@@ -55,6 +55,14 @@ def main():
     import extra
     return [os.getuid(), extra.__file__.startswith("/opt/venv/")]
 """
+COMPILE = """
+import torch
+
+def main():
+    x = torch.arange(8.0)
+    compiled = torch.compile(lambda x: (x * x + 1).sum(), fullgraph=True)
+    return [compiled(x).item(), torch._inductor.metrics.generated_kernel_count > 0]
+"""
 # What Kubernetes and the operator put in a pod.
 OWN_MOUNTS = (
     "/dev",
@@ -123,3 +131,9 @@ def test_two_nodes_train_with_torch_under_restricted_pod_security(namespace):
 def test_a_job_can_install_a_package_without_root(namespace):
     status = release.plain_job(namespace, INSTALL).wait(state="Finished", attempt=1)
     assert status["returnValue"] == [1000, True]
+
+
+@pytest.mark.usefixtures("_installed")
+def test_a_job_can_compile_a_model_without_root(namespace):
+    status = release.plain_job(namespace, COMPILE).wait(state="Finished", attempt=1, timeout=600)
+    assert status["returnValue"] == [148, True]
