@@ -4,11 +4,12 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
+from trainshed.protocol import gpus
 from trainshed_operator.api import names, quantity
 
 
 def is_gpu(resource: str) -> bool:
-    return resource == "GPU" or resource.startswith("nvidia.com/")
+    return resource == "GPU" or resource.startswith("nvidia.com/") or gpus.is_gpu(resource)
 
 
 def apply(manifest: dict[str, Any], *, workers: int | None, no_gpu: bool) -> dict[str, Any]:
@@ -28,6 +29,7 @@ def apply(manifest: dict[str, Any], *, workers: int | None, no_gpu: bool) -> dic
     if no_gpu:
         scaling = spec.get("scalingConfig", {})
         scaling.pop("useGpu", None)
+        scaling.pop("gpuDeviceClass", None)
         for amounts in (scaling.get("resourcesPerWorker", {}), *_trainers_resources(spec)):
             for name in list(filter(is_gpu, amounts)):
                 del amounts[name]

@@ -18,6 +18,7 @@ import uvloop
 from kubernetes.aio.config import ConfigException
 
 from trainshed_operator.api import limits
+from trainshed_operator.api.gpu_defaults import GpuDefaults
 from trainshed_operator.app import flags, health, http, startup
 from trainshed_operator.app.leading import Leader
 from trainshed_operator.callbacks import plugins, schedulers
@@ -169,6 +170,11 @@ def _pod_settings(options: argparse.Namespace) -> PodSettings:
     return PodSettings(
         worker_image=options.worker_image,
         gpu_resource=options.gpu_resource,
+        gpu_defaults=GpuDefaults(
+            cpu=options.cpu_per_gpu,
+            memory=options.memory_per_gpu,
+            device_class=options.gpu_device_class or None,
+        ),
         accelerators={**DEFAULT_ACCELERATORS, **options.accelerators},
         scheduler_name=options.scheduler_name,
         pod_defaults=options.pod_defaults,

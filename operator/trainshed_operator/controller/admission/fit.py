@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 NODE_NAME = "metadata.name"  # as a key, it stands for the node's name and not for a label
+# Stands for GPUs that come by a claim. A node does not say how many it has.
+CLAIMED = "claimed GPUs"
 
 
 class Requirement(NamedTuple):
@@ -43,6 +45,12 @@ class Needs:
     priority: int = 0
     terms: tuple[tuple[Requirement, ...], ...] = ((),)  # all of any one must hold
     tolerations: tuple[Toleration, ...] = ()
+    claimed: int = 0
+
+    @property
+    def amounts(self) -> tuple[tuple[str, int], ...]:
+        """All that it can be short of."""
+        return (*self.requests, (CLAIMED, self.claimed)) if self.claimed else self.requests
 
 
 def capacity(needs: Needs, node: Node) -> int:

@@ -194,7 +194,7 @@ class AdmissionQueue:
         return rival.is_pressing and stuck and in_the_way
 
     def _contend(self, rival: _Entry, entry: _Entry) -> bool:
-        if rival.short_of.isdisjoint(name for name, _ in entry.needs.requests):
+        if rival.short_of.isdisjoint(name for name, _ in entry.needs.amounts):
             return False
         pair = rival.needs, entry.needs
         if pair not in self._overlaps:
@@ -222,13 +222,13 @@ class AdmissionQueue:
         held: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         for entry in self._entries.values():
             for node, pods in entry.claim.holding.items():
-                for name, amount in entry.needs.requests:
+                for name, amount in entry.needs.amounts:
                     held[node][name] += amount * pods
         return held
 
     def _freeable(self, entry: _Entry, held: Mapping[str, collections.Counter[str]]) -> _Freeable:
         """We do not see other workloads' pods, but know that they leave under one pod's room."""
-        scarce = [pair for pair in entry.needs.requests if pair[0] in entry.short_of]
+        scarce = [pair for pair in entry.needs.amounts if pair[0] in entry.short_of]
         by_node = {
             node: min(capacity, max(-(-held[node][name] // amount) for name, amount in scarce))
             for node, capacity in self._capacity(entry.needs).items()

@@ -1,8 +1,11 @@
 """From `resourcesPerWorker` to a container's requests and limits."""
 
 import decimal
+from collections.abc import Mapping
 from typing import Any
 
+from trainshed.protocol import gpus as kinds
+from trainshed.protocol.gpus import Grant
 from trainshed_operator.api import quantity
 from trainshed_operator.api.spec import ScalingConfig
 from trainshed_operator.workers.manifests import template
@@ -15,11 +18,22 @@ _OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")  # all others need a l
 _UNITS = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
 
 
-def apply(trainer: Manifest, config: ScalingConfig, workers: int, gpu_resource: str) -> None:
+def apply(
+    trainer: Manifest,
+    config: ScalingConfig,
+    workers: int,
+    gpu_resource: str,
+    *,
+    are_claimed: bool = False,
+) -> None:
+    """What the spec asks for. If the GPUs `are_claimed`, no resource stands for them."""
     requests = template.mapping(trainer, "resources", "requests")
     limits = template.mapping(trainer, "resources", "limits")
     amounts = per_worker(config, gpu_resource)
-    if config.use_gpu and not any(_is_gpu(name, gpu_resource) for name in [*amounts, *limits]):
+    if are_claimed and asked_gpus(config):
+        del amounts[gpu_resource]
+    wants_gpus = config.use_gpu and not are_claimed
+    if wants_gpus and not any(kinds.is_gpu(name, gpu_resource) for name in [*amounts, *limits]):
         amounts[gpu_resource] = decimal.Decimal(1)
     says_nothing = config.resources_per_worker is None and not config.use_gpu
     if says_nothing and "cpu" not in requests and "cpu" not in limits:
@@ -28,17 +42,55 @@ def apply(trainer: Manifest, config: ScalingConfig, workers: int, gpu_resource: 
         requests[name] = _format(amount * workers)
         if name not in _OVERCOMMITTABLE:
             limits[name] = requests[name]
-    count = gpus(trainer, gpu_resource)
-    if config.use_gpu and (not count or count % workers):
-        raise InvalidJobError(
-            f"in spec.podTemplate, the trainer's {count} GPUs cannot be shared equally by {workers}"
-            f" workers: remove them there, and set {_FIELD}.GPU"
-        )
+    count = sum(grant.number for grant in gpu_limits(trainer, gpu_resource))
+    if wants_gpus and (not count or count % workers):
+        raise unequal_shares(count, workers)
+
+
+def unequal_shares(count: int, workers: int) -> InvalidJobError:
+    return InvalidJobError(
+        f"in spec.podTemplate, the trainer's {count} GPUs cannot be shared equally by {workers}"
+        f" workers: remove them there, and set {_FIELD}.GPU"
+    )
+
+
+def fill_in(
+    pod: Manifest, config: ScalingConfig, each: Mapping[str, str], times: decimal.Decimal | int
+) -> None:
+    """Request those that nothing has named, not even as 0 or for the pod as a whole."""
+    of_trainer = template.trainer(pod)["resources"]
+    named = {"cpu" if key == "CPU" else key for key in _given(config)}
+    for amounts in (of_trainer, template.peek(pod, "spec", "resources")):
+        named |= {*template.peek(amounts, "requests"), *template.peek(amounts, "limits")}
+    for name, text in each.items():
+        if name not in named and (amount := quantity.parse_quantity(text) * times):
+            of_trainer["requests"][name] = _format(amount)
 
 
 def gpus(trainer: Manifest, gpu_resource: str) -> int:
-    limits = trainer["resources"]["limits"]
-    return int(sum(requested(trainer, name) for name in limits if _is_gpu(name, gpu_resource)))
+    """Of the finished container, with those that it claims."""
+    return granted(trainer).number or sum(g.number for g in gpu_limits(trainer, gpu_resource))
+
+
+def granted(trainer: Mapping[str, Any]) -> Grant:
+    values = [v.get("value") for v in trainer.get("env", ()) if v.get("name") == kinds.VARIABLE]
+    return Grant.parse(str(values[-1])) if values else Grant(0)
+
+
+def gpu_limits(trainer: Manifest, gpu_resource: str) -> list[Grant]:
+    names = [name for name in trainer["resources"]["limits"] if kinds.is_gpu(name, gpu_resource)]
+    return [Grant(number, name) for name in names if (number := int(requested(trainer, name)))]
+
+
+def named_gpus(trainer: Manifest, config: ScalingConfig, gpu_resource: str) -> list[str]:
+    """The GPU resources that the spec or the template asks for by their own names."""
+    names = [*_given(config), *template.peek(trainer, "resources", "limits")]
+    return [name for name in names if kinds.is_gpu(name, gpu_resource)]
+
+
+def asked_gpus(config: ScalingConfig) -> int:
+    """`resourcesPerWorker.GPU`, or 0."""
+    return int(_given(config).get("GPU", 0))
 
 
 def requested(trainer: Manifest, name: str) -> decimal.Decimal:
@@ -54,15 +106,13 @@ def disk_limit(trainer: Manifest) -> int:
     return int(_parse(amount, "in spec.podTemplate, the trainer's ephemeral-storage"))
 
 
-def _is_gpu(name: str, gpu_resource: str) -> bool:
-    """A whole GPU, a time-sliced one (nvidia.com/gpu.shared) or a MIG slice."""
-    return name == gpu_resource or name.startswith((f"{gpu_resource}.", "nvidia.com/mig-"))
+def _given(config: ScalingConfig) -> dict[str, Any]:
+    return config.resources_per_worker.to_json() if config.resources_per_worker else {}
 
 
 def per_worker(config: ScalingConfig, gpu_resource: str) -> Amounts:
-    given = config.resources_per_worker.to_json() if config.resources_per_worker else {}
     amounts: Amounts = {}
-    for key, value in given.items():
+    for key, value in _given(config).items():
         name = {"CPU": "cpu", "GPU": gpu_resource}.get(key, key)
         if name in amounts:
             raise InvalidJobError(f"{_FIELD} names {name} twice: remove one")

@@ -10,10 +10,12 @@ from typing import Any
 
 from trainshed_operator.api import quantity
 from trainshed_operator.controller.admission import fit
+from trainshed_operator.workers.manifests import resources
 
 Body = Mapping[str, Any]
 
 _INSUFFICIENT = re.compile(r"Insufficient ([\w./-]*\w)")
+_OTHER_LACKS = {"Too many pods": "pods", "cannot allocate all claims": fit.CLAIMED}
 _MOST = 2**63  # Kubernetes stores any exponent, and a million digits would stall every job
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -32,6 +34,7 @@ def of_pod(spec: Body) -> fit.Needs:
         "selector": spec.get("nodeSelector", {}),
         "affinity": spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED, {}),
         "tolerations": spec.get("tolerations", []),
+        "claimed": sum(map(_claimed_gpus, spec["containers"])),
     }
     return _parse(json.dumps(relevant))
 
@@ -53,7 +56,12 @@ def of_node(body: Body) -> fit.Node:
 def short_of(verdict: str) -> frozenset[str]:
     """The resources that the scheduler's message names."""
     names = _INSUFFICIENT.findall(verdict)
-    return frozenset([*names, "pods"] if "Too many pods" in verdict else names)
+    return frozenset([*names, *(name for words, name in _OTHER_LACKS.items() if words in verdict)])
+
+
+def _claimed_gpus(container: Body) -> int:
+    grant, amounts = resources.granted(container), container.get("resources", {})
+    return 0 if grant.source in amounts.get("limits", {}) else grant.number
 
 
 @functools.lru_cache(maxsize=1024)  # so that a job's pods share one object
@@ -71,6 +79,7 @@ def _parse(text: str) -> fit.Needs:
         priority=relevant["priority"],
         terms=tuple((*selector, *_requirements(term)) for term in terms),
         tolerations=tuple(map(_toleration, relevant["tolerations"])),
+        claimed=relevant["claimed"],
     )
 
 
