@@ -5,7 +5,7 @@ import os
 import resource
 import signal
 
-from trainshed.agent import log, supervisor
+from trainshed.agent import account, log, supervisor
 from trainshed.agent.launch import environment
 from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes
@@ -21,6 +21,7 @@ def main() -> tuple[int, str]:
     try:
         pod = Pod.from_environment()
         mask = Mask.of_pod(pod, os.environ)
+        account.provide(pod.scratch)
     except KeyError as error:
         return 1, f"the trainshed agent cannot start: the variable {error} is not set"
     except (OSError, ValueError) as error:
