@@ -4,7 +4,7 @@ import base64
 import contextlib
 import secrets
 
-from trainshed_operator.kube.api import client
+from trainshed_operator.kube.api import client, login
 from trainshed_operator.kube.api.client import ApiError, Client
 
 SECRET_NAME = "trainshed-master-key"
@@ -24,7 +24,7 @@ async def load(api: Client) -> bytes:
 
 
 async def _create(api: Client, namespace: str) -> None:
-    if not client.in_cluster():  # run from a checkout, we may have no namespace yet
+    if not login.in_cluster():  # run from a checkout, we may have no namespace yet
         with contextlib.suppress(ApiError):
             await api.call("POST", client.path("namespaces"), {"metadata": {"name": namespace}})
     key = base64.b64encode(secrets.token_bytes(32)).decode()

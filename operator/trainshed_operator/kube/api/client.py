@@ -5,17 +5,16 @@ import copy
 import itertools
 import json
 import os
-import pathlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 import aiohttp
 from kubernetes.aio import client as kubernetes_client
-from kubernetes.aio import config as kubernetes_config
 
 from trainshed_operator.api import names
 from trainshed_operator.kube.api import routes
 from trainshed_operator.kube.api.call_limits import CallLimits
+from trainshed_operator.kube.api.login import Login
 from trainshed_operator.runtime import clock, own_metrics, watchdog
 
 Body = dict[str, Any]
@@ -27,7 +26,8 @@ CALLS_AT_ONCE = 8  # of one job, so that a large one leaves most of the client t
 
 USER_AGENT = "trainshed-operator"
 DEFAULT_NAMESPACE = "trainshed-system"
-SERVICE_ACCOUNT_DIR = pathlib.Path("/var/run/secrets/kubernetes.io/serviceaccount")
+# Compressing a list costs both ends more than sending it.
+_HEADERS = {"User-Agent": USER_AGENT, "Accept-Encoding": "identity"}
 _ROOTS = {names.PLURAL: f"/apis/{names.API_VERSION}", "leases": "/apis/coordination.k8s.io/v1"}
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
@@ -56,10 +56,6 @@ def path(plural: str, namespace: str | None = None, name: str | None = None) -> 
     return f"{root}{scope}/{plural}" + (f"/{name}" if name else "")
 
 
-def in_cluster() -> bool:
-    return "KUBECONFIG" not in os.environ and (SERVICE_ACCOUNT_DIR / "token").exists()
-
-
 def own_namespace() -> str:
     """Where the Lease and the master key are."""
     return os.environ.get("POD_NAMESPACE") or DEFAULT_NAMESPACE
@@ -67,7 +63,8 @@ def own_namespace() -> str:
 
 class Client:
     def __init__(self) -> None:
-        self.configuration = kubernetes_client.Configuration()
+        self._login = Login()
+        self.configuration = self._login.configuration
         self._api: kubernetes_client.ApiClient | None = None
         self._limits = CallLimits()
         self._may_write: Callable[[], bool] = lambda: True
@@ -81,19 +78,15 @@ class Client:
 
     async def log_in(self) -> None:
         """Load the credentials, or load them again because they have expired."""
-        if in_cluster():
-            kubernetes_config.load_incluster_config(client_configuration=self.configuration)
-        else:
-            await kubernetes_config.load_kube_config(
-                client_configuration=self.configuration, persist_config=False
-            )
+        await self._login.load()
         if not self._api:
-            # A proxy comes from the kubeconfig. Reading the environment costs 2 ms a call.
-            self.configuration.client_session_kwargs = {"trust_env": False}
             self._api = kubernetes_client.ApiClient(self.configuration)
-            self._api.user_agent = USER_AGENT
-            # Compressing a list costs both ends more than sending it.
-            self._api.set_default_header("Accept-Encoding", "identity")
+            self._api.default_headers |= _HEADERS
+
+    async def open_session(self, **options: Any) -> aiohttp.ClientSession:
+        """For the watches, which so log in as our own calls do."""
+        await self.log_in()
+        return await self._login.open_session(_HEADERS, **options)
 
     async def close(self) -> None:
         if self._api:
