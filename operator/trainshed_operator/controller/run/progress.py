@@ -9,6 +9,7 @@ from trainshed.protocol.job import RESUME_DIR
 from trainshed.protocol.messages import Progress
 from trainshed.protocol.steps import MAX_WARNINGS, Saved, Steps
 from trainshed_operator.api.status import TERMINAL_STATES, Checkpoint, State
+from trainshed_operator.controller.core import imposed_limits
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.run import resuming, steps
 
@@ -97,8 +98,9 @@ def _warnings(draft: Draft) -> list[str] | None:
     told = (m.state.steps.warnings for m in draft.members if m.state and m.state.steps)
     of_files = filter(None, (m.state.work_dir.warning for m in draft.members if m.state))
     of_packages = filter(None, (m.state.preparation.warning for m in draft.members if m.state))
+    of_limits = filter(None, (imposed_limits.warn(m.pod) for m in draft.members[:1]))
     known = dict.fromkeys(
-        itertools.chain(draft.status.warnings or (), *told, of_files, of_packages)
+        itertools.chain(draft.status.warnings or (), of_limits, *told, of_files, of_packages)
     )
     return [*known][:MAX_WARNINGS] or None
 

@@ -1,42 +1,89 @@
-"""Gets one job's pods past Pod Security admission.
+"""Gets one job's pods past its namespace's policies.
 
-Whether a user's image can run without root, or a volume be written without it, is not known. So
-such a pod is left as it is until a namespace refuses that. The refusal is the only way to learn of
-the level: it may be the cluster's default, with no label to read.
+Whether a user's image can run without root, or within a limit, is not known. So a pod is left as
+it is until a namespace refuses that, and is then changed no more than the refusal demands.
 """
+
+import dataclasses
 
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.callbacks.events import Event
 from trainshed_operator.kube.api import client
 from trainshed_operator.kube.api.client import ApiError, Body
 from trainshed_operator.kube.services import Services
-from trainshed_operator.workers.manifests import security
+from trainshed_operator.workers.manifests import pod_defaults, security, template
+from trainshed_operator.workers.policies import demands
+from trainshed_operator.workers.policies.demands import Autopilot, Demands
 
-_REFUSAL = 'violates PodSecurity "restricted:'
-_NOTICE = (
-    "the namespace enforces the restricted Pod Security level, so containers that name no user run"
-    f" as user {security.USER_ID}, with no capabilities. To choose another, set runAsUser in"
-    " spec.podTemplate"
-)
+_NO_DEMANDS = Demands()
 
 
 class PodAdmission:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._restricting = False
+        self._demands, self._generation = _NO_DEMANDS, 0
+        self._told: set[str] = set()
 
     async def create(self, job: TrainJob, pod: Body, **query: str) -> Body | None:
-        """None if the pod exists already."""
-        api, where = self._services.client, client.path("pods", job.namespace)
-        if not self._restricting:
+        """None if the pod exists already. A refusal lists only what the job itself must mend."""
+        if self._generation != job.generation:  # a refusal may have been about what was edited
+            self._demands, self._generation = _NO_DEMANDS, job.generation
+        where = client.path("pods", job.namespace)
+        tried = known = self._demands
+        while True:
             try:
-                return await api.create(where, pod, **query)
+                created = await self._services.client.create(
+                    where, self._fitted(job, pod, tried), **query
+                )
             except ApiError as error:
-                if error.code != 403 or _REFUSAL not in error.message:
-                    raise
-        # If this is refused too, the message lists only what the template itself must fix.
-        created = await api.create(where, security.restrict_all(pod), **query)
-        if not self._restricting:
-            self._restricting = True
-            self._services.post_event(Event(job, "PodSecurityApplied", _NOTICE, warning=False))
-        return created
+                pods = job.status.controller.pods
+                learnt = tried.after(error.message, pods=max(1, pods.count + len(pods.spares)))
+                if error.is_outage or learnt == tried:
+                    raise ApiError(error.code, demands.explain(error.message)) from None
+                tried = learnt
+                # Kept even if this pod fails: its peers may hold more of a quota than their share.
+                self._demands = dataclasses.replace(self._demands, bounds=tried.bounds)
+            else:
+                if tried is not known:
+                    self._demands = tried
+                self._tell(job, tried)
+                return created
+
+    def _fitted(self, job: TrainJob, pod: Body, tried: Demands) -> Body:
+        if tried == _NO_DEMANDS:
+            return pod
+        written = pod_defaults.under(job, self._services.pod_settings)
+        asked = job.spec.scaling_config.resources_per_worker
+        requests = template.mapping(template.trainer(written), "resources", "requests")
+        for name, amount in (asked.to_json() if asked else {}).items():
+            requests["cpu" if name == "CPU" else name] = amount
+        return tried.meet(pod, written, workers=job.status.workers_per_pod or 1)
+
+    def _tell(self, job: TrainJob, met: Demands) -> None:
+        for reason, message in _notices(met).items():
+            if reason not in self._told:
+                self._told.add(reason)
+                self._services.post_event(Event(job, reason, message, warning=False))
+
+
+def _notices(met: Demands) -> dict[str, str]:
+    """Limits are told of in the status, since a LimitRange sets them without any refusal."""
+    user = "a user that the cluster assigns" if met.user is None else f"user {met.user}"
+    remedy = "To choose another, set runAsUser in spec.podTemplate"
+    notices = {}
+    if met.restricted:
+        notices["PodSecurityApplied"] = (
+            "the namespace enforces the restricted Pod Security level, so containers that name no"
+            f" user run as {user}, with no capabilities. {remedy}"
+        )
+    if met.user != security.USER_ID:
+        notices["UserAssigned"] = (
+            f"the namespace allows only certain user IDs, so containers that name none run as"
+            f" {user}. {remedy}"
+        )
+    if met.autopilot is Autopilot.NO_PROTECTION:
+        notices["ScaleDownAllowed"] = (
+            "the cluster does not protect these pods from scale-down, so its autoscaler may drain"
+            " the job to move them"
+        )
+    return notices

@@ -1,4 +1,4 @@
-"""Makes a pod meet the `restricted` Pod Security level, without undoing anyone's choices."""
+"""Chooses a pod's user and meets the `restricted` level, without undoing anyone's choices."""
 
 import copy
 
@@ -28,7 +28,7 @@ _RESTRICTED = {
 def leaves_choice(pod: Manifest) -> bool:
     """Whether a template chooses no securityContext for the workers, and has no use for root."""
     spec, trainer = template.mapping(pod, "spec"), template.trainer(pod)
-    containers = _containers(spec)
+    containers = template.containers(pod)
     return not (
         spec.get("securityContext")
         or trainer.get("securityContext")
@@ -45,22 +45,39 @@ def setting(pod: Manifest, key: str, container: Manifest | None = None) -> objec
     return template.peek(pod, "spec", "securityContext").get(key) if own is None else own
 
 
-def restrict_all(pod: Manifest) -> Manifest:
+def restrict_all(pod: Manifest, user: int | None = USER_ID) -> Manifest:
     """A copy, for a namespace that admits nothing less."""
     pod = copy.deepcopy(pod)
-    for container in _containers(pod["spec"]):
-        restrict(pod, container)
+    for container in template.containers(pod):
+        restrict(pod, container, user)
     return pod
 
 
-def restrict(pod: Manifest, container: Manifest) -> None:
+def restrict(pod: Manifest, container: Manifest, user: int | None = USER_ID) -> None:
+    """Any other `user` has been put in by `replace_user`, or will be by the cluster."""
     missing = {k: v for k, v in _RESTRICTED.items() if setting(pod, k, container) is None}
     context = template.mapping(container, "securityContext")
     context |= copy.deepcopy(missing)
     template.mapping(context, "capabilities").setdefault("drop", ["ALL"])
     # A kubelet refuses runAsNonRoot with an image whose user is root or a name.
-    if setting(pod, "runAsUser", container) is None:
+    if user == USER_ID and setting(pod, "runAsUser", container) is None:
         _choose_user(pod, container)
+
+
+def replace_user(pod: Manifest, written: Manifest, user: int | None) -> None:
+    """For a namespace with IDs of its own. It assigns the groups and, given None, the user."""
+    chosen = template.peek(written, "spec", "securityContext")
+    for key in {"fsGroup", "fsGroupChangePolicy"} - chosen.keys():
+        template.peek(pod, "spec", "securityContext").pop(key, None)
+    own = {each.get("name"): each for each in template.containers(written)}
+    ours = {"runAsUser", "runAsGroup"} | ({"runAsNonRoot"} if user is None else set())
+    for container in template.containers(pod):
+        context = template.mapping(container, "securityContext")
+        kept = template.peek(own.get(container.get("name"), {}), "securityContext")
+        for key in ours - kept.keys():
+            context.pop(key, None)
+        if user is not None and setting(pod, "runAsUser", container) is None:
+            context["runAsUser"] = user
 
 
 def suit_default_image(pod: Manifest) -> None:
@@ -81,7 +98,7 @@ def _choose_user(pod: Manifest, container: Manifest) -> None:
     if "fsGroup" not in shared:
         # Or every pod's start would walk all the files of its volumes.
         shared |= {"fsGroup": USER_ID, "fsGroupChangePolicy": "OnRootMismatch"} | shared
-    if container is template.trainer(pod):
+    if container is template.main_container(pod):
         _give_home(pod, container)
 
 
@@ -95,7 +112,3 @@ def _give_home(pod: Manifest, trainer: Manifest) -> None:
     pod["spec"] |= merging.overlay(
         {"volumes": [{"name": "trainshed-home", "emptyDir": {}}]}, pod["spec"]
     )
-
-
-def _containers(spec: Manifest) -> list[Manifest]:
-    return template.items(spec, "initContainers") + template.items(spec, "containers")

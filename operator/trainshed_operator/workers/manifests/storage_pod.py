@@ -28,7 +28,7 @@ _OF_CONTAINER = ("name", "imagePullPolicy", "env", "envFrom", "securityContext",
 _CREDENTIAL_SOURCES = {"secret", "configMap", "projected", "downwardAPI", "csi", "emptyDir"}
 _RESOURCES = {
     "requests": {"cpu": "50m", "memory": "256Mi"},
-    "limits": {"cpu": "2", "memory": "1Gi"},
+    "limits": {"cpu": "1", "memory": "1Gi"},
 }
 _OF_QUEUES = re.compile("[kq]ueue|schedul|volcano")
 

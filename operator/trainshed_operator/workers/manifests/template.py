@@ -1,5 +1,6 @@
 """Safe access to a pod template, which the API server stores without checking its shape."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from trainshed_operator.api import names
@@ -47,6 +48,18 @@ def trainer(pod: Manifest) -> Manifest:
             return container
     containers.insert(0, {"name": names.TRAINER_CONTAINER})
     return containers[0]
+
+
+def containers(pod: Mapping[str, Any]) -> list[Manifest]:
+    """All that it has, init containers included. The pod is left as it is."""
+    spec = dict(peek(dict(pod), "spec"))
+    return items(spec, "initContainers") + items(spec, "containers")
+
+
+def main_container(pod: Mapping[str, Any]) -> Manifest:
+    """Of a whole pod: the trainer or, if it has none, the first."""
+    listed: list[Manifest] = pod["spec"]["containers"]
+    return next((c for c in listed if c.get("name") == names.TRAINER_CONTAINER), listed[0])
 
 
 def _child(parent: Manifest, key: str, kind: type, description: str) -> Any:
