@@ -30,4 +30,5 @@ class Drain(Model):
     """How: they save their next step, stop at their next checkpoint, have been sent SIGTERM, or are
     only told by get_preemption_info(). Unset until the pods have answered."""
     deadline: datetime.datetime | None = None
-    """When they are stopped regardless. Unset if the job waits for as long as it takes."""
+    """When they are stopped regardless, or the first of them goes with its pod or its node. Unset
+    if the job waits for as long as it takes."""

@@ -103,7 +103,7 @@ def _run(draft: Draft, ranked: list[Member], order: Order, place: Replica | None
             leader_pod=leader.name,
             leader_host=leader.ip,
             leader_port=leader.port,
-            drain_timeout_s=draft.spec.drain_timeout_s,
+            drain_timeout_s=draining.time_after_sigterm_s(draft, member),
             rescue_timeout_s=draft.spec.rescue_timeout_s,
             has_stepped=bool(draft.controller.ledger and draft.controller.ledger.loops),
             worker_failures=draft.status.failures.worker,
@@ -120,11 +120,11 @@ def _drain(draft: Draft) -> Order:
 
 
 def _notice(draft: Draft) -> Notice:
-    per_pod, deadline = draft.workers_per_pod, draining.notice_deadline(draft)
+    per_pod = draft.workers_per_pod
+    deadline = min([draining.notice_deadline(draft), *draining.ends_of_pods(draft)])
     leaving: dict[str, list[int]] = {}
     for pod_rank, member in enumerate(group.in_rank_order(draft.members)):
         if member.pod and member.node and member.loss:
-            deadline = min(deadline, member.pod.deleted_by or deadline)
             ranks = range(pod_rank * per_pod, (pod_rank + 1) * per_pod)
             leaving.setdefault(member.node, []).extend(ranks)
     return Notice(deadline=deadline.timestamp(), ranks_by_node=leaving)

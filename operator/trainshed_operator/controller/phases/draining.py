@@ -1,6 +1,7 @@
 """A drain: the workers have notice, and end the attempt themselves so that no step is lost."""
 
 import datetime
+from collections.abc import Iterator
 
 from trainshed_operator.api.drain import Drain, DrainMethod, DrainReason
 from trainshed_operator.api.status import Phase, State
@@ -44,7 +45,8 @@ def proceed(draft: Draft) -> None:
         _wait(draft, drain)
         return
     cut_short = busy or any(member.failure for member in draft.members)
-    is_late = drain.deadline is not None and draft.now >= drain.deadline - _KUBELETS_HEAD_START
+    deadlines = filter(None, [_deadline(draft, drain.method), *ends_of_pods(draft)])
+    is_late = any(draft.now >= deadline - _KUBELETS_HEAD_START for deadline in deadlines)
     draft.controller.overran = cut_short and is_late and not failed
     draft.enter(Phase.STOPPING)
 
@@ -66,6 +68,22 @@ def notice_deadline(draft: Draft) -> datetime.datetime:
     """The one that the workers are given. A wait for their checkpoint may outlast it."""
     timeout = datetime.timedelta(seconds=draft.spec.drain_timeout_s)
     return (draft.controller.since or draft.now) + timeout
+
+
+def ends_of_pods(draft: Draft) -> Iterator[datetime.datetime]:
+    """When the pods that are taken away are killed, however long the job would wait."""
+    for member in (each for each in draft.members if not each.drained):
+        if member.pod and member.pod.deleted_by and member.loss:
+            yield member.pod.deleted_by
+        if member.taken and (notice := draft.observation.notices.get(member.node or "")):
+            began = notice.given_at or draft.controller.pressed_since or draft.now
+            yield began + datetime.timedelta(seconds=notice.seconds)
+
+
+def time_after_sigterm_s(draft: Draft, member: Member) -> int:
+    """What its agent counts on. It cannot tell a spot node's end from any other SIGTERM."""
+    notice, timeout_s = draft.observation.notices.get(member.node or ""), draft.spec.drain_timeout_s
+    return min(timeout_s, notice.seconds) if notice else timeout_s
 
 
 def _wait(draft: Draft, drain: Drain) -> None:
@@ -91,7 +109,8 @@ def _is_overdue(draft: Draft, drain: Drain) -> bool:
         # A new operator has yet to hear whether the workers wait for a checkpoint.
         timeout = datetime.timedelta(seconds=draft.spec.drain_timeout_s)
         return draft.phase_lasted(timeout)
-    return drain.deadline is not None and draft.reached(drain.deadline)
+    deadline = _deadline(draft, drain.method)
+    return deadline is not None and draft.reached(deadline)
 
 
 def _reason(draft: Draft) -> DrainReason | None:
@@ -121,7 +140,10 @@ def _publish(draft: Draft, reason: DrainReason) -> Drain:
     method = _method(draft)
     if method in (DrainMethod.NOTICE, DrainMethod.SIGNAL) or _is_damaged(draft):
         draft.controller.pressed_since = draft.controller.pressed_since or draft.now
-    drain = Drain(reason=reason, method=method, deadline=_deadline(draft, method))
+    # Once a pod's end has passed, the others still have their time.
+    ends = (end for end in ends_of_pods(draft) if not draft.reached(end))
+    deadline = min(filter(None, [_deadline(draft, method), *ends]), default=None)
+    drain = Drain(reason=reason, method=method, deadline=deadline)
     draft.status.drain, state = drain, draft.status.state
     message = _describe(draft, drain)
     if _taken(draft) and state is not State.PREEMPTING:

@@ -38,9 +38,12 @@ class QueuePositions:
             self._node_versions[metadata["name"]] = int(metadata["resourceVersion"])
             self._queue.note_node(needs.of_node(body))
 
-    def keep_only_nodes(self, listed: Iterable[Body], list_version: str) -> None:
+    def keep_only_nodes(self, listed: Iterable[Body], list_version: str) -> list[str]:
+        """Returns the names of those whose deletion was missed."""
         missing = self._node_versions.keys() - {item["metadata"]["name"] for item in listed}
-        self._forget_nodes([n for n in missing if self._node_versions[n] <= int(list_version)])
+        gone = [name for name in missing if self._node_versions[name] <= int(list_version)]
+        self._forget_nodes(gone)
+        return gone
 
     async def review_forever(self, wake: Callable[[str], None]) -> None:
         while True:

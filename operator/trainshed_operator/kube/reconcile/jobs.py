@@ -8,6 +8,7 @@ from typing import Any
 from trainshed_operator.api import names
 from trainshed_operator.api.job import NewerFormatError, TrainJob
 from trainshed_operator.controller.core import pod_set
+from trainshed_operator.controller.core.observation import NodeNotice
 from trainshed_operator.kube.api.client import NotLeaderError
 from trainshed_operator.kube.api.routes import NODES, Route
 from trainshed_operator.kube.cache import restores
@@ -17,6 +18,7 @@ from trainshed_operator.kube.cache.restores import RestoredError
 from trainshed_operator.kube.reconcile.reconciler import Reconciler
 from trainshed_operator.kube.services import Services
 from trainshed_operator.runtime import clock, logs, tasks
+from trainshed_operator.workers.observing import node_notices
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ class Jobs:
         self.namespaces = namespaces  # [None] stands for all
         self.pods = PodCache()
         self.positions = QueuePositions()
+        self.notices: dict[str, NodeNotice] = {}  # of the nodes that have one
         self.restored = asyncio.Event()  # the API server has gone back, so no cache can be trusted
         self._services: Services | None = None  # while we lead
         # Every job is in one of these four, by UID.
@@ -68,6 +71,22 @@ class Jobs:
                 self._unreadable_pods[metadata["uid"]] = int(metadata["resourceVersion"])
         if gone and (job_uid := job_uid_of(metadata, gone=True)) and job_uid in self._deleted:
             self.pods.drop_tombstones(metadata["namespace"], job_uid, keep=())
+
+    def on_node(self, body: Body, *, gone: bool = False) -> None:
+        self.positions.note_node(body, gone=gone)
+        name = body["metadata"]["name"]
+        known = self.notices.pop(name, None)
+        if not gone and (notice := node_notices.of_node(body)):
+            self.notices[name] = notice
+            if notice.given_at and notice != known:
+                for uid, each in self._reconcilers.items():
+                    pods = self.pods.of_job(each.job.namespace, uid).values()
+                    if any(pod.node == name for pod in pods):
+                        each.wake()
+
+    def keep_only_nodes(self, listed: Sequence[Body], list_version: str) -> None:
+        for name in self.positions.keep_only_nodes(listed, list_version):
+            self.notices.pop(name, None)
 
     def stale_pods(self, listed: Iterable[Body]) -> dict[tuple[str, str], set[str]]:
         """As `PodCache.find_stale`, but for those that we have seen and could not read."""
