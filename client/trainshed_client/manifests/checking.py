@@ -5,7 +5,7 @@ from typing import Any
 
 from trainshed_client.documents.problems import FieldPath, Problem
 from trainshed_client.manifests import lint, metadata, pods, rules, schema, shape, suggestions
-from trainshed_operator.api import names
+from trainshed_operator.api import names, runtime_ref
 
 _KUBEFLOW = "trainer.kubeflow.org"
 
@@ -15,13 +15,13 @@ def is_ours(document: dict[str, Any]) -> bool:
     group: str = document["apiVersion"].partition("/")[0]
     if group != _KUBEFLOW and document["kind"].lower() == names.KIND.lower():
         return "." not in group or suggestions.word(group, [names.GROUP]) is not None
-    return group == names.GROUP
+    return group == names.GROUP and document["kind"] not in runtime_ref.PLURALS
 
 
 def as_stored(job: dict[str, Any]) -> dict[str, Any]:
     """The API server drops a new object's status, and the nulls of fields that it knows."""
     job = copy.deepcopy({key: value for key, value in job.items() if key != "status"})
-    for path, value, part in schema.walk(job, schema.of_job()):
+    for path, value, part in schema.walk(job, schema.of(job)):
         for key in list(value) if isinstance(value, dict) else ():
             if value[key] is None and path in (("metadata", "labels"), ("metadata", "annotations")):
                 value[key] = ""
@@ -47,7 +47,7 @@ def problems(written: dict[str, Any]) -> list[Problem]:
 def refusals(written: dict[str, Any]) -> list[Problem]:
     """What the API server itself would refuse."""
     job = as_stored(written)
-    found = list(shape.check(job, schema.of_job()))
+    found = list(shape.check(job, schema.of(job)))
     suggested = {problem.suggestion for problem in found}
     if isinstance(job.get("metadata"), dict):
         found += metadata.check_name(job["metadata"])

@@ -40,7 +40,8 @@ def check(spec: dict[str, Any], job_metadata: dict[str, Any]) -> Iterator[Proble
         named = _NAMED_FIELD.match(refusal)
         path = _take_out(spec, named["field"], refusal) if named else ()
         exact = named and not named["rest"].startswith("and ") and path
-        yield Problem(("spec", *path), named["rest"] if named and exact else refusal)
+        may_inherit = "runtimeRef" in spec and "has no image" in refusal  # from its runtime
+        yield Problem(("spec", *path), named["rest"] if named and exact else refusal, may_inherit)
         if not path:
             return
 
@@ -67,7 +68,7 @@ def _lint_template(template: dict[str, Any]) -> Iterator[Problem]:
                 name = (mount or {}).get("name") or ""
                 if name not in volumes and not name.startswith("trainshed-"):
                     path = (*_TEMPLATE, "spec", kind, index, "volumeMounts", place, "name")
-                    message = f"no volume is named {shown(name)}, unless the administrator adds one"
+                    message = f"no volume is named {shown(name)}, unless a default has one"
                     yield Problem(path, message, warning=True)
 
 

@@ -15,7 +15,7 @@ from trainshed_client.manifests import schema
 def check(job: dict[str, Any], found: list[Problem]) -> Iterator[Problem]:
     """A rule that reads a field with a problem already `found` would only repeat it."""
     paths = [path for problem in found for path in (problem.path, problem.suggestion) if path]
-    for path, value, part in schema.walk(job, schema.of_job()):
+    for path, value, part in schema.walk(job, schema.of(job)):
         if path in paths:
             continue
         below = [other[len(path) :] for other in paths if other[: len(path)] == path]

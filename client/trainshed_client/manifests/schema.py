@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainshed_client.documents.problems import FieldPath
-from trainshed_operator.api import crd, names
+from trainshed_operator.api import crd, names, runtime_ref
 
 Schema = dict[str, Any]
 
@@ -28,14 +28,24 @@ _METADATA = {
 }
 
 
-@functools.cache
 def of_job() -> Schema:
+    return _of_kind(names.KIND)
+
+
+def of(document: dict[str, Any]) -> Schema:
+    """A runtime's for a runtime, and a job's for all else."""
+    return _of_kind(next((k for k in runtime_ref.PLURALS if k == document.get("kind")), names.KIND))
+
+
+@functools.cache
+def _of_kind(kind: str) -> Schema:
     """With Kubernetes' own keywords still in it, the CEL rules among them."""
-    schema: Schema = crd.build()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    definition = crd.build_runtime(kind) if kind in runtime_ref.PLURALS else crd.build()
+    schema: Schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     schema["required"] = ["apiVersion", "kind", "metadata", "spec"]
     schema["properties"] |= {
         "apiVersion": {"type": "string", "enum": [names.API_VERSION]},
-        "kind": {"type": "string", "enum": [names.KIND]},
+        "kind": {"type": "string", "enum": [kind]},
         "metadata": copy.deepcopy(_METADATA),
         "status": {"type": "object", "description": "Written by the operator, and ignored here."},
     }

@@ -9,14 +9,17 @@ from typing import Any
 from trainshed_client.argv import MANIFEST_SUFFIXES
 from trainshed_client.documents import reading
 from trainshed_client.documents.problems import Problem
-from trainshed_client.manifests import checking
+from trainshed_client.manifests import checking, runtimes
 
-_HOLDS_A_JOB = re.compile(r"""kind["']?\s*:\s*["']?TrainJob|trainshed\.dev/v\d""")
+_HOLDS_OURS = re.compile(
+    r"""kind["']?\s*:\s*["']?(TrainJob|(Cluster)?TrainRuntime)|trainshed\.dev/v\d"""
+)
 
 
 @dataclasses.dataclass
 class Report:
     jobs: int = 0
+    runtimes: int = 0
     passed_over: int = 0  # objects of other kinds
     problems: list[Problem] = dataclasses.field(default_factory=list)
 
@@ -26,7 +29,8 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         problems = [problem.to_json() for problem in self.problems]
-        return {"jobs": self.jobs, "passedOver": self.passed_over, "problems": problems}
+        counts = {"jobs": self.jobs, "runtimes": self.runtimes, "passedOver": self.passed_over}
+        return counts | {"problems": problems}
 
 
 def validate(paths: Iterable[str]) -> Report:
@@ -34,9 +38,12 @@ def validate(paths: Iterable[str]) -> Report:
     for contents in (contents for path in paths for contents in _read(path)):
         jobs, problems = examine(contents)
         report.jobs += len(jobs)
-        report.passed_over += len(contents.documents) - len(jobs)
-        report.problems += problems
-    if not report.jobs and not report.errors:  # or a mistyped glob would pass in CI for ever
+        found = [document for document in contents.documents if runtimes.is_ours(document.value)]
+        report.runtimes += len(found)
+        report.passed_over += len(contents.documents) - len(jobs) - len(found)
+        report.problems += sorted([*problems, *runtimes.problems(found)], key=lambda p: p.line or 0)
+    # Or a mistyped glob would pass in CI for ever.
+    if not (report.jobs or report.runtimes or report.errors):
         report.problems.append(Problem((), "found no trainshed.dev TrainJob to check"))
     return report
 
@@ -49,7 +56,7 @@ def examine(contents: reading.Contents) -> tuple[list[reading.Document], list[Pr
 
 
 def _read(path: str) -> Iterator[reading.Contents]:
-    """Much YAML in a repository is no manifest, so of a directory only files with jobs count."""
+    """Much YAML in a repository is no manifest, so of a directory only files with ours count."""
     if path == reading.STDIN or not os.path.isdir(path):
         yield reading.read(path)
         return
@@ -62,5 +69,5 @@ def _read(path: str) -> Iterator[reading.Contents]:
             untyped = {problem.message for problem in contents.problems} == {reading.UNTYPED}
             if untyped and not contents.documents:
                 continue
-            if unopened or _HOLDS_A_JOB.search(contents.text.replace("\0", "")):
+            if unopened or _HOLDS_OURS.search(contents.text.replace("\0", "")):
                 yield contents
