@@ -11,8 +11,8 @@ from trainshed.protocol import gpus
 
 
 def holds_a_gpu(pid):
-    """A CUDA context maps the device into its process."""
-    return "/dev/nvidia" in pathlib.Path(f"/proc/{pid}/maps").read_text()
+    """A CUDA context maps that device into its process."""
+    return "/dev/nvidia-uvm" in pathlib.Path(f"/proc/{pid}/maps").read_text()
 
 
 async def test_the_check_passes_once_and_a_function_gets_the_gpu(start):
