@@ -127,6 +127,7 @@ async def _run_until_broken(options: argparse.Namespace, stop: Callable[[], None
             client=api,
             pods=jobs.pods,
             positions=jobs.positions,
+            notices=jobs.notices,
             nodes=NodeLeases(api, api_health),
             keys=Keys(await startup.prepare(api, jobs.namespaces, api_health)),
             pod_settings=_pod_settings(options),
