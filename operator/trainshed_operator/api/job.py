@@ -7,6 +7,7 @@ from typing import Any
 
 import pydantic
 
+from trainshed.protocol.gpus import Grant
 from trainshed_operator.api.runtime import Runtime
 from trainshed_operator.api.spec import DEFAULT_STORAGE, NO_STORAGE, Spec
 from trainshed_operator.api.status import FORMAT_VERSION, State, Status
@@ -38,6 +39,7 @@ class TrainJob:
     # Neither is in the stored object. The reconciler finds them.
     runtime: Runtime | None = None
     runtime_problem: str | None = None  # why it lacks the runtime that it should have
+    claimed_gpus: Grant | None = None  # by its template's claims; known only as pods are made
 
     @property
     def short_uid(self) -> str:

@@ -14,7 +14,7 @@ from trainshed_operator.api.spec import Code, Dependencies
 from trainshed_operator.api.status import Status
 from trainshed_operator.controller.core.observation import PodRevision
 from trainshed_operator.workers.keys import Keys
-from trainshed_operator.workers.manifests import pod_defaults, storage, template
+from trainshed_operator.workers.manifests import gpus, pod_defaults, storage, template
 from trainshed_operator.workers.manifests.settings import PodSettings
 
 agent_archive = functools.cache(bundle.build)
@@ -37,6 +37,8 @@ def of(job: TrainJob, settings: PodSettings, keys: Keys) -> PodRevision:
     parts = [written, image, keys.fingerprint, defaults.to_json()]
     parts += [default_storage] if default_storage else []
     parts += _of_runtime(job)
+    gpu_defaults = gpus.defaults(job, settings)
+    parts += [gpu_defaults.to_json()] if gpu_defaults and config.use_gpu else []
     return PodRevision(
         hash=_hash(parts),
         image=image,
@@ -44,6 +46,7 @@ def of(job: TrainJob, settings: PodSettings, keys: Keys) -> PodRevision:
         agent=agent_hash(),
         pod_defaults=defaults,
         default_storage=default_storage,
+        gpu_defaults=gpu_defaults,
         **_sources(job, image),
     )
 
