@@ -4,6 +4,7 @@ The pod ends once it is idle, and belongs to a batch Job, with which Kubernetes 
 """
 
 import contextlib
+import copy
 import functools
 import hashlib
 import json
@@ -19,12 +20,12 @@ from trainshed_client.access.session import Session
 from trainshed_client.credentials import secret_env
 from trainshed_client.errors import ClusterError, NoStorageError, StorageError, WaitTimeoutError
 from trainshed_client.job import Job
-from trainshed_client.kube import api
+from trainshed_client.kube import admission, api
 from trainshed_client.kube.api import Body
 from trainshed_client.kube.api_errors import ApiError
 from trainshed_operator.api import names
 from trainshed_operator.api.runtime_ref import NO_RUNTIME, TakenRuntime
-from trainshed_operator.workers.manifests import security, storage_pod
+from trainshed_operator.workers.manifests import storage_pod, template
 
 IDLE_S = 60
 LONGEST_LIFE_S = 3600  # a transfer that lasts longer goes on in a new pod
@@ -177,15 +178,15 @@ class _Maker:
         pod["spec"]["containers"][0]["command"] = ["python3", "-I", "-c", _IDLE]
         pod["metadata"]["labels"] |= self._labels | {names.STORAGE_POD_LABEL: key}
         pod["metadata"].setdefault("annotations", {})[_PATH_ANNOTATION] = answer["path"]
-        metadata = pod["metadata"] | {"name": name}
+        written = copy.deepcopy(self._spec.get("podTemplate") or {})
+        template.trainer(written).pop("resources", None)  # those are for the workers
+        named = pod | {"metadata": pod["metadata"] | {"name": name}}
         try:
-            self._post("pods", pod | {"metadata": metadata}, dryRun="All")
-        except StorageError as error:
-            if 'violates PodSecurity "restricted:' not in str(error):
-                raise
-            pod = security.restrict_all(pod)
-            self._post("pods", pod | {"metadata": metadata}, dryRun="All")
-        return pod
+            fitted = admission.admissible(self._cluster, self._namespace, named, written)
+        except ApiError as error:
+            raise StorageError(f"cannot make a pod to reach the storage: {error}") from None
+        del fitted["metadata"]["name"]
+        return fitted
 
     def _await_start(self, name: str) -> Body:
         began, said = time.monotonic(), ""
@@ -217,9 +218,9 @@ class _Maker:
         )
         return kind | {"name": name, "uid": made["metadata"]["uid"]}
 
-    def _post(self, plural: str, body: Body, **query: str) -> Body:
+    def _post(self, plural: str, body: Body) -> Body:
         try:
-            return self._cluster.call("POST", api.path(plural, self._namespace), body, query)
+            return self._cluster.call("POST", api.path(plural, self._namespace), body)
         except ApiError as error:
             raise StorageError(f"cannot make a pod to reach the storage: {error}") from None
 

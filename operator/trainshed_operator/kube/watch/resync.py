@@ -73,7 +73,7 @@ class Resync:
         for route, listing in listings.items():
             with _tolerating(route):
                 if route == NODES:
-                    self._jobs.positions.keep_only_nodes(*listing)
+                    self._jobs.keep_only_nodes(*listing)
                 else:
                     resync = self._resync_pods if route.resource == "pods" else self._resync_jobs
                     missed |= await resync(route.namespace, listing)

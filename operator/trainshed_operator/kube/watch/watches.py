@@ -16,7 +16,7 @@ import aiohttp
 import kopf
 
 from trainshed_operator.api import names
-from trainshed_operator.kube.api import client, routes
+from trainshed_operator.kube.api import routes
 from trainshed_operator.kube.api.client import Client
 from trainshed_operator.kube.api.routes import NODES, Route
 from trainshed_operator.kube.reconcile.jobs import Jobs
@@ -85,7 +85,7 @@ class Watches:
         # The group is named because Kubeflow has the same plural.
         self._handle(registry, (names.GROUP, names.VERSION, names.PLURAL), self._jobs.on_job)
         self._handle(registry, ("", "v1", "pods"), self._jobs.on_pod)
-        self._handle(registry, ("", "v1", "nodes"), self._jobs.positions.note_node)
+        self._handle(registry, ("", "v1", "nodes"), self._jobs.on_node)
         return registry
 
     def _handle(
@@ -110,21 +110,13 @@ class Watches:
         if self._sessions:  # kopf asks again after each 401, with no pause
             await self._close_sessions()
             await asyncio.sleep(1)
-        await self._api.log_in()
-        info = await _connection_info(self._api.configuration)
         tracing = aiohttp.TraceConfig()
         tracing.on_request_start.append(self._on_request)
         tracing.on_request_end.append(self._on_outcome)
         tracing.on_request_exception.append(self._on_outcome)
-        own_headers = {"User-Agent": client.USER_AGENT, "Accept-Encoding": "identity"}
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=info.as_ssl_context()),
-            headers=info.as_http_headers() | own_headers,
-            proxy=info.proxy_url,
-            trace_configs=[tracing],
-        )
+        session = await self._api.open_session(trace_configs=[tracing])
         self._sessions.append(session)
-        return kopf.AiohttpSession(server=info.server, aiohttp_session=session)
+        return kopf.AiohttpSession(server=self._api.configuration.host, aiohttp_session=session)
 
     async def _close_sessions(self) -> None:
         while self._sessions:
@@ -201,19 +193,3 @@ def _settings() -> kopf.OperatorSettings:
     settings.networking.request_timeout = 30
     settings.networking.error_backoffs = _EndlessBackoffs()
     return settings
-
-
-async def _connection_info(configuration: Any) -> kopf.ConnectionInfo:
-    """Our client's credentials, so that the watches and the writes reach the same cluster."""
-    header = (await configuration.auth_settings()).get("BearerToken", {}).get("value") or ""
-    scheme, _, token = header.rpartition(" ")
-    return kopf.ConnectionInfo(
-        server=configuration.host,
-        ca_path=configuration.ssl_ca_cert,
-        insecure=not configuration.verify_ssl,
-        scheme=scheme or None,
-        token=token or None,
-        certificate_path=configuration.cert_file,
-        private_key_path=configuration.key_file,
-        proxy_url=configuration.proxy,
-    )
