@@ -144,7 +144,7 @@ def test_the_schema_refuses_the_wrong_type_for_every_value():
     schema.validate(yaml.safe_load(defaults))
     for *above, key in value_paths(yaml.safe_load(defaults)):
         values = yaml.safe_load(defaults)
-        functools.reduce(dict.get, above, values)[key] = 0.5
+        functools.reduce(dict.get, above, values)[key] = [] if key.endswith("PerGpu") else 0.5
         assert not schema.is_valid(values), [*above, key]
 
 
@@ -173,3 +173,18 @@ def test_the_only_secret_it_can_read_is_its_own_key(namespace):
             assert not can(verb, "secrets", namespace)
     finally:
         run("kubectl", "delete", "-f", "-", stdin=rbac)
+
+
+@pytest.mark.parametrize(
+    ("rbac", "granted"),
+    [
+        ({}, True),
+        ({"readNodes": False}, False),
+        ({"readNodes": False, "readClusterRuntimes": True}, True),
+        ({"readClusterRuntimes": False}, False),
+    ],
+)
+def test_with_listed_namespaces_the_right_to_cluster_runtimes_is_a_choice(rbac, granted):
+    values = {"namespaces": ["team"], "rbac": rbac | {"userRoles": False}}
+    assert ("clustertrainruntimes" in str(rendered("ClusterRole", values))) is granted
+    assert "'trainruntimes'" in str(rendered("Role", values))

@@ -202,6 +202,8 @@ class Request:
         decided = (
             scaling.get("useGpu") or "resourcesPerWorker" in scaling or "podTemplate" in present
         )
+        runtime = self.runtime or present.get("runtimeRef", {}).get("name")
+        decided = decided or runtime not in (None, runtime_ref.NO_RUNTIME)
         if self.cpu is None and self.memory and not (self._wants_gpu or decided):
             return "1"
         return self.cpu

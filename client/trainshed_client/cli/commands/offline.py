@@ -44,6 +44,7 @@ def validate(
         printing.out(*map(str, report.problems))
         counts = {
             "TrainJob": report.jobs,
+            **({"runtime": report.runtimes} if report.runtimes else {}),
             "error": len(report.errors),
             "warning": len(report.problems) - len(report.errors),
         }
