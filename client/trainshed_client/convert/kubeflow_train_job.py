@@ -86,7 +86,7 @@ def convert(source: Source, runtime: Source | None, entrypoint: list[str]) -> Ma
     origin = _origin(source, runtime, pod)
     launch = launching.of(pod, origin, entrypoint)
     launch.apply(spec)
-    job.set_size(spec, *_pod_counts(runtime, origin.pods), launch.workers_per_pod)
+    job.set_size(spec, launch.least_pods, origin.pods, launch.workers_per_pod)
 
     limits = list(launch.restart_limits)
     if runtime and batch_job:
@@ -131,6 +131,7 @@ def _origin(source: Source, runtime: Source | None, pod: pods.Pod) -> Origin:
     return Origin(
         path=(*_TRAINER, "command"),
         pods=nodes or 1,
+        least_pods=_least_pods(runtime, nodes or 1),
         processes=processes,
         cpu_processes=max(1, pod.amount("cpu")),
         renamed={"JOB_COMPLETION_INDEX": "NODE_RANK"},
@@ -141,15 +142,15 @@ def _origin(source: Source, runtime: Source | None, pod: pods.Pod) -> Origin:
     )
 
 
-def _pod_counts(runtime: Source | None, nodes: int) -> tuple[int, int]:
+def _least_pods(runtime: Source | None, nodes: int) -> int:
     """Kubeflow makes numNodes pods, whatever range its runtime names."""
     if not runtime:
-        return nodes, nodes
+        return nodes
     least, most = (job.count(runtime, (*_ELASTIC, key)) for key in ("minNodes", "maxNodes"))
     if (most or nodes) != nodes or (least or nodes) > nodes:
         message = f"its range is {least} to {most} pods, but the job has at most {nodes}: numNodes"
         runtime.note(_ELASTIC, message)
-    return min(least or nodes, nodes), nodes
+    return min(least or nodes, nodes)
 
 
 def _runtimes_pod(runtime: Source) -> tuple[pods.Pod, str, FieldPath]:

@@ -10,7 +10,7 @@ from trainshed_client.convert.origin import Origin
 from trainshed_client.convert.pods import Pod
 from trainshed_client.documents.problems import shown
 
-# For the lines that `size.launches` cannot follow, such as those under a profiler.
+# For the lines that `size.launches` cannot follow, such as a profiler's in a script.
 _LAUNCHER = re.compile(
     r"\b(torchrun|torch\.distributed\.(run|launch)|accelerate launch|tune run)(\s|$)"
 )
@@ -21,6 +21,7 @@ _PER_DEVICE = ("auto", "gpu", "xpu", "cpu")
 @dataclasses.dataclass(frozen=True)
 class Launch:
     command: list[str]
+    least_pods: int
     workers_per_pod: int
     per_pod: bool
     restart_limits: list[restarts.Limit]
@@ -53,6 +54,7 @@ def of(pod: Pod, origin: Origin, entrypoint: list[str]) -> Launch:
         or (origin.only_pet and not is_python)
     )
     count = _workers_per_pod(lines, words, pod, origin) if starts_others else 1
+    least = _least_pods(lines, pod, origin)
 
     exports, dropped = pod_identity.take_variables(pod, origin)
     pod_identity.check_other_containers(pod, origin)
@@ -66,15 +68,31 @@ def of(pod: Pod, origin: Origin, entrypoint: list[str]) -> Launch:
     else:
         _as_one_worker(pod, origin, is_python)
     command = _command(words, plain, exports, pod, origin)
-    return Launch(command, count, starts_others and not is_torchrun, limits)
+    return Launch(command, least, count, starts_others and not is_torchrun, limits)
 
 
 def _launcher_lines(words: list[str], pod: Pod, origin: Origin) -> list[command_line.Launch]:
     """As they read in Kubeflow's pods, whose variables are the defaults of torchrun's flags."""
-    pet = {"PET_NNODES": str(origin.pods), "PET_NPROC_PER_NODE": str(origin.processes or "auto")}
+    nodes = f"{origin.least_pods}:" * (origin.least_pods < origin.pods) + str(origin.pods)
+    pet = {"PET_NNODES": nodes, "PET_NPROC_PER_NODE": str(origin.processes or "auto")}
     known = {**pod.literals, **origin.given, **pet}
-    found = size.launches([variables.expanded(w, known) for w in words], lambda _: None, known)
-    return [size.with_defaults(line, pet) for line, _ in found]
+    words = [variables.expanded(word, known) for word in words]
+    # A wrapper that nobody knows, such as a profiler, may come first.
+    start = next((i for i, word in enumerate(words) if word.endswith("torchrun")), 0)
+    for command in (words, words[start:]):
+        if found := list(size.launches(command, lambda _: None, known)):
+            return [size.with_defaults(line, pet) for line, _ in found]
+    return []
+
+
+def _least_pods(lines: list[command_line.Launch], pod: Pod, origin: Origin) -> int:
+    """A launcher waits for as many machines as it names, whatever the elastic policy allows."""
+    asked = [machines[0] for line in lines if (machines := _machines_asked(line))]
+    least = min(max([origin.least_pods, *asked]), origin.pods)
+    if least > origin.least_pods:
+        message = f"its launcher would not train in {text.counted(origin.least_pods, 'pod')}"
+        pod.source.note(origin.path, f"{message}, so the job needs {least}")
+    return least
 
 
 def _workers_per_pod(

@@ -10,6 +10,7 @@ from trainshed_client.documents.problems import FieldPath
 class Origin:
     path: FieldPath  # of the command
     pods: int
+    least_pods: int  # with which it would train
     processes: object  # in each pod: a number, a word such as auto, or None
     cpu_processes: int | None  # what auto came to without GPUs, unless the node decided that
     # The variables that a launcher finds under another name here.

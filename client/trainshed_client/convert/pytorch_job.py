@@ -45,6 +45,7 @@ def convert(source: Source, entrypoint: list[str]) -> Manifest:
     origin = Origin(
         path=(*pod.main_path, "command"),
         pods=most,
+        least_pods=least,
         processes=processes,
         cpu_processes=None,
         given={"WORLD_SIZE": str(total * (per_pod or 1))},
@@ -54,7 +55,7 @@ def convert(source: Source, entrypoint: list[str]) -> Manifest:
     )
     launch = launching.of(pod, origin, entrypoint)
     launch.apply(spec)
-    job.set_size(spec, least, most, launch.workers_per_pod)
+    job.set_size(spec, launch.least_pods, most, launch.workers_per_pod)
     _note_range(source, total, most, pod, launch.workers_per_pod)
 
     _carry_restarts(pod, spec, list(counts), launch.restart_limits)

@@ -8,7 +8,9 @@ from trainshed_client.convert.source import Source
 from trainshed_client.documents.reading import Document
 
 _WORKERS = re.compile(r"ScalingConfig\((?:[^()]*?,)??\s*num_workers\s*=\s*([^,)\s]+)\s*[,)]")
-_CLUSTER_USE = re.compile(r"\bray\.(data|remote)\b|\bfrom ray import .*\b(data|remote)\b")
+_CLUSTER_USE = re.compile(
+    r"\bray\.(data|remote)\b|\.remote\(|\bfrom ray import .*\b(data|remote)\b"
+)
 _TRAINING = re.compile(r"\bray\.train\b|\bfrom ray import .*\btrain\b")
 
 

@@ -97,6 +97,14 @@ def test_a_shell_line(line, ours, per_pod, words):
     assert words in notes
 
 
+@pytest.mark.parametrize("wrapper", [[], ["nsys", "profile"]])
+def test_a_launcher_that_names_its_machines_keeps_an_elastic_job_from_shrinking(wrapper):
+    policy = {"elasticPolicy": {"minReplicas": 1, "maxReplicas": 64}}
+    spec, notes = spec_and_notes(pytorch_job([*wrapper, "torchrun", "--nnodes=2", "a.py"], policy))
+    assert spec["scalingConfig"] == {"numWorkers": 2}
+    assert "would not train in 1 pod, so the job needs 2" in notes
+
+
 def test_a_launcher_out_of_sight_still_starts_a_process_for_each_gpu():
     spec, _ = spec_and_notes(pytorch_job(["bash", "run.sh"], resources=GPUS))
     assert spec["env"] == [{"name": "PET_NPROC_PER_NODE", "value": "8"}]
