@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from trainshed_operator.api.job import TrainJob
 from trainshed_operator.callbacks.interfaces import OperatorCallback
 from trainshed_operator.controller.core import scaling_policy
+from trainshed_operator.controller.core.verdict import Verdict
 
 Manifest = dict[str, Any]
 
@@ -35,11 +37,15 @@ class SchedulerCallback(OperatorCallback):
     kind: ClassVar[str] = "PodGroup"
     plural: ClassVar[str] = "podgroups"
 
-    exact_count: ClassVar[bool] = False  # it deletes pods beyond the group's size
+    # The annotation by which a pod names that object, if it does.
+    group_annotation: ClassVar[str | None] = None
+    # Its webhook refuses a pod that names an object which does not exist, even in a dry run.
+    checks_group: ClassVar[bool] = False
+
+    # It deletes pods beyond the group's size, so each of those needs a group to itself.
+    exact_count: ClassVar[bool] = False
     # Its finalizer on pods, if it makes the group's object itself and deletes the pods with it.
     finalizer: ClassVar[str | None] = None
-    # Then these, on the pods of a job that has ended, tell it that no replacement will come.
-    final_annotations: ClassVar[Mapping[str, str]] = {}
 
     def is_asked_for(self, gang_scheduler: str) -> bool:
         """`gang_scheduler` is the callback's name that the job's schedulerName stands for."""
@@ -61,6 +67,22 @@ class SchedulerCallback(OperatorCallback):
         """The `labels` and `annotations` that make a pod a member."""
         raise NotImplementedError
 
+    def lone_metadata(self, group_name: str) -> Mapping[str, Mapping[str, str]]:
+        """With `exact_count`, those that make a pod the only member of a group."""
+        raise NotImplementedError
+
+    def takes_lone_pods(self) -> bool:
+        """Whether such a pod would be of any use to the others."""
+        return self.exact_count
+
+    def group_metadata(self) -> Manifest:
+        """With `finalizer`, what to add to the object that it has made."""
+        return {}
+
+    def final_status(self, group: Manifest, now: str) -> Manifest | None:
+        """With `finalizer`, what tells it how the job has ended. None if it knows."""
+        return None
+
     def check_pod(self, pod: Manifest) -> str | None:
         """Why a pod, as admission has changed it in a dry run, would not be held."""
         return None
@@ -72,6 +94,9 @@ class SchedulerCallback(OperatorCallback):
     def explain(self, group: Manifest | None) -> str | None:
         """Why it keeps the pods waiting. None if it does not, or if the pods say it themselves."""
         return None
+
+    def verdict(self, group: Manifest) -> Verdict:
+        return Verdict()
 
     def is_spent(self, group: Manifest) -> bool:
         """Whether the object will admit no more pods, and must make way for a new one."""
@@ -103,6 +128,11 @@ class SchedulerCallback(OperatorCallback):
         if not self.setting(key):
             return None
         return f"the operator makes {self.title}'s {self.kind} itself: remove {key}"
+
+
+def scheduler_name(job: TrainJob) -> str:
+    name = look_up(job.spec.pod_template, "spec", "schedulerName")
+    return name if name and isinstance(name, str) else "default-scheduler"
 
 
 def look_up(document: Any, *path: str) -> Any:

@@ -15,6 +15,7 @@ class KaiCallback(SchedulerCallback):
     title = "KAI"
     api_group = "scheduling.run.ai"
     versions = ("v2alpha2",)
+    group_annotation = _GROUP  # before 0.15, its grouper overwrites this whatever the pod says
 
     def terms(self) -> Mapping[str, str]:
         return {"queue": self.setting(_QUEUE) or _DEFAULT_QUEUE}

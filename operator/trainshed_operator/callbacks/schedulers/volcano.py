@@ -14,6 +14,8 @@ class VolcanoCallback(SchedulerCallback):
     title = "Volcano"
     api_group = "scheduling.volcano.sh"
     versions = ("v1beta1",)
+    group_annotation = _GROUP
+    checks_group = True  # before 1.12
 
     def terms(self) -> Mapping[str, str]:
         # Left out if unset: Volcano's webhook may then choose the namespace's queue.

@@ -7,7 +7,12 @@ from trainshed_operator.api.status import Growth
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.wording import count
 from trainshed_operator.controller.run import progress
-from trainshed_operator.controller.scaling import obstacles, slot_assignment, yielding
+from trainshed_operator.controller.scaling import (
+    external_queue,
+    obstacles,
+    slot_assignment,
+    yielding,
+)
 
 # A job that shows no checkpoint is taken to have made progress once it has run for this long.
 LONGEST_HOLD = datetime.timedelta(hours=1)
@@ -19,7 +24,7 @@ def is_due(draft: Draft) -> bool:
         return False  # the job is about to finish, and a restart would run that rank again
     if draft.observation.pod_revision.conflict:
         return False  # no pod could be made for the new group
-    if size > bounds.most or (size < bounds.least and draft.observation.pod_revision.held):
+    if size > bounds.most or external_queue.grows_by_queueing_anew(draft):
         return True
     if slot_assignment.would_leave_files_behind(draft):
         return False
@@ -34,7 +39,7 @@ def is_due(draft: Draft) -> bool:
 def is_still_wanted(draft: Draft) -> bool:
     """Unlike `is_due`, it does not doubt a spare just because its agent has not been heard."""
     size, bounds = len(draft.members), draft.bounds
-    if size > bounds.most or (size < bounds.least and draft.observation.pod_revision.held):
+    if size > bounds.most or external_queue.grows_by_queueing_anew(draft):
         return True
     return min(_placed_size(draft), bounds.most) >= max(size + 1, bounds.least)
 
@@ -54,7 +59,7 @@ def describe_change(draft: Draft) -> str:
 def describe_wait(draft: Draft) -> str | None:
     """What keeps the job from being larger."""
     size, bounds, per_pod = len(draft.members), draft.bounds, draft.workers_per_pod
-    if size >= bounds.most or draft.observation.pod_revision.exact_count:
+    if size >= bounds.most:
         return None
     if slot_assignment.would_leave_files_behind(draft):
         return "not growing, as new pods would lack its files"

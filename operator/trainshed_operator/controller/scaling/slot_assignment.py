@@ -10,6 +10,7 @@ from trainshed_operator.controller.core import pod_set
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.hooks import Hook
+from trainshed_operator.controller.scaling import external_queue
 
 # Once there are enough pods, how long to wait for more: for those that are on their way, and for
 # room that comes a moment later.
@@ -55,10 +56,15 @@ def decide(draft: Draft, pods: int, *, always: bool = False) -> None:
 def arrange(draft: Draft) -> None:
     """Give the slots to the pods that are furthest along. A member keeps its slot if it can."""
     size = possible_size(draft)
-    spares = [spare for spare in draft.sound_spares() if spare.pod]
+    external_queue.note_group_size(draft)
+    spares = [s for s in draft.sound_spares() if s.pod and not external_queue.waits_alone(draft, s)]
     if size == len(draft.members) and not spares:
         return
-    ranked = sorted(draft.members + spares, key=lambda member: _distance(draft, member))
+    ranked = draft.members + spares
+    if size < len(draft.members) or not draft.spec.scaling_config.spare_pods:
+        # Of the pods that are left over, only those that queued alone can be given up.
+        ranked.sort(key=lambda member: external_queue.is_alone(draft, member))
+    ranked.sort(key=lambda member: _distance(draft, member))
     chosen, others = ranked[:size], ranked[size:]
     staying = {m.slot: m.id for m in chosen if m.slot is not None and m.slot < len(chosen)}
     movers = (member.id for member in chosen if member.slot not in staying)

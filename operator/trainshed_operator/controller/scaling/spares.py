@@ -7,6 +7,7 @@ from trainshed_operator.api.status import Phase
 from trainshed_operator.controller.core import pod_set
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.failures import node_exclusion
+from trainshed_operator.controller.scaling import external_queue
 
 # A spare that fails or is refused is no reason to hurry, and costs no budget.
 RETRY_INTERVAL = datetime.timedelta(seconds=15)
@@ -22,8 +23,14 @@ def tend(draft: Draft) -> None:
         _try_lost_nodes_again(draft)
     sound, wanted = draft.sound_spares(), _wanted(draft)
     existing = [spare for spare in sound if spare.pod]
+    seats = external_queue.seats_for_spares(draft)
+    alone = [spare for spare in existing if external_queue.is_alone(draft, spare)]
     if controller.phase is Phase.PLACING:  # sparePods are kept, but must not take the group's room
-        wanted = min(wanted, max(_for_growth(draft), len(existing)))
+        growth = 0 if external_queue.awaits_admission(draft) else _for_growth(draft)
+        wanted = min(wanted, max(growth, len(existing), seats + len(alone)))
+    wanted = max(wanted, seats)
+    surplus = {spare.id for spare in alone[wanted - seats :]}
+    existing = [spare for spare in existing if spare.id not in surplus]
     resting = len(existing) < wanted and not draft.reached(controller.spares_not_before)
     if resting:
         wanted = len(existing)
@@ -74,15 +81,18 @@ def _try_lost_nodes_again(draft: Draft) -> None:
 
 def _wanted(draft: Draft) -> int:
     """Those to grow into, and then `sparePods` or one for each pod that is on its way out."""
-    if draft.observation.pod_revision.exact_count:
-        return 0
+    pod_revision = draft.observation.pod_revision
     leaving = sum(1 for member in draft.members if member.loss and not member.succeeded)
+    if pod_revision.exact_count:
+        if pod_revision.conflict:
+            return 0
+        leaving = 0  # their replacements will inherit their quota
     if draft.controller.yielded_since:
         return leaving
     return _for_growth(draft) + max(draft.spec.scaling_config.spare_pods, leaving)
 
 
 def _for_growth(draft: Draft) -> int:
-    size, bounds = len(draft.members), draft.bounds
-    queues_anew = draft.observation.pod_revision.held and size < bounds.least
-    return 0 if draft.spec.suspend or queues_anew else max(bounds.most - size, 0)
+    if draft.spec.suspend or external_queue.grows_by_queueing_anew(draft):
+        return 0
+    return max(draft.bounds.most - len(draft.members), 0)

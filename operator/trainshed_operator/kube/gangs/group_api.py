@@ -27,6 +27,10 @@ class GroupApi:
     async def delete(self, name: str) -> None:
         await self._find("DELETE", name)
 
+    async def patch(self, name: str, body: Body, subresource: str = "") -> bool:
+        """Whether it exists."""
+        return await self._find("PATCH", name + subresource, body) is not None
+
     async def create(self, metadata: Body, spec: Body) -> None:
         scheduler = self._scheduler
         if not self._version and not await self.is_served():
@@ -34,10 +38,10 @@ class GroupApi:
         kind = {"apiVersion": f"{scheduler.api_group}/{self._version}", "kind": scheduler.kind}
         await self._api.create(self._path(), kind | {"metadata": metadata, "spec": spec})
 
-    async def _find(self, method: str, name: str) -> Body | None:
+    async def _find(self, method: str, name: str, body: Body | None = None) -> Body | None:
         if not self._version and not await self.is_served():
             return None
-        found = await self._api.find(method, f"{self._path()}/{name}")
+        found = await self._api.find(method, f"{self._path()}/{name}", body)
         if found is None:
             self._version = None  # it may be the version that is gone
         return found

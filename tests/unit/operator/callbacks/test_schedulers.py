@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from tests.unit.builders import make_job
-from trainshed_operator.api.status import ControllerStatus, PodSet, Status
+from trainshed_operator.api.status import AvoidedNode, ControllerStatus, PodSet, Status
 from trainshed_operator.callbacks.schedulers.kai import KaiCallback
 from trainshed_operator.callbacks.schedulers.kueue import QUEUE, KueueCallback
 from trainshed_operator.callbacks.schedulers.scheduler_plugins import SchedulerPluginsCallback
@@ -11,12 +11,14 @@ from trainshed_operator.callbacks.schedulers.volcano import VolcanoCallback
 from trainshed_operator.callbacks.views import TrainRunContext
 
 PRIORITY = "kueue.x-k8s.io/priority-class"
+REQUIRED = "kueue.x-k8s.io/podset-required-topology"
 
 
-def callback(kind, labels=None, pods=None, **spec):
-    status = Status(controller=ControllerStatus(pods=PodSet(revision="abcd1234", **(pods or {}))))
-    job = dataclasses.replace(make_job(status=status, **spec), labels=labels or {QUEUE: "team"})
-    return kind(TrainRunContext(job))
+def callback(kind, labels=None, pods=None, annotations=None, avoided=None, **spec):
+    controller = ControllerStatus(pods=PodSet(revision="abcd1234", **(pods or {})))
+    job = make_job(status=Status(controller=controller, avoided_nodes=avoided), **spec)
+    metadata = {"labels": labels or {QUEUE: "team"}, "annotations": annotations or {}}
+    return kind(TrainRunContext(dataclasses.replace(job, **metadata)))
 
 
 def workload(spec=None, checks=(), **conditions):
@@ -24,7 +26,11 @@ def workload(spec=None, checks=(), **conditions):
         {"type": kind, "status": status, "reason": reason}
         for kind, (status, reason) in conditions.items()
     ]
-    return {"spec": spec or {}, "status": {"conditions": listed, "admissionChecks": list(checks)}}
+    return {
+        "metadata": {"name": "job-012345-abcd1234"},
+        "spec": {"queueName": "team", **(spec or {})},
+        "status": {"conditions": listed, "admissionChecks": list(checks)},
+    }
 
 
 def test_kueues_pods_carry_the_queue_the_count_and_one_role():
@@ -39,6 +45,7 @@ def test_kueues_pods_carry_the_queue_the_count_and_one_role():
             PRIORITY: "urgent",
             "kueue.x-k8s.io/pod-group-name": "job-012345-abcd1234",
             "kueue.x-k8s.io/pod-group-pod-index": "3",
+            "kueue.x-k8s.io/job-uid": kueue.job.uid,
         },
         "annotations": {
             "kueue.x-k8s.io/pod-group-total-count": "4",
@@ -103,7 +110,8 @@ PREEMPTED = ("True", "Preempted")
     ("group", "ending"),
     [
         (None, "to make Workload job-012345-abcd1234"),
-        ({"spec": {}}, "in Kueue's queue team"),
+        (workload(), "in Kueue's queue team"),
+        (workload({"queueName": ""}), f"for a label {QUEUE}"),
         (workload(QuotaReserved=("False", "Inadmissible")), "queue team: Inadmissible"),
         (workload(QuotaReserved=YES, Admitted=YES, Evicted=PREEMPTED), "queue team: Preempted"),
         (workload({"active": False}, Evicted=("True", "TooLong")), "is deactivated: TooLong"),
@@ -130,8 +138,72 @@ def test_only_a_workload_that_a_new_one_would_mend_is_spent():
     assert not kueue.is_spent(workload({"active": False}))
 
 
-@pytest.mark.parametrize(("most", "served"), [(2, True), (4, False)])
-def test_kueue_serves_only_a_fixed_size(most, served):
-    sizes = {"minWorkers": 2, "maxWorkers": most}
-    assert (callback(KueueCallback, scalingConfig=sizes).conflict() is None) is served
+@pytest.mark.parametrize("sizes", [{"minWorkers": 2, "maxWorkers": 4}, {"sparePods": 1}])
+def test_kueue_serves_further_pods_unless_they_must_share_a_domain(sizes):
+    assert callback(KueueCallback, scalingConfig=sizes).conflict() is None
     assert callback(VolcanoCallback, scalingConfig=sizes).conflict() is None
+    required = {REQUIRED: "rack"}
+    assert callback(KueueCallback, annotations=required).conflict() is None
+    assert REQUIRED in callback(KueueCallback, annotations=required, scalingConfig=sizes).conflict()
+
+
+def test_only_kueues_own_annotations_are_passed_on():
+    passed = {REQUIRED: "rack", "provreq.kueue.x-k8s.io/maxRunDurationSeconds": "600"}
+    kueue = callback(KueueCallback, annotations=passed | {"argocd.argoproj.io/tracking-id": "a"})
+    assert kueue.terms() == {QUEUE: "team", **passed}
+    assert passed.items() < kueue.pod_metadata(0)["annotations"].items()
+
+
+@pytest.mark.parametrize(
+    ("cause", "reason"),
+    [
+        ("DeactivatedDueToMaximumExecutionTimeExceeded", "DeadlineExceeded"),
+        ("DeactivatedDueToRequeuingLimitExceeded", "StartTimeout"),
+        ("DeactivatedDueToAdmissionCheck", "Deactivated"),
+        ("Deactivated", None),  # by a person, who may take it back
+    ],
+)
+def test_a_workload_that_kueue_has_given_up_ends_the_job(cause, reason):
+    kueue, evicted = callback(KueueCallback), ("True", cause)
+    failure = kueue.verdict(workload({"active": False}, Evicted=evicted)).failure
+    assert (failure and failure[0]) == reason
+    assert kueue.verdict(workload({"active": True}, Evicted=evicted)).failure is None
+
+
+def keeping_off(node):
+    field = {"key": "metadata.name", "operator": "NotIn", "values": [node]}
+    terms = {"nodeSelectorTerms": [{"matchFields": [field]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+    return {"spec": {"affinity": affinity}}
+
+
+@pytest.mark.parametrize(
+    ("assignment", "known", "avoided", "misplaced"),
+    [
+        ({"topologyAssignment": {}}, "other", {}, True),
+        ({"topologyAssignment": {}}, "bad", {}, False),
+        ({"topologyAssignment": {}}, "other", {"lost": True}, False),
+        ({"topologyAssignment": {}}, "other", {"strict": False}, False),
+        ({}, "other", {}, False),
+    ],
+)
+def test_whether_kueue_would_choose_an_avoided_node(assignment, known, avoided, misplaced):
+    group = workload({"podSets": [{"template": keeping_off(known)}]})
+    group["status"]["admission"] = {"podSetAssignments": [assignment]}
+    kueue = callback(KueueCallback, avoided=[AvoidedNode(name="bad", reason="", **avoided)])
+    assert kueue.verdict(group).misplaced is misplaced
+
+
+@pytest.mark.parametrize(
+    ("message", "template", "cramped"),
+    [
+        ('topology "racks" allows to fit only 1', {}, True),
+        ('topology "racks" allows to fit only 1', keeping_off("bad"), False),
+        ("insufficient unused quota", {}, False),
+    ],
+)
+def test_whether_an_avoided_node_may_be_what_kueue_lacks(message, template, cramped):
+    pod_sets = {"podSets": [{"template": keeping_off("bad")}]}
+    group = workload(pod_sets, QuotaReserved=("False", "Pending"))
+    group["status"]["conditions"][0]["message"] = message
+    assert callback(KueueCallback, podTemplate=template).verdict(group).cramped is cramped

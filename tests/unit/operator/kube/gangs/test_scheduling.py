@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import hashlib
 import json
 import types
 
@@ -15,7 +16,7 @@ from trainshed_operator.controller import plan
 from trainshed_operator.controller.core.observation import Observation, Pod, PodRevision, Stage
 from trainshed_operator.kube.api.client import ApiError, Client
 from trainshed_operator.kube.gangs import group_release
-from trainshed_operator.kube.gangs.scheduling import Scheduling
+from trainshed_operator.kube.gangs.scheduling import Scheduling, held_by
 from trainshed_operator.kube.reconcile import pod_writer
 from trainshed_operator.workers.keys import Keys
 from trainshed_operator.workers.manifests.settings import PodSettings
@@ -39,7 +40,8 @@ class TableClient(Client):
             self.writes.append((method, resource_path.rpartition("/team/")[2]))
         if code := self.failures.get(resource_path.rpartition("/")[2]):
             return code, "", b'{"message": "etcd is full"}'
-        return 200, "", json.dumps(body or {"resources": [{"name": "workloads"}]}).encode()
+        anything = {"resources": [{"name": "workloads"}], "metadata": {"resourceVersion": "1"}}
+        return 200, "", json.dumps(body or anything).encode()
 
 
 def services(api):
@@ -110,7 +112,7 @@ async def test_nothing_is_made_for_a_scheduler_that_is_not_installed(scheduler, 
 
 @pytest.mark.parametrize(("attempt", "ends_the_job"), [(0, True), (1, False)])
 async def test_a_conflict_ends_only_a_job_that_has_not_run(attempt, ends_the_job):
-    job = job_with({QUEUE: "team"}, attempt=attempt, scalingConfig={"sparePods": 1})
+    job = job_with({QUEUE: "team", "kueue.x-k8s.io/pod-group-name": "mine"}, attempt=attempt)
     assert (await writer(job, TableClient()).create(job, FIRST_POD)).invalid is ends_the_job
 
 
@@ -125,6 +127,26 @@ async def test_a_held_groups_size_and_queue_are_part_of_its_revision():
     revisions = [(await scheduling.observe(job, observation(), NOW)).pod_revision for job in jobs]
     assert revisions[0] == POD_REVISION
     assert len({pod_revision.hash for pod_revision in revisions}) == 4
+
+
+@pytest.mark.parametrize(
+    ("sizes", "exact_count"),
+    [
+        ({"numWorkers": 3}, 2),
+        ({"minWorkers": 1, "maxWorkers": 2}, 2),
+        ({"numWorkers": 1}, 1),
+        ({"numWorkers": 3, "resourcesPerWorker": {"CPU": 2}}, 3),
+    ],
+)
+async def test_kueues_group_serves_for_as_long_as_the_job_may_be_that_large(sizes, exact_count):
+    """The stored status is as the first release wrote it, with no size of the group."""
+    job = job_with({QUEUE: "a"}, count=2, scalingConfig=sizes)
+    terms = json.dumps([POD_REVISION.hash, [("kueue", 2, {QUEUE: "a"})]])
+    stored = job.status.controller.pods.revision = hashlib.sha256(terms.encode()).hexdigest()[:8]
+    made_from = "87654321" if "resourcesPerWorker" in sizes else POD_REVISION.hash
+    callbacks = Scheduling(job, services(TableClient())).asked_for(job)
+    found = held_by(callbacks, job, dataclasses.replace(POD_REVISION, hash=made_from))
+    assert (found.exact_count, found.hash == stored) == (exact_count, exact_count == 2)
 
 
 def pod(name="job-012345-0-0", group=GROUP, **fields):
@@ -168,13 +190,30 @@ async def test_a_workload_is_deleted_until_it_lets_go_of_its_pods():
     assert await tend(suspended, pod(finalizers=())) == (deletion, False)
 
 
+@pytest.mark.parametrize(
+    ("refusal", "released"),
+    [
+        ("unable to create new content in namespace team because it is being terminated", True),
+        ("exceeded quota: few, requested: count/pods=1, used: count/pods=2", True),
+        ('failed calling webhook "mpod.kb.io"', False),
+    ],
+)
+async def test_a_workload_goes_if_its_deleted_pods_keep_their_replacements_out(refusal, released):
+    job = job_with({QUEUE: "team"})
+    job.status.reason, job.status.message = "PodsRefused", refusal
+    deleted = pod(stage=Stage.ENDED, deleted_by=NOW)
+    assert (await tend(job, deleted))[0] == [("DELETE", f"workloads/{GROUP}")] * released
+    assert (await tend(job, deleted, pod("job-012345-1-0")))[0] == []
+
+
 async def test_a_group_that_we_did_not_name_is_never_deleted():
     assert await tend(job_with(count=0), pod(group="another-jobs")) == ([], False)
 
 
 async def test_an_ended_job_keeps_its_workload_only_for_the_sake_of_logs():
     job = job_with({QUEUE: "team"}, ending=State.ERRORED)
-    assert (await tend(job, pod(stage=Stage.ENDED)))[0] == [("PATCH", "pods/job-012345-0-0")]
+    assert (await tend(job, pod()))[0] == []
+    assert (await tend(job, pod(stage=Stage.ENDED)))[0] == [("PATCH", f"workloads/{GROUP}/status")]
     gated = pod(stage=Stage.UNSCHEDULED, node=None, deleted_by=NOW)
     assert (await tend(job, gated))[0] == [("DELETE", f"workloads/{GROUP}")]
 
