@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from tests.e2e import plugins
-from tests.e2e.cluster import WAITER, kubectl, wait_until
+from tests.e2e.cluster import WAITER, Api, kubectl, wait_until
+from tests.support.pod_webhook import pod_webhook
 from tests.support.scheduler_apis import bind, bind_pod, submit
 
 pytestmark = pytest.mark.usefixtures("upstream_crds")
@@ -192,3 +193,42 @@ def test_a_gang_scheduler_under_the_default_name(jobs, operator):
     assert SCHEDULER_PLUGINS.joined(job) == SCHEDULER_PLUGINS.names(jobs)
     kubectl("delete", "tj", job.name, "--namespace", jobs.name)
     wait_until(lambda: not SCHEDULER_PLUGINS.groups(jobs))
+
+
+def test_volcano_may_refuse_any_pod_whose_group_is_missing(jobs):
+    """As its webhook did before 1.12."""
+
+    def review(pod):
+        name = pod["metadata"].get("annotations", {}).get(VOLCANO.joined_by[1])
+        if name is None or Api().request("GET", f"{VOLCANO.path(jobs)}/{name}").ok:
+            return {"allowed": True}
+        return {"allowed": False, "status": {"message": "failed to get PodGroup for pod"}}
+
+    stray = {
+        "metadata": {"name": "stray", "annotations": {VOLCANO.joined_by[1]: "missing"}},
+        "spec": {"containers": [{"name": "stray", "image": "none"}]},
+    }
+    with pod_webhook(jobs, review):
+        wait_until(
+            lambda: not jobs.api.request("POST", f"{jobs.core}/pods", stray, dryRun="All").ok
+        )
+        job = submit(jobs, scheduler="volcano", workers=2)
+        bind(job, 2)
+        assert VOLCANO.joined(job) == VOLCANO.names(jobs)
+        job.wait(state="Finished")
+
+
+def test_a_gang_that_kai_breaks_up_is_told_of_and_cannot_hold_its_room(jobs, operator):
+    """As its grouper did before 0.15."""
+    operator.start("--start-timeout=5")
+    job = submit(jobs, scheduler=KAI.scheduler, workers=2)
+    job.wait(reason="Queued")
+    first = job.pod_names()
+    for name in first:
+        regrouped = {"metadata": {"annotations": {KAI.joined_by[1]: f"pg-{name}"}}}
+        jobs.api.call("PATCH", f"{jobs.core}/pods/{name}", regrouped)
+    bind_pod(job, first[0])
+    job.wait_for_message("places the pods one by one: upgrade KAI")
+    assert job.wait_for_events("Regrouped")[0]["type"] == "Warning"
+    wait_until(lambda: first[0] not in job.pod_names(), job.describe)
+    assert job.status["lastFailure"]["reason"] == "StartTimeout"

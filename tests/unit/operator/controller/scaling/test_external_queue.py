@@ -1,6 +1,11 @@
-from tests.unit.operator.controller.world import NODE_LOST, START_TIMEOUT_S, World
+import pytest
+
+from tests.unit.operator.controller.world import EVICTED, NODE_LOST, START_TIMEOUT_S, World
+from trainshed_operator.controller import plan
 from trainshed_operator.controller.core.observation import Refusal, Stage
 from trainshed_operator.controller.core.reasons import Reason
+from trainshed_operator.controller.core.verdict import Verdict
+from trainshed_operator.controller.scaling import external_queue
 
 
 def queued(**queueing):
@@ -27,7 +32,7 @@ def test_an_admitted_group_whose_agent_is_unreachable_still_times_out():
 
 
 def test_an_exact_count_is_never_exceeded_by_a_replacement():
-    world = queued(exact_count=True)
+    world = queued(exact_count=2)
     world.start()
     leaving = world.name(1)
     world.evict(leaving)
@@ -42,7 +47,7 @@ def test_an_exact_count_is_never_exceeded_by_a_replacement():
 
 
 def test_spares_asked_of_a_running_job_are_declined_in_its_status():
-    world = queued(exact_count=True)
+    world = queued(exact_count=2)
     world.start()
     world.edit(scalingConfig={"sparePods": 1})
     world.queueing["conflict"] = "no spares"
@@ -64,7 +69,7 @@ def test_an_api_error_is_told_and_costs_no_pod():
 
 
 def test_a_size_that_the_queue_cannot_serve_stops_no_worker():
-    world = queued(exact_count=True)
+    world = queued(exact_count=2)
     world.start()
     world.resize(3, 4)
     world.revision, world.queueing["conflict"] = "second", "no elastic jobs"
@@ -76,7 +81,7 @@ def test_a_size_that_the_queue_cannot_serve_stops_no_worker():
 
 
 def test_a_node_stays_avoided_however_long_a_pod_is_gated():
-    world = queued(exact_count=True)
+    world = queued(exact_count=2)
     world.start()
     world.lose(world.name(1), NODE_LOST)
     world.settle()
@@ -86,3 +91,100 @@ def test_a_node_stays_avoided_however_long_a_pod_is_gated():
     world.turn_down()
     assert world.wait(59).avoided_nodes[0].strict
     assert not world.wait(1).avoided_nodes[0].strict
+
+
+class Seated(World):
+    """New pods are gated, and in the groups that the operator would put them in."""
+
+    def __init__(self, **scaling_config):
+        super().__init__()
+        self.queueing, self.verdict = {"held": True, "exact_count": 2}, Verdict()
+        self.edit(scalingConfig={"elasticResizeMonitorIntervalS": 0} | scaling_config)
+
+    def observe(self):
+        self.once["verdict"] = self.verdict
+        return super().observe()
+
+    def act(self, actions):
+        lone = external_queue.lone_groups(self.job, self.observe())
+        new = [a.name for a in actions if isinstance(a, plan.CreatePod) and a.name not in self.pods]
+        super().act(actions)
+        for name in new:
+            groups = (("kueue", lone.get(name, "shared")),)
+            self.change(name, groups=groups, gated=True, obstacle="Scheduling is blocked")
+
+    def boot(self, name, node="node"):
+        self.change(name, gated=False)
+        super().boot(name, node)
+
+    def seats(self):
+        """How many pods are in the group, and how many are alone."""
+        shared = sum(pod.groups == (("kueue", "shared"),) for pod in self.pods.values())
+        return shared, len(self.pods) - shared
+
+    def replace(self, slot):
+        self.lose(self.name(slot), EVICTED)
+        return self.settle()
+
+
+ELASTIC = {"numWorkers": None, "minWorkers": 2, "maxWorkers": 4}
+
+
+def test_a_gated_pod_is_no_sign_of_trouble():
+    assert Seated().settle().reason == "Queued"
+
+
+def test_no_pod_queues_alone_before_the_group_is_admitted():
+    world = Seated(**ELASTIC)
+    world.wait(60)
+    assert world.seats() == (2, 0)
+    world.start()
+    assert world.seats() == (2, 2)
+
+
+@pytest.mark.parametrize("sizes", [{"sparePods": 1}, ELASTIC])
+def test_a_pod_that_waits_alone_never_takes_a_lost_pods_slot(sizes):
+    world = Seated(**sizes)
+    world.start()
+    world.wait(5)
+    world.replace(1)
+    assert world.pods[world.name(1)].groups == (("kueue", "shared"),)
+
+
+def test_the_group_stays_whole_when_no_spare_is_wanted_any_more():
+    world = Seated(sparePods=1)
+    world.start()
+    world.start()
+    world.replace(1)
+    world.edit(scalingConfig={"sparePods": 0})
+    world.start()
+    assert world.seats() == (2, 1)
+    world.fail(0)
+    world.edit(runConfig={"failureConfig": {"maxFailures": 1}})
+    assert world.settle().state == "Running"
+    assert world.seats() == (2, 0)
+
+
+def test_a_job_shrinks_by_the_pods_that_queued_alone():
+    world = Seated(**ELASTIC)
+    world.start()
+    assert world.start().workers == 4
+    world.replace(0)
+    world.start()
+    world.reach_checkpoint()
+    assert world.settle().workers == 4
+    world.resize(2)
+    world.settle()
+    world.reach_checkpoint()
+    assert (world.settle().workers, world.seats()) == (2, (2, 0))
+
+
+def test_a_node_is_avoided_only_while_the_queue_finds_other_room():
+    world = Seated()
+    world.start()
+    world.lose(world.name(1), NODE_LOST)
+    world.settle()
+    world.verdict = Verdict(unadmitted=True, cramped=True)
+    assert world.wait(59).avoided_nodes[0].strict
+    status = world.wait(1)
+    assert (status.avoided_nodes[0].strict, status.controller.pods.requeues) == (False, 1)
