@@ -90,3 +90,19 @@ async def test_a_rank_in_a_torch_collective_is_not_waited_for_though_it_has_a_ha
     await group.get("ready-0"), await group.get("ready-1")
     group[0].operator.order("stop", 1)  # rank 1 is as good as cut off
     assert (await group[0].operator.ended()).failure is None
+
+
+async def test_a_real_torchrun_ends_with_the_code_of_the_rank_that_failed_first(pods):
+    source = """
+        import os, helpers
+        if os.environ["RANK"] == "1":
+            helpers.get("waiting")
+            exit(42)
+        os.write(2, b"RuntimeError: gloo: Connection closed by peer\\n")
+        helpers.put("waiting")
+        helpers.get("never")
+    """
+    files, command = {"train.py": textwrap.dedent(source)}, ["sh", "-c", "torchrun train.py"]
+    group = await pods.start(files=files, command=command, launch="PerPod", workers_per_pod=2)
+    [state] = await group.run()
+    assert (state.failure.summary, state.failure.collateral) == ("exited with code 42", False)

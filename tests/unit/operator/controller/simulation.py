@@ -11,7 +11,7 @@ import random
 import sys
 
 from tests.unit.operator.controller.audit import Audit
-from tests.unit.operator.controller.world import EVICTED, NODE_LOST, OOM_KILLED, World
+from tests.unit.operator.controller.world import EVICTED, NODE_LOST, OOM_KILLED, World, exit_rule
 from trainshed.protocol.messages import CheckpointSummary, Progress
 from trainshed_operator.api.status import TERMINAL_STATES, Phase, State
 from trainshed_operator.controller import deferrable, machine, plan
@@ -19,6 +19,8 @@ from trainshed_operator.controller.admission.queue import Position, Rival
 from trainshed_operator.controller.core import group, pod_set
 from trainshed_operator.controller.core.hooks import Hook
 from trainshed_operator.controller.core.observation import Agent, Refusal, Stage
+
+FINAL_CODE, FREE_CODE = 2, 42
 
 
 class History:
@@ -28,11 +30,18 @@ class History:
         config = {name: chance.choice([-1, -1, -1, 0, 2]) for name in limits}
         config["hangTimeoutS"] = chance.choice([None, 10])
         config["drainTimeoutS"] = chance.choice([None, None, 20])
+        if chance.random() < 0.3:
+            config["controllerFailureLimit"] = None
         self.per_pod = chance.choice([1, 2])
         self.world = World(chance.randint(1, 4) * self.per_pod, self.per_pod, **config)
         if chance.random() < 0.4:
             self.resize(elastic=True, elasticResizeMonitorIntervalS=chance.choice([0, 60]))
         self.world.drain_kind = chance.choice([*["checkpoint"] * 4, "both", "signal", None])
+        if chance.random() < 0.5:
+            rules = [exit_rule("FailJob", FINAL_CODE), exit_rule("Ignore", FREE_CODE)]
+            self.world.edit(podFailurePolicy={"rules": rules})
+        self.has_sidecars = chance.random() < 0.3
+        self.final_exits = 0
         self.view = None  # an old observation, which a lagging watch may serve again
         self.crashed = False
         self.faults = 0
@@ -51,6 +60,7 @@ class History:
             self.world.reach_checkpoint,
             self.break_something,
             self.break_something,
+            self.break_a_start,
             self.edit,
             self.contend,
             self.report,
@@ -125,7 +135,19 @@ class History:
     def boot(self):
         for name, pod in self.world.pods.items():
             if pod.stage < Stage.RUNNING and self.random.random() < 0.8:
-                self.world.boot(name, self.random.choice("ab"))
+                self.world.boot(name, pod.node or self.random.choice("ab"))
+                self.world.change(name, has_running_sidecar=self.has_sidecars)
+
+    def break_a_start(self):
+        """Or bring the late reason for a pod that was given up."""
+        world, last = self.world, self.world.status.last_failure
+        if last and last.reason == "PodUnreachable" and last.pod in world.pods:
+            world.lose(last.pod, OOM_KILLED)
+            self.faults += 1
+        for name, pod in world.pods.items():
+            if pod.stage < Stage.RUNNING and not pod.loss and self.random.random() < 0.4:
+                strike = self.random.choice([world.stick, world.stick, world.fail_init])
+                strike(name, pod.node or self.random.choice("ab"))
 
     def report(self):
         world = self.world
@@ -200,9 +222,16 @@ class History:
             options += [lambda: world.cut_off(name), lambda: world.kill_agent(name)]
         if training:
             options += [lambda: world.fail(slot), lambda: world.fail(slot, collateral=True)]
-            options += [lambda: world.succeed(slot), self.hang]
+            options += [lambda: world.succeed(slot), self.hang, lambda: self.exit(slot)]
+        if self.has_sidecars and world.pods[name].stage is Stage.RUNNING:
+            options += [lambda: world.pods[name].loss or world.kill_sidecar(name)] * 3
         self.random.choice(options)()
         self.faults += 1
+
+    def exit(self, slot):
+        code, collateral = self.random.choice([FINAL_CODE, FREE_CODE]), self.random.random() < 0.3
+        self.world.exit(slot, code, collateral=collateral)
+        self.final_exits += code == FINAL_CODE and not collateral
 
     def hang(self):
         world = self.world
@@ -218,6 +247,7 @@ class History:
         world = self.world
         self.audit.check(before, after, world.now)
         self.check_drain(before, after)
+        self.check_failure(before, after)
         if self.final:
             assert (after.state, after.attempt, after.failures) == self.final
             assert not any(isinstance(action, plan.CreatePod) for action in actions)
@@ -251,6 +281,27 @@ class History:
         assert not {"Reconciling", "Stalled"} <= holds
         assert ("Done" in holds) == (after.state in TERMINAL_STATES)
 
+    def check_failure(self, before, after):
+        failure = after.last_failure
+        assert min(count for _, count in after.failures) >= 0
+        if after.failures.preemption < before.failures.preemption:
+            self.tally["late reasons"] += 1
+            assert (before.last_failure.reason, failure.reason) == ("PodUnreachable", "OOMKilled")
+            assert after.failures.worker == before.failures.worker + 1
+        if failure == before.last_failure:
+            return
+        self.tally[failure.reason] += 1
+        if "says FailJob" in failure.message:
+            self.tally["final codes"] += 1
+            assert self.final_exits, "a secondary failure ended the job"
+            assert after.controller.ending is State.ERRORED
+        if "says Ignore" in failure.message:
+            self.tally["free codes"] += 1
+            assert (after.failures, after.controller.ending) == (before.failures, None)
+        if failure.reason == "SidecarFailed":
+            blamed = [n.name for n in after.avoided_nodes or () if not n.lost]
+            assert set(blamed) <= {node.name for node in before.avoided_nodes or ()}
+
     def check_drain(self, before, after):
         world, drain, phase = self.world, after.drain, after.controller.phase
         members = group.members(world.job, before, self.view)
@@ -283,11 +334,19 @@ class History:
                 self.faults += 1
         world.deaf.clear()
         self.patience = 1  # the job must get to its end without any write that can wait
-        for _ in range(200):
+        # In some, no new pod ever starts. That ends the job too, unless it was told to go on.
+        config = world.job.spec.run_config.failure_config
+        has_limit = config.controller_failure_limit != -1
+        strikes = [None, None, None, world.stick, world.fail_init]
+        strike = self.random.choice(strikes) if has_limit else None
+        for _ in range(400):
             self.view = None
             before = (world.status, dict(world.pods), dict(world.agents))
             self.reconcile()
-            world.boot_all()
+            for name in world.unplaced() if strike else ():
+                strike(name, self.random.choice("abc"))
+            if not strike:
+                world.boot_all()
             world.reach_checkpoint()
             self.report()
             for slot in range(world.status.controller.pods.count):
@@ -301,6 +360,7 @@ class History:
         assert self.final, f"no progress: {world.status}"
         assert all(pod.stage is Stage.ENDED for pod in world.pods.values()), "a pod leaked"
         assert len(world.created) == len(set(world.created)), "a pod name was used twice"
+        self.tally["starts given up"] += "maxStartFailures" in world.status.message
         self.check_hooks()
         self.check_result()
 

@@ -28,7 +28,9 @@ def strike(world, chance):
     name = world.name(slot)
     if name not in world.pods or world.pods[name].stage is not Stage.RUNNING:
         return False
-    fault = chance.choice(["fail", "fail", "evict", "vanish", EVICTED, NODE_LOST, OOM_KILLED])
+    fault = chance.choice(
+        ["fail", "fail", "evict", "vanish", "kill_sidecar", EVICTED, NODE_LOST, OOM_KILLED]
+    )
     pods = world.status.controller.pods
     if fault == "vanish" and not pod_set.has_existed(pods, pod_set.pod_id(pods, slot)):
         return False  # in the operator, the cache's tombstone covers this moment

@@ -24,7 +24,15 @@ EPOCH = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)
 START_TIMEOUT_S = 600
 EVICTED = Loss(Budget.PREEMPTION, "Evicted", "was evicted")
 NODE_LOST = Loss(Budget.PREEMPTION, "NodeLost", "lost its node", blames_node=True)
-OOM_KILLED = Loss(Budget.WORKER, "OOMKilled", "ran out of memory")
+OOM_KILLED = Loss(
+    Budget.WORKER, "OOMKilled", "ran out of memory", container="trainer", exit_code=137
+)
+SIDECAR_DEAD = Loss(
+    Budget.WORKER, "SidecarFailed", "has a dead sidecar", "oops", container="side", exit_code=7
+)
+INIT_FAILED = Loss(
+    Budget.CONTROLLER, "InitContainerFailed", "failed", "no data", container="fetch", exit_code=3
+)
 
 
 class World:
@@ -145,7 +153,7 @@ class World:
 
     def boot(self, name, node="node"):
         self.change(name, stage=Stage.RUNNING, node=node, ip=f"ip-{name}", port=1, since=self.now)
-        self.change(name, obstacle=None, short_of=frozenset())
+        self.change(name, obstacle=None, stuck_on=None, activity=None, short_of=frozenset())
         self.agents[name] = Agent(state=AgentState(), connected=True)
 
     def boot_all(self, node=None):
@@ -161,6 +169,13 @@ class World:
         for name in names or self.unplaced():
             self.change(name, obstacle="Insufficient gpu.", short_of=frozenset({"gpu"}))
 
+    def stick(self, name, node="node", reason="ImagePullBackOff"):
+        """Its kubelet keeps failing to start it."""
+        self.change(name, stage=Stage.STARTING, node=node, obstacle=reason, stuck_on=reason)
+
+    def fail_init(self, name, node="node"):
+        self.change(name, stage=Stage.ENDED, node=node, loss=INIT_FAILED, stuck_on=None)
+
     def start(self):
         self.settle()
         self.boot_all()
@@ -168,6 +183,10 @@ class World:
 
     def lose(self, name, loss):
         self.change(name, stage=Stage.ENDED, loss=loss)
+
+    def kill_sidecar(self, name):
+        """Its agent and its workers live on."""
+        self.change(name, loss=SIDECAR_DEAD, has_running_sidecar=False)
 
     def evict(self, name):
         self.change(name, loss=EVICTED, deleted_by=self.now + datetime.timedelta(seconds=120))
@@ -277,6 +296,9 @@ class World:
         failure = Failure(rank=slot, reason=reason, summary=summary, **fields)
         self.tell(self.name(slot), phase="ended", failure=failure)
 
+    def exit(self, slot, code, **fields):
+        self.fail(slot, f"exited with code {code}", "ExitCode", **fields)
+
 
 class Replicated(World):
     def __init__(self, groups=3, pods=1, per_pod=1, storage=None, **failure_config):
@@ -306,6 +328,11 @@ class Replicated(World):
     def heal(self, slot):
         self.tell(self.name(slot), in_step=True)
         return self.settle()
+
+
+def exit_rule(action, *values, operator="In", container=None):
+    codes = {"containerName": container, "operator": operator, "values": list(values)}
+    return {"action": action, "onExitCodes": codes}
 
 
 def started(*args, **options):
