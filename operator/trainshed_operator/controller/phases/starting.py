@@ -16,7 +16,13 @@ from trainshed_operator.controller.failures import (
     stuck_pods,
 )
 from trainshed_operator.controller.failures.root_cause import Cause
-from trainshed_operator.controller.phases import ending, running, stopping, waiting
+from trainshed_operator.controller.phases import (
+    awaiting_runtime,
+    ending,
+    running,
+    stopping,
+    waiting,
+)
 from trainshed_operator.controller.run import files, pins, replicas
 from trainshed_operator.controller.scaling import slot_assignment, spares, yielding
 
@@ -32,6 +38,8 @@ _NO_DEFAULT_STORAGE = Cause(
 
 def schedule(draft: Draft) -> None:
     """Leave Initializing, Rescheduling, Restarting, Resizing or Suspended."""
+    if awaiting_runtime.holds(draft):
+        return
     wants_default = draft.spec.run_config.storage_path == DEFAULT_STORAGE
     if wants_default and not draft.observation.pod_revision.default_storage:
         ending.fail(draft, _NO_DEFAULT_STORAGE)
@@ -68,6 +76,8 @@ def choose_pods(draft: Draft) -> None:
     draft.status.image = pod_revision.image
     draft.controller.pod_defaults = pod_revision.pod_defaults
     draft.controller.default_storage = pod_revision.default_storage
+    if not draft.status.attempt:
+        draft.status.runtime = draft.job.runtime.taken if draft.job.runtime else None
     pins.renew(draft)
 
     pods = draft.controller.pods
