@@ -17,6 +17,7 @@ from trainshed_operator.controller.failures import (
     failed_starts,
     failure_policy,
     sidecars,
+    unsuited_gpus,
 )
 from trainshed_operator.controller.failures.root_cause import Cause
 from trainshed_operator.controller.run import files, resuming
@@ -32,6 +33,7 @@ _FREE = (STORAGE_UNREACHABLE, STANDBY_UNFIT)
 
 def survives(draft: Draft, cause: Cause) -> bool:
     """Count a failure. If the job cannot go on, begin its shutdown."""
+    cause = unsuited_gpus.weigh(draft, cause)
     if cause.budget is None:
         fail(draft, cause)
         return False

@@ -78,6 +78,7 @@ def choose_pods(draft: Draft) -> None:
     draft.controller.default_storage = pod_revision.default_storage
     if not draft.status.attempt:
         draft.status.runtime = draft.job.runtime.taken if draft.job.runtime else None
+    draft.controller.gpu_defaults = pod_revision.gpu_defaults
     pins.renew(draft)
 
     pods = draft.controller.pods

@@ -6,6 +6,7 @@ import signal
 from collections.abc import Mapping
 from typing import Any
 
+from trainshed.protocol import gpus
 from trainshed.protocol import job as pod_layout
 from trainshed_operator.api import names
 from trainshed_operator.api.status import Budget
@@ -114,6 +115,10 @@ def _of_trainer_exit(ended: Body, message: str, final: bool) -> Loss:
         return Loss(None, "WrapperFailed", summary, message)
     if code == pod_layout.EXIT_UNSUPPORTED:
         return Loss(None, "UnsupportedImage", f"cannot start: {last_line}", message)
+    if code in (gpus.EXIT_BROKEN, gpus.EXIT_UNSUITED) and gpus.TROUBLE in last_line:
+        reason = Reason.GPU_UNUSABLE if code == gpus.EXIT_BROKEN else Reason.GPU_UNSUITED
+        summary = last_line[last_line.index(gpus.TROUBLE) :]
+        return Loss(Budget.CONTROLLER, reason, summary, blames_node=True)
     if code == pod_layout.EXIT_WEDGED:
         summary = f"cannot get rid of its workers: {last_line}"
         return Loss(Budget.WORKER, "WorkerUnkillable", summary, blames_node=True)
