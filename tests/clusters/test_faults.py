@@ -1,12 +1,14 @@
 """Pods that cannot work, with real kubelets."""
 
+import contextlib
 import os
+import pathlib
 import signal
 import subprocess
 
 import pytest
 
-from tests.e2e.cluster import BARE_IMAGE, NO_FAILURES, WAITER, KubectlError, wait_until
+from tests.e2e.cluster import BARE_IMAGE, NO_FAILURES, WAITER, KubectlError, dropping, wait_until
 
 SERVES_AND_DIES_ONCE = """
 import os, socket
@@ -103,21 +105,27 @@ def test_exit_codes_are_free_or_final_and_can_be_edited(jobs):
 
 def test_a_silent_pod_whose_oom_kill_shows_late_spends_max_failures(jobs):
     """The sandbox enforces no memory limit, so the test writes what the kubelet would."""
-    job = submit(jobs, code=WAITER, workers=2)
+    job = submit(jobs, code=WAITER, workers=2, scalingConfig={"placementStrategy": "SPREAD"})
     job.wait(state="Running")
     jobs.note("start-0-1"), jobs.note("start-1-1")
-    frozen = job.agent_pids()[0]
-    os.kill(frozen, signal.SIGSTOP)
-    try:
-        silent = job.wait(lambda status: status["failures"]["preemption"])["lastFailure"]["pod"]
-        job.wait(state="Running", attempt=2)
+    pod = job.pods()[1]
+    silent = pod["metadata"]["name"]
+    [frozen] = [
+        pid
+        for pid in job.agent_pids()
+        if silent.encode() in pathlib.Path(f"/proc/{pid}/environ").read_bytes()
+    ]
+    with contextlib.ExitStack() as silence:
+        os.kill(frozen, signal.SIGSTOP)
+        silence.callback(os.kill, frozen, signal.SIGKILL)
+        for chain in ("OUTPUT", "FORWARD"):
+            silence.enter_context(dropping(chain, "--destination", pod["status"]["podIP"]))
+        assert job.wait(state="Running", attempt=2)["lastFailure"]["reason"] == "PodUnreachable"
         path = f"{jobs.core}/pods/{silent}/status"
         [trainer] = jobs.api.call("GET", path)["status"]["containerStatuses"]
         trainer["state"] = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
         jobs.api.call("PATCH", path, {"status": {"containerStatuses": [trainer]}})
         status = job.wait(state="Errored")
-    finally:
-        os.kill(frozen, signal.SIGKILL)
     assert (status["reason"], status["failures"]) == ("OOMKilled", NO_FAILURES | {"worker": 1})
 
 
