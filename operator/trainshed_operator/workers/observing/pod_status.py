@@ -26,6 +26,7 @@ _SETUP_FAILURES = (
     "FailedPrepareDynamicResources",
     "NetworkNotReady",
 )
+_ABOUT_PREEMPTION = re.compile(" preemption:| no new claims| still not schedulable")
 _GROUP = re.compile("([^,=]+)=([a-z0-9-]+)(?:,|$)")
 
 _STOCK_SCHEDULER = "default-scheduler"
@@ -133,7 +134,7 @@ def _obstacle(spec: Body, status: Body) -> str | None:
                 return None  # it stays until the scheduler has looked
             # The scheduler's second sentence onwards is about preemption, and says nothing new.
             message = condition.get("message") or condition.get("reason", "")
-            return str(message).partition(" preemption:")[0].partition(" no new claims")[0]
+            return _ABOUT_PREEMPTION.split(str(message))[0]
     for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
         waiting = container.get("state", {}).get("waiting", {})
         if waiting.get("reason", _ORDINARY_WAITS[0]) not in _ORDINARY_WAITS:
