@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from trainshed.protocol.messages import Failure
 from trainshed_operator.api import names
 from trainshed_operator.api.status import Budget
-from trainshed_operator.controller.core import group
+from trainshed_operator.controller.core import group, imposed_limits
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.observation import Loss
 from trainshed_operator.controller.core.reasons import Reason
@@ -82,7 +82,9 @@ def _suspicion(failure: Failure) -> tuple[bool, bool, int, float, int]:
 
 
 def of_loss(member: Member, loss: Loss, rank: int | None = None) -> Cause:
-    return dataclasses.replace(of_pod(member.name, member.node, loss), rank=rank)
+    cause = of_pod(member.name, member.node, loss)
+    limit = imposed_limits.explain(member.pod, loss.reason)
+    return dataclasses.replace(cause, rank=rank, summary=cause.summary + limit)
 
 
 def of_pod(name: str, node: str | None, loss: Loss) -> Cause:
@@ -106,10 +108,11 @@ def of_failed_start(member: Member, loss: Loss) -> Cause:
 
 
 def _of_failure(member: Member, failure: Failure) -> Cause:
+    limit = imposed_limits.explain(member.pod, failure.summary)
     return Cause(
         None if failure.permanent else Budget.WORKER,
         failure.reason,
-        f"rank {failure.rank} in pod {member.name} {failure.summary}",
+        f"rank {failure.rank} in pod {member.name} {failure.summary}{limit}",
         failure.detail,
         failure.rank,
         member.name,

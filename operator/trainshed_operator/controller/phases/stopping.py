@@ -35,8 +35,11 @@ def describe_overrun(draft: Draft) -> str:
     """A clause to end a message with, or nothing."""
     if not draft.controller.overran:
         return ""
+    allowed = f"drainTimeoutS ({draft.spec.drain_timeout_s})"
+    if any(member.taken for member in draft.members):
+        allowed += " or their pod's notice"
     return (
-        f"; the workers did not stop within drainTimeoutS ({draft.spec.drain_timeout_s}),"
+        f"; the workers did not stop within {allowed},"
         " so the steps since their last checkpoint are lost"
     )
 

@@ -10,7 +10,7 @@ from trainshed_operator.api import names
 from trainshed_operator.controller.core import group
 from trainshed_operator.controller.core.observation import Pod, Stage
 from trainshed_operator.controller.core.pulls import PULL_FAILURES, PULLING
-from trainshed_operator.workers.manifests import pod_manifest
+from trainshed_operator.workers.manifests import own_limits, pod_manifest
 from trainshed_operator.workers.observing import needs, pod_loss, side_containers
 
 Body = Mapping[str, Any]
@@ -66,6 +66,7 @@ def observe(body: Body) -> Pod:
         suspect=next(side_containers.crashing_sidecars(body, least_crashes=2), None),
         told_to_end=spec.get("activeDeadlineSeconds") == 1,
         groups=groups(metadata),
+        imposed_limits=own_limits.imposed(body),
         finalizers=tuple(metadata.get("finalizers", ())),
         secret=volumes.get(pod_manifest.KEY_VOLUME, {}).get("secret", {}).get("secretName"),
         config_map=volumes.get(pod_manifest.JOB_VOLUME, {}).get("configMap", {}).get("name"),
