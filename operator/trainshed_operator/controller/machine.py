@@ -17,6 +17,7 @@ from trainshed_operator.controller.phases import (
     catching_up,
     ending,
     late_reasons,
+    requeueing,
     running,
     starting,
     stopping,
@@ -106,7 +107,7 @@ def _advance(draft: Draft) -> None:
         return
     elif loss := late_reasons.find(draft):
         late_reasons.charge_anew(draft, loss)
-    else:
+    elif not requeueing.heed_the_queue(draft):
         _RULES[draft.controller.phase](draft)
 
 

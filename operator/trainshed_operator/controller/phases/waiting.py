@@ -38,7 +38,7 @@ def _explain(draft: Draft, waiting: list[Member]) -> tuple[str, Reason]:
     activity = ""
     for member in waiting:
         assert member.pod is not None
-        if draft.observation.queue_message and external_queue.holds(draft, member.pod):
+        if draft.observation.queue_message and member.pod.stage is Stage.UNSCHEDULED:
             return draft.observation.queue_message, Reason.QUEUED
         if obstacle := obstacles.find(draft, member):
             text = obstacle.text
