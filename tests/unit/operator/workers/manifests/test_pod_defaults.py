@@ -70,7 +70,8 @@ def test_tolerations_add_up_and_containers_merge_by_name():
     mine = {"name": "logs", "command": ["mine"]}
     spec = build(defaults, {"spec": {"tolerations": [{"key": "b"}], "containers": [mine]}})["spec"]
     assert spec["tolerations"] == [{"key": "a"}, {"key": "b"}]
-    assert spec["containers"][1:] == [mine | {"image": "shipper"}]
+    added = {"image": "shipper", "terminationMessagePolicy": "FallbackToLogsOnError"}
+    assert spec["containers"][1:] == [mine | added]
 
 
 def test_a_resource_that_the_job_names_loses_its_default_request_and_limit():
