@@ -9,25 +9,24 @@ import pathlib
 import signal
 import socket
 import sys
-import tempfile
+import threading
 from collections.abc import Callable
-from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any
 
 from trainshed import checkpoints, collectives, context
-from trainshed.checkpoints import errors, local
+from trainshed.checkpoints import checks, errors, local
 from trainshed.protocol import gpus
 from trainshed.protocol.job import NODE_NAME_VARIABLE, POD_IP_VARIABLE
 from trainshed.runtime import attempt_config, background
 from trainshed.training import storage_faults
 
-T = TypeVar("T")
 Fault = dict[str, str]
 
 REACH_TIMEOUT_S = 10.0
-STORAGE_TIMEOUT_S = 120.0  # longer than a pod waits to see what another has written
+STEP_TIMEOUT_S = 60.0
 
 _PAYLOAD = bytes(1 << 16)  # of many packets, since a wrong MTU lets small ones through
+_CLEAN_UP_S = 5.0
 _LONGEST_MESSAGE = 600  # two of them must fit in a status
 
 
@@ -36,11 +35,9 @@ def main(config: dict[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {"nodes": collectives.all_gather(os.environ.get(NODE_NAME_VARIABLE))}
     if len(found["nodes"]) > 1:
         found["peers"] = _fault_of(_reach_peers)
-    if (grant := gpus.Grant.of(os.environ)).number:
-        is_off = gpus.is_check_off(os.environ) or gpus.are_hidden(os.environ)
-        found |= {"gpus": str(grant), "gpusChecked": not is_off}  # by the agent, before we began
+    found["gpus"] = os.environ.get(gpus.VARIABLE)  # which the agent has tried before we began
     if path := config.get("storage"):
-        found["storage"] = _fault_of(lambda: _try_storage(path))
+        found |= _try_storage(path)
     return found
 
 
@@ -48,7 +45,7 @@ class _FaultError(Exception):
     """All ranks raise it together, with the first rank's `Fault`."""
 
 
-def _fault_of(check: Callable[[], object]) -> Fault | None:
+def _fault_of(check: Callable[[], None]) -> Fault | None:
     try:
         check()
     except _FaultError as error:
@@ -56,30 +53,33 @@ def _fault_of(check: Callable[[], object]) -> Fault | None:
     return None
 
 
-def _together(step: Callable[[], T], *, only_first: bool = False) -> list[T]:
-    """Each rank's result. A thread takes the step, since a hard mount that is away never fails."""
-    result: futures.Future[Any] = futures.Future()
+def _together(step: Callable[[], object]) -> None:
+    if first := next(filter(None, collectives.all_gather(_taken(step))), None):
+        raise _FaultError(first)
+
+
+def _taken(step: Callable[[], object]) -> Fault | None:
+    """A thread takes the step, since a hard mount that is away never fails."""
+    faults: list[Fault] = []
+    is_done = threading.Event()
 
     def take() -> None:
         try:
-            result.set_result(None if only_first and _rank() else step())
+            step()
         except Exception as error:
-            result.set_exception(error)
+            reason = type(error).__name__.removesuffix("Error")
+            faults.append({"reason": reason, "message": str(error)[:_LONGEST_MESSAGE]})
+        is_done.set()
 
     background.start(take)
-    value = fault = None
-    if not futures.wait([result], STORAGE_TIMEOUT_S).done:
-        result = futures.Future()
-        result.set_exception(errors.StorageUnreachableError("Storage does not answer"))
-    if error := result.exception():
-        reason = errors.REASONS.get(type(error), type(error).__name__.removesuffix("Error"))
-        fault = {"reason": reason, "message": str(error)[:_LONGEST_MESSAGE]}
-    else:
-        value = result.result()
-    faults, values = zip(*collectives.all_gather((fault, value)), strict=True)
-    if first := next(filter(None, faults), None):
-        raise _FaultError(first)
-    return list(values)
+    try:
+        is_done.wait(STEP_TIMEOUT_S)
+    except SystemExit:
+        is_done.wait(_CLEAN_UP_S)
+        raise
+    if not is_done.is_set():
+        return {"reason": "StorageUnreachable", "message": "it does not answer"}
+    return faults[0] if faults else None
 
 
 def _rank() -> int:
@@ -116,53 +116,39 @@ def _call(own: str, address: tuple[str, int]) -> None:
         raise BrokenPipeError(f"{where} with more than a handshake: {error}") from None
 
 
-def _try_storage(path: str) -> None:
-    """Commits one checkpoint with a file of each rank, as a training run does."""
+def _try_storage(path: str) -> dict[str, Fault | None]:
     config = attempt_config.current()
     assert config
-    here: list[checkpoints.Storage] = []
+    name = config.job.uid
     new_parents: list[pathlib.Path] = []
-    runs: list[checkpoints.Run] = []
 
     def locate() -> None:
-        storage = checkpoints.Storage.at(path, config.job.run)
+        storage = checkpoints.Storage.at(path, name)
         if warning := storage_faults.ephemeral_warning(storage):
             raise errors.StorageError(warning)
         if isinstance(storage.files, local.LocalFilesystem):
             new_parents.extend(p for p in pathlib.Path(storage.path).parents if not p.exists())
-        here.append(storage)
 
-    def begin() -> checkpoints.Upload:
-        runs.append(checkpoints.Run(here[0], checkpoints.Retention()))
-        return runs[0].begin()
+    def use() -> None:
+        _together(locate)
+        _together(lambda: checks.check_path(path))
 
-    def send() -> None:
-        here[0].probe(upload.epoch)
-        with tempfile.TemporaryDirectory() as directory:
-            pathlib.Path(directory, str(_rank())).write_bytes(_PAYLOAD)
-            here[0].upload(checkpoints.Checkpoint(directory), upload)
+    def on_rank(rank: int, step: Callable[[str, str], None]) -> Callable[[], None]:
+        return lambda: step(path, name) if _rank() == rank else None
 
-    def commit() -> None:
-        directory = f"{here[0].path}/{runs[0].commit(upload, {}, 0).directory}"
-        for rank in range(config.assignment.world_size):
-            if here[0].files.read(f"{directory}/{rank}") != _PAYLOAD:
-                raise errors.StorageError("Storage gives back other bytes than were written")
+    def share() -> None:
+        try:
+            _together(on_rank(1, checks.look))
+            _together(on_rank(0, checks.show))
+            _together(on_rank(1, checks.expect))
+        finally:
+            _taken(on_rank(0, checks.forget))
 
-    def remove() -> None:
-        here[0].files.remove(here[0].path)
-        with contextlib.suppress(OSError):  # another job has begun to use it
-            for parent in new_parents:
-                parent.rmdir()
-
-    _together(locate)
     try:
-        upload = _together(begin, only_first=True)[0]
-        _together(send)
-        _together(commit, only_first=True)
-    except _FaultError:
-        _fault_of(lambda: _together(remove, only_first=True))  # the first fault is the one to tell
-        raise
-    except BaseException:
-        remove()
-        raise
-    _together(remove, only_first=True)
+        fault = _fault_of(use)
+        return {"storage": fault} if fault else {"storage": None, "sharing": _fault_of(share)}
+    finally:
+        # Of pods that share them, the last to come here finds them empty.
+        for parent in new_parents:
+            with contextlib.suppress(OSError):
+                parent.rmdir()

@@ -34,9 +34,10 @@ def _judge_trial(trial: Trial, shortage: Finding | None) -> Finding:
             )
         return Finding(Check.GPUS, stop.outcome, stop.message, stop.remedy)
     given = f"a pod on {trial.report['nodes'][0]} got {trial.report['gpus']}"
-    if not trial.report["gpusChecked"]:
-        remedy = f"Leave {gpus.CHECK_VARIABLE} and CUDA_VISIBLE_DEVICES unset."
-        return Finding(Check.GPUS, Outcome.UNCHECKED, f"{given}, but did not try it", remedy)
+    if doubts := [text for text in trial.status.get("warnings", ()) if "GPUs" in text]:
+        is_untried = any("not checked" in text or "hides" in text for text in doubts)
+        outcome = Outcome.UNCHECKED if is_untried else Outcome.WARNING
+        return Finding(Check.GPUS, outcome, given, obstacles.GPU_REMEDY, doubts)
     return Finding(Check.GPUS, Outcome.PASSED, f"{given}, which fits its driver and its image")
 
 

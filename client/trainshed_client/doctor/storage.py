@@ -1,4 +1,4 @@
-"""Judges the storage: there is some, it binds, takes a checkpoint, and is shared between nodes."""
+"""Judges the storage: there is some, it binds, can hold a run, and is shared between nodes."""
 
 from trainshed.protocol import redaction
 from trainshed_client.doctor.facts import Facts
@@ -56,9 +56,7 @@ def _judge_use(facts: Facts, obstacle: Finding | None, why_untried: str) -> Find
         return found(Outcome.UNCHECKED, why_untried)
     fault = report["storage"]
     if not fault:
-        return found(Outcome.PASSED, f"the pods committed a checkpoint to {path}, and removed it")
-    if fault["reason"] == "StorageUnshared":
-        return found(Outcome.PASSED, f"one pod opened a run in {path}, and removed it")
+        return found(Outcome.PASSED, f"each pod opened a run in {path}, wrote to it and removed it")
     remedy = _REMEDIES.get(fault["reason"], _OTHER_KIND)
     return found(Outcome.FAILED, f"{path}: {fault['message']}", remedy)
 
@@ -66,11 +64,11 @@ def _judge_use(facts: Facts, obstacle: Finding | None, why_untried: str) -> Find
 def _judge_sharing(facts: Facts) -> Finding:
     assert facts.trial
     assert facts.trial.report
-    nodes, fault = sorted(set(facts.trial.report["nodes"])), facts.trial.report["storage"]
+    nodes, fault = sorted(set(facts.trial.report["nodes"])), facts.trial.report["sharing"]
     where = " and ".join(nodes)
     if fault:
         message = f"the pods on {where} do not see each other's files"
-        return Finding(Check.SHARED_STORAGE, Outcome.FAILED, message, _SHARE)
+        return Finding(Check.SHARED_STORAGE, Outcome.FAILED, message, _SHARE, [fault["message"]])
     if len(nodes) > 1:
         message = f"the pods on {where} see each other's files"
         return Finding(Check.SHARED_STORAGE, Outcome.PASSED, message)
