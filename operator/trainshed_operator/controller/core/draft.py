@@ -93,7 +93,9 @@ class Draft:
             self.controller.pods = pod_set.replace_all(self.controller.pods)
             return
         slots = [member.slot for member in members if member.slot is not None]
-        spares = [spare.id for spare in self.sound_spares() if spare.pod] if slots else []
+        offered = self.sound_spares() if slots else []
+        # One that waits for quota must not take the place of a pod that had some.
+        spares = [spare.id for spare in offered if spare.pod and not spare.pod.gated]
         self.controller.pods = pod_set.replace(self.controller.pods, slots, spares)
 
     def holds_files(self, member: group.Member) -> bool:
