@@ -128,7 +128,9 @@ def test_a_job_stays_with_the_storage_that_has_its_code():
 def test_the_status_gives_the_same_pods_and_holds_no_variable():
     job = job_on(body(image="i", queue="q", env=variables(KEY="hunter2"), storagePath="s3://b"))
     first = pod_revision.of(job, PodSettings(), KEYS)
-    pinned = ControllerStatus(pod_defaults=first.pod_defaults, default_storage="s3://b")
+    pinned = ControllerStatus(
+        pod_defaults=first.pod_defaults, default_storage="s3://b", gpu_defaults=first.gpu_defaults
+    )
     status = Status(attempt=1, image=first.image, runtime=job.runtime.taken, controller=pinned)
     assert "hunter2" not in status.model_dump_json() + repr(job)
     without_its_copy = dataclasses.replace(job, runtime=None, status=status)
