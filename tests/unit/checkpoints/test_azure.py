@@ -8,7 +8,8 @@ import pathlib
 import pytest
 
 from tests.unit.checkpoints.helpers import contents, read_snapshot, save
-from trainshed.checkpoints import Retention, Run, Storage, layout
+from tests.unit.checkpoints.test_faults import Flaky
+from trainshed.checkpoints import Retention, Run, Storage, StorageUnwritableError, layout
 from trainshed.checkpoints.commit import takeover
 
 
@@ -97,3 +98,10 @@ def test_an_empty_record_that_is_completed_late_stays_off_the_chain(custom, tmp_
             Run(storage, Retention())
     record.write_bytes(data)
     assert Run(storage, Retention()).latest.directory == "first"
+
+
+@pytest.mark.parametrize("error", ["[ContainerNotFound] 404", "[AuthorizationFailure] 403"])
+def test_a_container_that_refuses_is_named(custom, error):
+    refusing = Flaky(custom.filesystem, [f"UploadFrom failed. Azure Error: {error}"])
+    with pytest.raises(StorageUnwritableError, match="check the bucket and the credentials"):
+        Run(Storage.at("storage", "run", refusing), Retention())

@@ -36,7 +36,7 @@ _FULL = re.compile(r"No space left|[Qq]uota ?[Ee]xceeded|StorageFull|HTTP status
 _REFUSED = re.compile(
     r"ACCESS_DENIED|AccessDenied|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|NO_SUCH_BUCKET"
     r"|ExpiredToken|PERMISSION_DENIED|UNAUTHENTICATED|HTTP status 40[13]|Permission denied"
-    r"|Read-only file system|Bucket .* not found"
+    r"|Read-only file system|Bucket .* not found|ContainerNotFound|Azure Error: \[\w*\] 40[13]"
 )
 
 
