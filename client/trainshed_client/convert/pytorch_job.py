@@ -124,16 +124,16 @@ def _carry_restarts(
         if limit and not in_pod:
             source.note(paths[0], f"is Never, but backoffLimit now allows restarts: {limit}")
         return
+    by_exit_code = set(policies.values()) <= {"ExitCode", "Never"} and not (in_pod and limit)
+    what = "a death by a signal" if by_exit_code else "any failure"
     if limit is None:
         restarts.set_limit(spec, UNLIMITED)
-        message = "restarts without limit, as in Kubeflow: consider lowering maxFailures"
+        message = f"{what} restarts without limit, as in Kubeflow: consider lowering maxFailures"
         source.note(paths[0], message)
     elif not backoff:
         source.note(paths[0], f"restarted pods without limit, and maxFailures is now {limit}")
-    by_exit_code = set(policies.values()) <= {"ExitCode", "Never"} and not (in_pod and limit)
     if by_exit_code:
         restarts.only_after_signals(spec)
     for path, policy in policies.items():
         if policy != ("ExitCode" if by_exit_code else "OnFailure"):
-            what = "a death by a signal" if by_exit_code else "any failure"
             source.note(path, f"not carried over: {what} restarts all workers, within maxFailures")

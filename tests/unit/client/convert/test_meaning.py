@@ -290,3 +290,12 @@ def test_amd_gpus_count_as_gpus():
     theirs = pytorch_job(["torchrun", "a.py"], resources={"limits": {"amd.com/gpu": 4}})
     spec, _ = spec_and_notes(theirs)
     assert spec["scalingConfig"] == {"numWorkers": 8, "workersPerPod": 4, "useGpu": True}
+
+
+def test_an_elastic_job_under_kueue_converts_only_if_the_operator_would_take_it():
+    policy = {"elasticPolicy": {"minReplicas": 1, "maxReplicas": 2}}
+    theirs = merged(pytorch_job(["torchrun", "a.py"], policy), KUEUE)
+    assert spec_and_notes(theirs)[0]["scalingConfig"] == {"minWorkers": 1, "maxWorkers": 2}
+    theirs["metadata"] |= {"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}}
+    (error,) = converted(theirs).errors
+    assert "podset-preferred-topology" in error
