@@ -196,7 +196,7 @@ class LocalFilesystem:
 
     def _found(self, call: Callable[[str], T], path: str) -> T:
         """Another pod may have made the file since this one's mount last found it missing."""
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             return call(path)
         mounts.reveal(path, in_bucket=self.is_bucket)
         return call(path)

@@ -72,7 +72,7 @@ def look_up(path: str) -> None:
 def reveal(path: str, *, in_bucket: bool = False) -> None:
     """For a path that seems to be missing: a mount may remember that for a minute or more."""
     parent = os.path.dirname(path := os.path.abspath(path))
-    if not os.path.lexists(parent):
+    if not os.path.isdir(parent):
         reveal(parent, in_bucket=in_bucket)
     # NFS checks a directory's names as that is opened, and a bucket's driver as it is listed.
     with contextlib.suppress(OSError), os.scandir(parent) as children:

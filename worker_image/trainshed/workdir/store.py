@@ -129,6 +129,8 @@ class Store:
         files, top = self.run.files, self.path(directory)
         prefix = f"{key(directory)}/" if directory else ""
         if not isinstance(files, ArrowFilesystem):
+            if files.kind(top) is None:  # unlike a scan, this gets past a bucket's cache
+                return {}
             tree.refresh(top)
             found = tree.only_files(tree.Scope(top).scan())
             return {prefix + path: entry.portable() for path, entry in found.items()}
@@ -147,8 +149,9 @@ class Store:
         if files.kind(source) is None:
             return
         if not isinstance(files, ArrowFilesystem):
-            in_the_mode = [p for p in map(self.path, tree.parents(relative)) if os.path.isfile(p)]
-            for path in [target] if os.path.isdir(target) else in_the_mode:
+            above = map(self.path, sorted(tree.parents(relative)))
+            in_the_way = [path for path in above if files.kind(path) == "file"]
+            for path in [target] if files.kind(target) == "directory" else in_the_way:
                 files.remove(path)
             files.copy_in(files, source, target)  # by a link
         elif size <= _LARGEST_COPY:
