@@ -3,5 +3,6 @@
 from tests.agent.conftest import start
 from tests.agent.training.test_async import *  # noqa: F403
 from tests.agent.training.test_reports import *  # noqa: F403
+from tests.mounts.test_checkpoints import mount
 
-__all__ = ["start"]
+__all__ = ["mount", "start"]
