@@ -17,7 +17,7 @@ from trainshed_operator.api.spec import DEFAULT_STORAGE, NO_STORAGE
 OPERATOR_PATIENCE_S = 15.0
 
 _PROGRAM = "trainshed.probe:main"
-_RESOURCES = {"CPU": "100m", "memory": "512Mi"}
+_CPU, _MEMORY = "100m", "512Mi"
 _BUDGETS = ("maxFailures", "maxPreemptionFailures", "controllerFailureLimit")
 _WITHOUT_STORAGE = {"spec": {"runConfig": {"storagePath": NO_STORAGE}}}
 # Of a user's manifest, what decides whether its pods can run. Its program and size do not.
@@ -67,7 +67,7 @@ def design(request: Request, environment: Mapping[str, str], like: Body | None =
         "useGpu": None,
         "acceleratorType": None,
         "gpuDeviceClass": None,
-        "resourcesPerWorker": _RESOURCES | scaling.get("resourcesPerWorker", {}),
+        "resourcesPerWorker": {"CPU": request.cpu or _CPU, "memory": request.memory or _MEMORY},
     }
     return Probes(merged(job, {"spec": {"scalingConfig": pair}}), on_gpu)
 

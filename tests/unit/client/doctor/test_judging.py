@@ -197,3 +197,8 @@ def test_a_manifest_lends_its_surroundings_but_neither_its_program_nor_its_gpus(
     assert probes.gpu is None
     on_gpu = examining.design(Request(gpu=True), {}, {"spec": spec}).gpu["spec"]
     assert on_gpu["scalingConfig"] == {"useGpu": True, "acceleratorType": "H100"}
+
+
+def test_a_probe_with_more_memory_stays_small_in_cpu():
+    scaling = examining.design(Request(memory="1Gi"), {}).plain["spec"]["scalingConfig"]
+    assert scaling["resourcesPerWorker"] == {"CPU": "100m", "memory": "1Gi"}
