@@ -15,7 +15,7 @@ import threading
 
 from tests.e2e.cluster import kubectl, wait_until
 
-# OpenShift's are above a billion, which a host that is itself in a user namespace may not have.
+# OpenShift's are above a billion, but the sandbox maps only 65536 IDs.
 FIRST_USER, LAST_USER = 50000, 59999
 GATEWAY = "10.77.0.1"
 

@@ -4,6 +4,7 @@ Whether a user's image can run without root, or within a limit, is not known. So
 it is until a namespace refuses that, and is then changed no more than the refusal demands.
 """
 
+import copy
 import dataclasses
 
 from trainshed_operator.api.job import TrainJob
@@ -52,7 +53,7 @@ class PodAdmission:
     def _fitted(self, job: TrainJob, pod: Body, tried: Demands) -> Body:
         if tried == _NO_DEMANDS:
             return pod
-        written = pod_defaults.under(job, self._services.pod_settings)
+        written = copy.deepcopy(pod_defaults.under(job, self._services.pod_settings))
         asked = job.spec.scaling_config.resources_per_worker
         requests = template.mapping(template.trainer(written), "resources", "requests")
         for name, amount in (asked.to_json() if asked else {}).items():

@@ -124,9 +124,8 @@ class Bounds:
         if request is None and name not in self.requested | self.limited:
             return
         wanted = limit or request or guess[1]
-        if own_request is None:
+        if own_request is None or request is None:
             request = min(guess[0] if request is None else request, ceiling)
-        assert request is not None
         if own_limit is None:
             request = max(request, least)
             is_above_default = request > self.default.get(name, request)
