@@ -94,7 +94,7 @@ class Bounds:
             with contextlib.suppress(ValueError, decimal.DecimalException):
                 for each in others:
                     self._fit(each, own.get(each.get("name"), {}), name, of_other, taken=None)
-                taken = sum((_amount(each, "limits", name) or 0 for each in beside), Decimal(0))
+                taken = Decimal(sum(_amount(each, "limits", name) or 0 for each in beside))
                 count = workers if main.get("name") == names.TRAINER_CONTAINER else 1
                 guess = of_worker[0] * count, of_worker[1] * count
                 self._fit(main, own.get(main.get("name"), {}), name, guess, taken=taken)
