@@ -44,7 +44,7 @@ def _is_gated(pod, gate=GATE):
 
 
 def _is_ready(pod):
-    return holds(pod, "Ready")
+    return holds(pod, "Ready") is not None
 
 
 def _counts(pod):

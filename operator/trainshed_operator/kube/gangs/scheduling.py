@@ -159,8 +159,8 @@ class Scheduling:
             pod = pod_manifest.build_from(model, job, settings, each.slot, each.name)
             groups = []
             for callback in callbacks:
-                if callback.exact_count and (name := lone.get(each.name)):
-                    metadata = callback.lone_metadata(name)
+                if callback.exact_count and each.name in lone:
+                    name, metadata = lone[each.name], callback.lone_metadata(lone[each.name])
                 else:
                     name, metadata = callback.group_name(), callback.pod_metadata(each.slot)
                 for field, entries in metadata.items():
