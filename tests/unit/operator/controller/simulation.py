@@ -223,10 +223,23 @@ class History:
         if training:
             options += [lambda: world.fail(slot), lambda: world.fail(slot, collateral=True)]
             options += [lambda: world.succeed(slot), self.hang, lambda: self.exit(slot)]
+            options.append(lambda: self.fall_silent(slot))
         if self.has_sidecars and world.pods[name].stage is Stage.RUNNING:
             options += [lambda: world.pods[name].loss or world.kill_sidecar(name)] * 3
         self.random.choice(options)()
         self.faults += 1
+
+    def fall_silent(self, slot):
+        """For long enough to be given up, if a peer misses it."""
+        world, peer = self.world, (slot + 1) % self.world.status.controller.pods.count
+        world.cut_off(world.name(slot))
+        if peer != slot and world.name(peer) in world.agents:
+            world.fail(peer, collateral=True)
+        self.faults += 1
+        for _ in range(3):
+            self.view = None
+            self.reconcile()
+            world.now += datetime.timedelta(seconds=10)
 
     def exit(self, slot):
         code, collateral = self.random.choice([FINAL_CODE, FREE_CODE]), self.random.random() < 0.3

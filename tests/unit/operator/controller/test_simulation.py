@@ -17,4 +17,5 @@ def test_random_histories_keep_the_invariants_and_take_every_transition():
     assert min(tried[what] for what in ("writes saved", "writes lost", "results checked")) > 20
     assert min(tried[what] for what in ("waits without limit", "drains taken back")) > 20
     faults = ("SidecarFailed", "InitContainerFailed", "StartTimeout", "starts given up")
-    assert [what for what in (*faults, "final codes", "free codes") if not tried[what]] == []
+    rulings = ("final codes", "free codes", "late reasons")
+    assert [what for what in (*faults, *rulings) if not tried[what]] == []
