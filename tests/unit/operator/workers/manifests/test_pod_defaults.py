@@ -28,7 +28,9 @@ def build(defaults, own=None, **spec):
 def started(job, chosen):
     """As the controller leaves it, and as the API server gives it back."""
     made_from = pod_revision.of(job, chosen, KEYS)
-    controller = ControllerStatus(pod_defaults=made_from.pod_defaults)
+    controller = ControllerStatus(
+        pod_defaults=made_from.pod_defaults, gpu_defaults=made_from.gpu_defaults
+    )
     status = Status(attempt=1, image=made_from.image, controller=controller)
     return dataclasses.replace(job, status=Status.model_validate(status.to_json()))
 
