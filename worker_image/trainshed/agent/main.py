@@ -5,8 +5,8 @@ import os
 import resource
 import signal
 
-from trainshed.agent import account, log, supervisor
-from trainshed.agent.launch import environment
+from trainshed.agent import log, supervisor
+from trainshed.agent.launch import account, environment
 from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes
 from trainshed.agent.recording import Recorder
