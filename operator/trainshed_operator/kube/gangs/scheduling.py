@@ -143,8 +143,8 @@ class Scheduling:
             taken = callback.finalizer in pod["metadata"].get("finalizers", ())
             if self._impose(job, callback, taken=taken):
                 takes = "takes" if taken else "does not take"
-                message = f"{callback.title} {takes} this namespace's pods by default"
-                return Refusal(message, invalid=False, reason=Reason.QUEUED)
+                news = f"{callback.title} {takes} this namespace's pods by default"
+                return Refusal(news, invalid=False, reason=Reason.QUEUED)
         for callback in self.asked_for(job):
             if message := callback.check_pod(pod):
                 return Refusal(message, invalid=False, reason=Reason.SCHEDULER_MISSING)
