@@ -15,7 +15,7 @@ from trainshed_operator.kube.cache import node_leases
 from trainshed_operator.kube.services import Services
 from trainshed_operator.workers.agents import link
 from trainshed_operator.workers.manifests import pod_revision, storage
-from trainshed_operator.workers.observing import pod_loss, pod_status
+from trainshed_operator.workers.observing import node_notices, pod_loss, pod_status
 
 # How often the Events of a pod that is slow to start are read.
 EVENT_INTERVAL = datetime.timedelta(seconds=5)
@@ -72,6 +72,7 @@ class Observer:
                 pod_revision.of(job, services.pod_settings, services.keys),
             )
         pods = services.pods.of_job(job.namespace, job.uid)
+        pods |= node_notices.reclaimed(pods, services.notices)
         if job.status.controller.default_storage:
             self.links.show_paths_of(job)
             pods = {name: _with_storage_explained(job, pod) for name, pod in pods.items()}
@@ -81,6 +82,7 @@ class Observer:
             watched_since=self.watched_since,
             pods=pods,
             agents=self.links.follow(pods),
+            notices=services.notices,
             position=services.positions.of_job(job.uid),
         )
 

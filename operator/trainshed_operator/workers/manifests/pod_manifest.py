@@ -7,7 +7,9 @@ from trainshed.protocol import job as pod_layout
 from trainshed_operator.api import names
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.workers.manifests import (
+    disruption,
     merging,
+    own_limits,
     placement,
     pod_defaults,
     pod_revision,
@@ -28,8 +30,6 @@ HOST_PORTS = range(20_000, 29_000)
 
 DEFAULT_LABELS = {"sidecar.istio.io/inject": "false"}
 _DEFAULT_ANNOTATIONS = {
-    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-    "karpenter.sh/do-not-disrupt": "true",
     "kubectl.kubernetes.io/default-container": names.TRAINER_CONTAINER,
     "linkerd.io/inject": "disabled",
     "sidecar.istio.io/inject": "false",
@@ -68,6 +68,8 @@ def build(job: TrainJob, settings: PodSettings, slot: int | None, name: str) -> 
     if resources.gpus(trainer, settings.gpu_resource):
         placement.tolerate(spec, settings.gpu_resource)
     placement.apply(spec, job, settings, spare=slot is None)
+    disruption.protect(pod)
+    own_limits.record(pod)
     secret_sources.mark(spec, trainer)
     return pod
 
