@@ -126,6 +126,9 @@ test-mounts: setup tools ## Keep runs on mounted buckets, and on mounts that cac
 	hack/offline $(BIN)/pytest tests/mounts --ignore=$(MOUNTED_JOB_TESTS)
 	hack/sandbox run pytest $(MOUNTED_JOB_TESTS)
 
+test-gpu: setup ## Train, restart and save on this machine's NVIDIA GPU, with no cluster (not in `test`)
+	hack/offline $(BIN)/pytest tests/gpu
+
 test-availability: setup tools ## Crash, upgrade and cut off the operator and the API server under a job (slow)
 	hack/sandbox run pytest tests/availability
 

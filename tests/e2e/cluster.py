@@ -128,6 +128,10 @@ class Namespace:
         }
         if "command" not in spec:
             defaults |= {"trainLoopPerWorker": "train:main", "backendConfig": {"framework": "none"}}
+        if spec.get("scalingConfig", {}).get("useGpu"):
+            # The nodes are small, and their GPUs only a count. A test's own variables come later.
+            defaults["scalingConfig"]["resourcesPerWorker"]["memory"] = 0
+            spec["env"] = [{"name": "TRAINSHED_GPU_CHECK", "value": "0"}, *spec.get("env", ())]
         return {
             "apiVersion": "trainshed.dev/v1alpha1",
             "kind": "TrainJob",

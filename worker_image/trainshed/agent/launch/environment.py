@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 
 from trainshed.agent import network
-from trainshed.agent.launch import shims
+from trainshed.agent.launch import nccl, shims
 from trainshed.agent.pod import Pod
 from trainshed.launchers import world
 from trainshed.protocol.job import RANKS_FILE
@@ -32,6 +32,7 @@ def for_any_attempt(pod: Pod, inherited: Mapping[str, str]) -> dict[str, str]:
     # Gloo would use the host name, which under hostNetwork often resolves to loopback.
     if interface := network.interface_of(pod.ip):
         defaults["GLOO_SOCKET_IFNAME"] = interface
+    defaults |= nccl.defaults(pod, interface, inherited)
     if pod.job.command and "TORCH_NCCL_BLOCKING_WAIT" not in inherited:
         defaults["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1"
     # Any Python below a command may be a launcher, or one of the program's own ranks.
