@@ -791,8 +791,8 @@ spec:
                   deadline:
                     format: date-time
                     type: string
-                    description: When they are stopped regardless. Unset if the job waits for as long
-                      as it takes.
+                    description: When they are stopped regardless, or the first of them goes with its
+                      pod or its node. Unset if the job waits for as long as it takes.
                 required:
                 - reason
                 type: object
