@@ -100,7 +100,7 @@ class PodWriter:
             await self._ensure_agent(job)
             return None
         config_map = assets.config_map(probe.without_run(job), self._services.pod_settings, pod)
-        admitted = await self._admission.create(job, pod, dryRun="All")
+        admitted = await self._admission.create(job, scheduling.for_dry_run(job, pod), dryRun="All")
         pod = admitted or await self._get_pod(job, pod["metadata"]["name"])
         if refusal := scheduling.check_pod(job, pod):
             return refusal
