@@ -18,6 +18,7 @@ from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.kube.api import client
 from trainshed_operator.kube.api.client import ApiError, Body
 from trainshed_operator.kube.gangs.scheduling import Scheduling
+from trainshed_operator.kube.reconcile import gpu_claims
 from trainshed_operator.kube.reconcile.pod_admission import PodAdmission
 from trainshed_operator.kube.services import Services
 from trainshed_operator.workers.manifests import assets, pod_manifest, probe
@@ -82,7 +83,9 @@ class PodWriter:
         await client.in_batches(self._change_pod(job, change) for change in changes)
 
     async def _create(self, job: TrainJob, pods: Sequence[plan.CreatePod]) -> Refusal | None:
-        manifests = self._scheduling.build_pods(job, pods)
+        if isinstance(prepared := await gpu_claims.prepare(job, self._services), Refusal):
+            return prepared
+        manifests = self._scheduling.build_pods(prepared, pods)
         batch = [next(manifests)]
         if refusal := await self._prepare(job, batch[0]):
             return refusal

@@ -8,6 +8,7 @@ from trainshed_operator.api import names
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.workers.manifests import (
     disruption,
+    gpus,
     merging,
     own_limits,
     placement,
@@ -61,12 +62,9 @@ def build(job: TrainJob, settings: PodSettings, slot: int | None, name: str) -> 
     storage.mount(spec, trainer, job)
     secure_default_image(pod, job, settings)
 
-    workers = job.status.workers_per_pod or 1
-    resources.apply(trainer, job.spec.scaling_config, workers, settings.gpu_resource)
+    gpus.apply(pod, job, settings, assets_name(job))
     if limit := resources.disk_limit(trainer):
         trainer["env"].append({"name": pod_layout.DISK_LIMIT_VARIABLE, "value": str(limit)})
-    if resources.gpus(trainer, settings.gpu_resource):
-        placement.tolerate(spec, settings.gpu_resource)
     placement.apply(spec, job, settings, spare=slot is None)
     disruption.protect(pod)
     own_limits.record(pod)
