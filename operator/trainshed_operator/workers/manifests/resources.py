@@ -35,9 +35,6 @@ def apply(
     wants_gpus = config.use_gpu and not are_claimed
     if wants_gpus and not any(kinds.is_gpu(name, gpu_resource) for name in [*amounts, *limits]):
         amounts[gpu_resource] = decimal.Decimal(1)
-    says_nothing = config.resources_per_worker is None and not config.use_gpu
-    if says_nothing and "cpu" not in requests and "cpu" not in limits:
-        amounts["cpu"] = decimal.Decimal(1)
     for name, amount in amounts.items():
         requests[name] = _format(amount * workers)
         if name not in _OVERCOMMITTABLE:

@@ -48,26 +48,29 @@ def contains(whole, part):
     ("config", "requests", "limits"),
     [
         ({}, {"cpu": "2"}, {}),
-        ({"useGpu": True}, {GPU: "2"}, {GPU: "2"}),
+        ({"useGpu": True}, {GPU: "2", "cpu": "4", "memory": "16Gi"}, {GPU: "2"}),
         ({"resourcesPerWorker": {"CPU": 0, "memory": 1e9}}, {"memory": "2000000000"}, {}),
         (
             {"resourcesPerWorker": {"cpu": "250m", "memory": "16Gi"}},
             {"cpu": "0.5", "memory": "32Gi"},
             {},
         ),
-        ({"useGpu": True, "resourcesPerWorker": {GPU: 4}}, {GPU: "8"}, {GPU: "8"}),
-        ({"useGpu": True, "resourcesPerWorker": {MIG: 1}}, {MIG: "2"}, {MIG: "2"}),
+        (
+            {"useGpu": True, "resourcesPerWorker": {GPU: 4}},
+            {GPU: "8", "cpu": "16", "memory": "64Gi"},
+            {GPU: "8"},
+        ),
         ({"resourcesPerWorker": {"rdma/hca": 1}}, {"rdma/hca": "2"}, {"rdma/hca": "2"}),
     ],
 )
 def test_resources_are_per_worker(config, requests, limits):
     pod = build(per_pod=2, scalingConfig=config)
     assert template.trainer(pod)["resources"] == {"requests": requests, "limits": limits}
-    assert ("tolerations" in pod["spec"]) == (GPU in requests or MIG in requests)
+    assert ("tolerations" in pod["spec"]) == (GPU in requests)
 
 
 def test_defaults_never_override_the_templates_resources():
-    own = trainer_with(resources={"limits": {"cpu": "500m", GPU: 2}})
+    own = trainer_with(resources={"limits": {"cpu": "500m", "memory": "1Gi", GPU: 2}})
     for config in ({}, {"useGpu": True}):
         pod = build(podTemplate=own, scalingConfig=config)
         assert template.trainer(pod)["resources"]["requests"] == {}
