@@ -145,7 +145,7 @@ class LocalFilesystem:
                 if self._exists(path):
                     raise
             except OSError as error:
-                if error.errno not in _CANNOT_RENAME | _FULL:
+                if error.errno not in _CANNOT_RENAME | _FULL | {errno.EPERM}:
                     raise
                 trash = path
             _erase(trash)
