@@ -163,7 +163,7 @@ class PodWriter:
         """What is wrong with the pod of a job whose spec is empty."""
         try:
             pod = pod_manifest.build(bare, self._services.pod_settings, first.slot, first.name)
-            await self._api.create(client.path("pods", bare.namespace), pod, dryRun="All")
+            await PodAdmission(self._services).create(bare, pod, dryRun="All")
         except InvalidJobError as error:
             return str(error).removeprefix("in spec.podTemplate, ")
         except ApiError as error:
