@@ -17,7 +17,7 @@ SLOT = "example.com/slot"  # see the fixture `racks`
 WEBHOOK_PORT = 9443
 # The place of its metrics' certificate is fixed, so it gets an /etc of its own.
 _LAUNCHER = (
-    'mount -t tmpfs tmpfs /etc && mkdir -p /etc/kueue/metrics'
+    "mount -t tmpfs tmpfs /etc && mkdir -p /etc/kueue/metrics"
     ' && ln -s "$0" /etc/kueue/metrics/certs && exec "$@"'
 )
 

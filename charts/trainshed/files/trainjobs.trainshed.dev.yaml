@@ -1282,8 +1282,8 @@ spec:
                     description: The administrator's defaults that are fixed at the first start.
                   defaultStorage:
                     type: string
-                    description: The runtime's or the cluster's storage, if the job took it. It is fixed
-                      at the first start.
+                    description: The runtime's or the cluster's storage, if the job took it, fixed at
+                      the first start.
                   gpuDefaults:
                     properties:
                       cpu:

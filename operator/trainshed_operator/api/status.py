@@ -219,7 +219,7 @@ class ControllerStatus(Model):
     pod_defaults: PinnedDefaults | None = None
     """The administrator's defaults that are fixed at the first start."""
     default_storage: str | None = None
-    """The runtime's or the cluster's storage, if the job took it. It is fixed at the first start."""
+    """The runtime's or the cluster's storage, if the job took it, fixed at the first start."""
     gpu_defaults: GpuDefaults | None = None
     """The cluster's defaults for GPU workers, which are fixed at the first start."""
 
