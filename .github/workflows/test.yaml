@@ -26,9 +26,11 @@ jobs:
           - test-adapters
           - test-availability
           - test-cli
+          - test-clusters
           - test-examples
           - test-images
           - test-install
+          - test-mounts
           - test-platform
           - test-programs
           - test-ray-data
