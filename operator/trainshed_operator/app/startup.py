@@ -32,8 +32,7 @@ async def prepare(api: Client, namespaces: Sequence[str | None], api_health: Api
 
 
 async def check_crd(api: Client) -> None:
-    served = await api.find("GET", f"/apis/{names.API_VERSION}")
-    if not served or not any(each["name"] == names.PLURAL for each in served["resources"]):
+    if not await client.serves(api, names.PLURAL):
         crd = f"{names.PLURAL}.{names.GROUP}"
         raise ApiError(404, f"the CRD {crd} is not installed: kubectl apply -f crds/")
 

@@ -189,6 +189,12 @@ class Client:
         return code, response.headers.get("Retry-After", ""), data
 
 
+async def serves(api: Client, plural: str, api_version: str = names.API_VERSION) -> bool:
+    """Whether the cluster has such objects at all. To ask takes no right."""
+    served = await api.find("GET", f"/apis/{api_version}")
+    return served is not None and any(each["name"] == plural for each in served["resources"])
+
+
 async def in_batches(calls: Iterable[Awaitable[Any]]) -> None:
     """Let every call finish before raising, so that none is still in flight in the next pass."""
     remaining, errors = iter(calls), []

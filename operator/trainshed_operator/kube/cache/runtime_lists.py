@@ -11,7 +11,7 @@ import math
 
 from trainshed_operator.api import names
 from trainshed_operator.api.runtime_ref import CLUSTER_WIDE, PLURALS, Kind
-from trainshed_operator.kube.api.client import ApiError, Body, Client
+from trainshed_operator.kube.api.client import ApiError, Body, Client, serves
 from trainshed_operator.runtime import clock
 
 logger = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ FORGOTTEN_AFTER_S = 600
 class Listing:
     items: list[Body] = dataclasses.field(default_factory=list)
     obstacle: str | None = None  # why there can be none
+    is_denied: bool = False  # there may be some all the same
     asked_at: float = -math.inf
     lock: asyncio.Lock = dataclasses.field(default_factory=asyncio.Lock)
 
@@ -55,16 +56,18 @@ class RuntimeLists:
 async def _refresh(listing: Listing, api: Client, kind: Kind, path: str) -> None:
     asked_at, crd = clock.now(), f"{PLURALS[kind]}.{names.GROUP}"
     items: list[Body] = []
-    obstacle = None
+    obstacle, is_denied = None, False
     try:
         items, _ = await api.list(path, {})
     except ApiError as error:
-        if error.code == 404:
-            obstacle = f"the CRD {crd} is not installed"
-        elif error.code == 403:
-            obstacle = f"the operator may not list {crd}"
-            if obstacle != listing.obstacle:
-                logger.warning("no job gets a %s: %s", kind, error)
-        else:
+        if error.code not in (403, 404):
             raise
-    listing.items, listing.obstacle, listing.asked_at = items, obstacle, asked_at
+        # The API server checks the right first, even to a kind that it does not serve.
+        is_denied = error.code == 403 and await serves(api, PLURALS[kind])
+        obstacle = f"the CRD {crd} is not installed"
+        if is_denied:
+            obstacle = f"the operator may not list {crd}"
+            if not listing.is_denied:
+                logger.warning("no job gets a %s: %s", kind, error)
+    listing.items, listing.asked_at = items, asked_at
+    listing.obstacle, listing.is_denied = obstacle, is_denied

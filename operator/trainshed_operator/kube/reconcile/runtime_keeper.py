@@ -11,8 +11,9 @@ import datetime
 from trainshed_operator.api import runtime as runtimes
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.runtime import NoRuntimeError, Runtime
-from trainshed_operator.api.runtime_ref import NO_RUNTIME, RuntimeRef, TakenRuntime
+from trainshed_operator.api.runtime_ref import NAMESPACED, NO_RUNTIME, RuntimeRef, TakenRuntime
 from trainshed_operator.api.status import Status
+from trainshed_operator.callbacks.events import Event
 from trainshed_operator.kube.api.client import ApiError
 from trainshed_operator.kube.reconcile import revisions
 from trainshed_operator.kube.services import Services
@@ -38,6 +39,8 @@ class RuntimeKeeper:
         self._problem: str | None = None
         self._generation: int | None = None  # of the spec at the last look
         self._waiting_since: datetime.datetime | None = None
+        self._unseen: str | None = None  # why it may be missing the cluster's default
+        self._has_told = False
 
     async def attach(self, job: TrainJob, now: datetime.datetime) -> TrainJob:
         """The job with its runtime, or with the reason why it has none."""
@@ -55,6 +58,7 @@ class RuntimeKeeper:
             interval = (now - self._waiting_since) * INTERVAL_PER_TIME_WAITED
             longest = LONGEST_INTERVAL_WITHOUT if self._problem else LONGEST_INTERVAL
             self.look_again_at = now + min(max(interval, SHORTEST_INTERVAL), longest)
+            self._tell(job)
         return self._attached(job)
 
     async def is_outdated(self, job: TrainJob, next_status: Status) -> bool:
@@ -86,6 +90,12 @@ class RuntimeKeeper:
     def _taken(self) -> TakenRuntime | None:
         return self._runtime.taken if self._runtime else None
 
+    def _tell(self, job: TrainJob) -> None:
+        if self._unseen and not (self._runtime or self._has_told):
+            self._has_told = True
+            message = f"{self._unseen}, so the job gets none, even if one is the default"
+            self._services.post_event(Event(job, "ClusterRuntimesUnread", message, warning=False))
+
     def _attached(self, job: TrainJob) -> TrainJob:
         if job.runtime is self._runtime and job.runtime_problem == self._problem:
             return job
@@ -112,19 +122,24 @@ class RuntimeKeeper:
         return await self._store(job, current)
 
     async def _current(self, job: TrainJob, ref: RuntimeRef | None, since: float) -> Runtime | None:
-        services = self._services
+        services, kinds = self._services, runtimes.kinds_for(ref)
         listings = await asyncio.gather(
-            *(
-                services.runtimes.get(services.client, kind, job.namespace, since)
-                for kind in runtimes.kinds_for(ref)
-            )
+            *(services.runtimes.get(services.client, kind, job.namespace, since) for kind in kinds)
         )
+        denied = {k: one.obstacle for k, one in zip(kinds, listings, strict=True) if one.is_denied}
+        # Only the right across the cluster is one that an administrator may mean to withhold.
+        if NAMESPACED in denied:
+            raise NoRuntimeError(
+                f"{denied[NAMESPACED]}: have the administrator grant that, or set runtimeRef.name"
+                f" to {NO_RUNTIME}"
+            )
         try:
             body = runtimes.choose(ref, (i for one in listings for i in one.items), job.namespace)
         except NoRuntimeError as error:
             obstacles = [one.obstacle for one in listings if one.obstacle and ref]
             raise NoRuntimeError("; ".join([str(error), *obstacles])) from None
         if body is None:
+            self._unseen = next(iter(denied.values()), None)
             return None
         found = Runtime.parse(body, job.child_prefix, by_default=ref is None)
         try:

@@ -10,7 +10,7 @@ import pydantic
 
 from trainshed_operator.api import names
 from trainshed_operator.api.job import TrainJob
-from trainshed_operator.api.runtime_ref import TakenRuntime
+from trainshed_operator.api.runtime_ref import RuntimeRef, TakenRuntime
 from trainshed_operator.api.status import ControllerStatus, State, Status
 from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.kube.api import client
@@ -35,16 +35,22 @@ async def answer(job: TrainJob, services: Services) -> None:
 async def _answered(job: TrainJob, services: Services) -> Status:
     if told := job.annotations.get(names.RUNTIME_ANNOTATION):
         try:  # it asks for a job that has its own copy of a runtime
-            started = Status(attempt=1, runtime=TakenRuntime.model_validate_json(told))
+            taken = TakenRuntime.model_validate_json(told)
+            RuntimeRef(name=taken.name)
         except pydantic.ValidationError:
             message = f"{names.RUNTIME_ANNOTATION} is not a job's status.runtime"
             return Status(state=State.ERRORED, reason=Reason.INVALID_SPEC, message=message)
-        job = dataclasses.replace(job, status=started)
+        job = dataclasses.replace(job, status=Status(attempt=1, runtime=taken))
     job = dataclasses.replace(await RuntimeKeeper(services).look(job), status=Status())
     status = _status(job, services)
     if job.runtime and (pod := status.controller.storage_pod):  # it has the runtime's variables
         name = f"{job.child_prefix}-pod"
-        await revisions.store(services.client, job, name, pod)
+        try:
+            await revisions.store(services.client, job, name, pod)
+        except client.ApiError as error:
+            if error.is_outage:
+                raise
+            return Status(state=State.ERRORED, reason=Reason.API_ERROR, message=error.message)
         status.runtime = job.runtime.taken
         status.controller.storage_pod = {"version": pod["version"], "revision": name}
     return status
