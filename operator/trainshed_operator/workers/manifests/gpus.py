@@ -17,8 +17,10 @@ _SHARES_PART = decimal.Decimal("0.25")
 
 
 def defaults(job: TrainJob, settings: PodSettings) -> GpuDefaults | None:
-    """None if it started before there were any. Its new pods must be like its old ones."""
-    return job.status.controller.gpu_defaults if job.status.attempt else settings.gpu_defaults
+    """None if its pods are older than these defaults: they must stay, and new ones be like them."""
+    had = job.status.controller.gpu_defaults
+    is_older = job.status.controller.pods.revision and not had
+    return had if job.status.attempt or is_older else settings.gpu_defaults
 
 
 def own_claim(pod: Manifest, job: TrainJob, settings: PodSettings) -> Grant | None:

@@ -6,7 +6,7 @@ from tests.unit.builders import make_job
 from tests.unit.operator.workers.manifests.test_pod_manifest import GPU, KEYS, MIG, trainer_with
 from trainshed.protocol import gpus as kinds
 from trainshed_operator.api.gpu_defaults import GpuDefaults
-from trainshed_operator.api.status import Status
+from trainshed_operator.api.status import PodSet, Status
 from trainshed_operator.workers.manifests import assets, pod_manifest, pod_revision, template
 from trainshed_operator.workers.manifests.settings import PodSettings
 from trainshed_operator.workers.manifests.template import InvalidJobError
@@ -86,6 +86,15 @@ def test_new_defaults_replace_only_gpu_pods_that_have_not_started():
 
     jobs = job_with(), job_with(useGpu=True, attempt=1), job_with(useGpu=True)
     assert [len(hashes(job)) for job in jobs] == [1, 1, 2]
+
+
+def test_pods_that_an_earlier_version_has_queued_stay_as_they_are():
+    job = job_with(useGpu=True)
+    job.status.controller.pods = PodSet(count=1, revision="abcd1234")
+    assert len({pod_revision.of(job, settings, KEYS).hash for settings in (USUAL, BY_CLAIM)}) == 1
+    assert build(job, BY_CLAIM)[1]["resources"]["requests"] == {GPU: "1"}
+    job.status.controller.gpu_defaults = USUAL.gpu_defaults
+    assert pod_revision.of(job, BY_CLAIM, KEYS).gpu_defaults == BY_CLAIM.gpu_defaults
 
 
 @pytest.mark.parametrize(
