@@ -23,8 +23,8 @@ from trainshed_operator.workers.manifests import (
 )
 
 _VERSION = "resource.k8s.io/v1"
+_OLDER_VERSIONS = ("resource.k8s.io/v1beta2", "resource.k8s.io/v1beta1")  # of 1.33, and of 1.32
 _NAME = re.compile("[a-z0-9][a-z0-9.-]*")  # any other is left for the API server to refuse
-_NEEDS_API = f"claims need {_VERSION}, which Kubernetes serves from 1.34 on"
 _SOURCES = {
     "resourceClaimTemplateName": "ResourceClaimTemplate",
     "resourceClaimName": "ResourceClaim",
@@ -50,18 +50,21 @@ async def prepare(job: TrainJob, services: Services) -> TrainJob | Refusal:
 
 
 async def _create_template(job: TrainJob, grant: Grant, services: Services) -> None:
-    body = {
+    body: Body = {
         "apiVersion": _VERSION,
         "kind": "ResourceClaimTemplate",
         "metadata": pod_manifest.ownership(job) | {"name": pod_manifest.assets_name(job)},
         "spec": gpus.claim_template(grant),
     }
     try:
-        await services.client.create(_path(job, "ResourceClaimTemplate"), body)
+        await services.client.create(f"/apis/{_VERSION}/{_plural(job, body['kind'])}", body)
     except ApiError as error:
         if error.code != 404:
             raise
-        raise _MissingError(f"cannot claim GPUs of {grant.source}: {_NEEDS_API}") from None
+        raise _MissingError(
+            f"cannot claim GPUs of {grant.source}: that needs {_VERSION}, which Kubernetes serves"
+            " from 1.34 on"
+        ) from None
 
 
 async def _count(job: TrainJob, pod: Body, services: Services) -> Grant | None:
@@ -80,11 +83,9 @@ async def _count(job: TrainJob, pod: Body, services: Services) -> Grant | None:
 async def _requests(job: TrainJob, entry: Body, services: Services) -> list[Body]:
     for field, kind in _SOURCES.items():
         if isinstance(name := entry.get(field), str) and _NAME.fullmatch(name):
-            body = await services.client.find("GET", f"{_path(job, kind)}/{name}")
+            body = await _read(f"{_plural(job, kind)}/{name}", services)
             if body is None:
-                raise _MissingError(
-                    f"waiting for the {kind} {name}, which spec.podTemplate names ({_NEEDS_API})"
-                )
+                raise _MissingError(f"waiting for the {kind} {name}, which the pod template names")
             claim = body["spec"].get("spec", body["spec"])
             return list(claim.get("devices", {}).get("requests", ()))
     return []
@@ -94,7 +95,7 @@ async def _of_request(job: TrainJob, request: Body, services: Services) -> Grant
     """Of several alternatives, only the least is certain."""
     least = (resources.asked_gpus(job.spec.scaling_config) or 1) * (job.status.workers_per_pod or 1)
     grants = []
-    for option in request.get("firstAvailable") or [request.get("exactly", {})]:
+    for option in request.get("firstAvailable") or [request.get("exactly", request)]:
         if source := await _gpu_source(option.get("deviceClassName", ""), services):
             takes_all = option.get("allocationMode") == "All"
             grants.append(Grant(least if takes_all else option.get("count", 1), source))
@@ -106,16 +107,23 @@ async def _gpu_source(name: str, services: Services) -> str | None:
     if name in (*kinds.DEVICE_CLASSES, services.pod_settings.gpu_defaults.device_class):
         return name
     try:
-        body = await services.client.call("GET", f"/apis/{_VERSION}/deviceclasses/{name}")
+        body = await _read(f"deviceclasses/{name}", services)
     except ApiError as error:
-        if error.code == 404:
-            raise _MissingError(f"waiting for the DeviceClass {name}") from None
         if error.code != 403:  # an operator for some namespaces may have no such right
             raise
         return None
+    if body is None:
+        raise _MissingError(f"waiting for the DeviceClass {name}")
     selectors = json.dumps(body["spec"].get("selectors"))
     return next((driver for driver in kinds.DRIVERS if driver in selectors), None)
 
 
-def _path(job: TrainJob, kind: str) -> str:
-    return f"/apis/{_VERSION}/namespaces/{job.namespace}/{kind.lower()}s"
+async def _read(path: str, services: Services) -> Body | None:
+    for version in (_VERSION, *_OLDER_VERSIONS):
+        if body := await services.client.find("GET", f"/apis/{version}/{path}"):
+            return body
+    return None
+
+
+def _plural(job: TrainJob, kind: str) -> str:
+    return f"namespaces/{job.namespace}/{kind.lower()}s"

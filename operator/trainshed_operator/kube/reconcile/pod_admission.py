@@ -22,13 +22,15 @@ _NO_DEMANDS = Demands()
 class PodAdmission:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._demands, self._generation = _NO_DEMANDS, 0
+        self._demands, self._made_from = _NO_DEMANDS, (0, "")
         self._told: set[str] = set()
 
     async def create(self, job: TrainJob, pod: Body, **query: str) -> Body | None:
         """None if the pod exists already. A refusal lists only what the job itself must mend."""
-        if self._generation != job.generation:  # a refusal may have been about what was edited
-            self._demands, self._generation = _NO_DEMANDS, job.generation
+        pods = job.status.controller.pods
+        # A refusal may have been about what has since been edited, in the job or in its runtime.
+        if self._made_from != (made_from := (job.generation, pods.revision)):
+            self._demands, self._made_from = _NO_DEMANDS, made_from
         where = client.path("pods", job.namespace)
         tried = known = self._demands
         while True:
@@ -37,7 +39,6 @@ class PodAdmission:
                     where, self._fitted(job, pod, tried), **query
                 )
             except ApiError as error:
-                pods = job.status.controller.pods
                 learnt = tried.after(error.message, pods=max(1, pods.count + len(pods.spares)))
                 if error.is_outage or learnt == tried:
                     raise ApiError(error.code, demands.explain(error.message)) from None

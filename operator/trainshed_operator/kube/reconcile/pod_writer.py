@@ -35,7 +35,7 @@ _INVALID = (400, 413, 422)
 # Policies answer with the same codes as validation, but an administrator can change their minds.
 _POLICY = re.compile("admission webhook|ValidatingAdmissionPolicy|failed calling webhook")
 # What a job may lack only because it counts on its runtime's volumes or sidecars.
-_INCOMPLETE = re.compile("Not found: |has no image")
+_INCOMPLETE = re.compile("Not found: |has no image|has no container")
 _PREAMBLE = re.compile(
     r'^(Pod "[^"]*" is invalid|pods "[^"]*" is forbidden|Pod in version "v1" cannot be handled as'
     r" a Pod(: strict decoding error)?): "
@@ -139,7 +139,8 @@ class PodWriter:
 
     async def _second_look(self, job: TrainJob, first: plan.CreatePod, refusal: Refusal) -> Refusal:
         """A slip in the administrator's defaults or in a runtime must end nobody's job."""
-        bare = dataclasses.replace(job, spec=Spec())
+        status = job.status.model_copy(update={"workers_per_pod": 1})  # as an empty spec has
+        bare = dataclasses.replace(job, spec=Spec(), status=status)
         has_defaults = self._services.pod_settings.pod_defaults
         if has_defaults and (
             why := await self._fault(dataclasses.replace(bare, runtime=None), first)

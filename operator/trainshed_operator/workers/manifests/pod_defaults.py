@@ -20,6 +20,7 @@ from trainshed_operator.api import names
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.pinned_defaults import PinnedDefaults
 from trainshed_operator.api.runtime import Runtime, RuntimeSpec
+from trainshed_operator.api.spec import ScalingConfig
 from trainshed_operator.workers.manifests import (
     merging,
     probe,
@@ -63,7 +64,9 @@ def under(job: TrainJob, settings: PodSettings) -> Manifest:
     defaults = merging.overlay(passing, copy.deepcopy(pinned(job, settings).template))
     _yield_metadata(defaults, job.labels, job.annotations)
     _yield_resources(defaults, resources.per_worker(job.spec.scaling_config, settings.gpu_resource))
-    pod = _lay(defaults, copy.deepcopy(job.spec.pod_template))
+    own = copy.deepcopy(job.spec.pod_template)
+    _yield_gpus(defaults, own, job.spec.scaling_config, settings.gpu_resource)
+    pod = _lay(defaults, own)
     probe.drop_devices(pod, job, settings)
     return pod
 
@@ -141,6 +144,14 @@ def _yield_resources(defaults: Manifest, named: Iterable[str]) -> None:
     for kind in ("requests", "limits"):
         for name in named:
             template.peek(template.trainer(defaults), "resources", kind).pop(name, None)
+
+
+def _yield_gpus(defaults: Manifest, own: Manifest, config: ScalingConfig, resource: str) -> None:
+    """A pod has GPUs of one kind, so the kind that the job names takes the place of any other."""
+    named = resources.named_gpus(template.trainer(own), config, resource)
+    if named or config.gpu_device_class:
+        theirs = resources.named_gpus(template.trainer(defaults), config, resource)
+        _yield_resources(defaults, theirs)
 
 
 def _yield_security(defaults: Manifest, own: Manifest) -> None:

@@ -5,7 +5,13 @@ import dataclasses
 import pytest
 
 from tests.unit.operator.workers.manifests.test_pod_defaults import QUEUE, variables
-from tests.unit.operator.workers.manifests.test_pod_manifest import KEYS, job_with, trainer_with
+from tests.unit.operator.workers.manifests.test_pod_manifest import (
+    GPU,
+    KEYS,
+    MIG,
+    job_with,
+    trainer_with,
+)
 from trainshed_operator.api import runtime
 from trainshed_operator.api.runtime import NoRuntimeError, Runtime
 from trainshed_operator.api.runtime_ref import CLUSTER_WIDE, NAMESPACED, RuntimeRef
@@ -76,6 +82,20 @@ def test_its_request_is_not_undone_by_the_charts_limit():
     pod = build(job, pod_defaults=trainer_with(resources={"limits": {"cpu": "2"}}))
     amounts = template.trainer(pod)["resources"]
     assert (amounts["requests"]["cpu"], amounts["limits"].get("cpu")) == ("8", None)
+
+
+@pytest.mark.parametrize(
+    ("own", "limits"),
+    [
+        ({"scalingConfig": {"useGpu": True}}, {GPU: 8}),
+        ({"scalingConfig": {"resourcesPerWorker": {MIG: 1}}}, {MIG: "1"}),
+        ({"podTemplate": trainer_with(resources={"limits": {MIG: 1}})}, {MIG: 1}),
+        ({"scalingConfig": {"useGpu": True, "gpuDeviceClass": "gpu.amd.com"}}, {}),
+    ],
+)
+def test_its_gpus_yield_to_the_kind_that_the_job_names(own, limits):
+    job = job_on(body(podTemplate=trainer_with(resources={"limits": {GPU: 8}})), **own)
+    assert template.trainer(build(job))["resources"]["limits"] == limits
 
 
 @pytest.mark.parametrize(
