@@ -59,10 +59,12 @@ def apply(pod: Manifest, job: TrainJob, settings: PodSettings, template_name: st
     if grants and (chosen or claimed):
         _check(grants, job)
 
+    asked = config.resources_per_worker
+    names_only_memory = chosen and asked and asked.to_json().keys() == {"memory"}
     if grants and chosen:
         size = grants[0].number * (_SHARES_PART if grants[0].is_share else 1)
         resources.fill_in(pod, config, {"cpu": chosen.cpu, "memory": chosen.memory}, size)
-    elif config.resources_per_worker is None and not config.use_gpu:
+    elif (asked is None or names_only_memory) and not config.use_gpu:
         resources.fill_in(pod, config, {"cpu": "1"}, workers)
     if not grants:
         return
