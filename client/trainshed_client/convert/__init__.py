@@ -1,7 +1,8 @@
 """Turns Kubeflow's and KubeRay's jobs into ours, and says what did not carry over."""
 
+import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from trainshed_client.convert import job, kubeflow_train_job, pytorch_job, ray_job
@@ -9,7 +10,8 @@ from trainshed_client.convert.source import Source
 from trainshed_client.documents.problems import Problem
 from trainshed_client.documents.reading import Document
 from trainshed_client.errors import ManifestError
-from trainshed_client.manifests import checking
+from trainshed_client.manifests import checking, pods
+from trainshed_operator.workers.manifests import template
 
 __all__ = ["Conversion", "convert"]
 
@@ -44,7 +46,10 @@ def convert(documents: list[Document], entrypoint: Sequence[str] = ()) -> Conver
         jobs, unused = jobs + 1, [each for each in unused if each is not runtime]
         conversion.objects.append(job.tidied(ours))
         conversion.notes += notes
-        for problem in checking.problems(ours):
+        problems = checking.problems(ours)
+        if all(problem.warning for problem in problems):
+            conversion.notes += [_about(document, each) for each in _added_requests(ours["spec"])]
+        for problem in problems:
             if problem.warning:
                 conversion.notes.append(_about(document, f"gives a job with a {problem}"))
             else:
@@ -70,6 +75,15 @@ def _convert(
     ours = kubeflow_train_job.convert(source, runtime, entrypoint)
     reports = (each.report(kubeflow_train_job.REASONS) for each in (source, runtime) if each)
     return ours, [note for report in reports for note in report], document
+
+
+def _added_requests(spec: job.Manifest) -> Iterator[str]:
+    """What the source leaves unsaid is no request there, and a default one here."""
+    trainer = template.trainer(copy.deepcopy(spec.get("podTemplate", {})))
+    named = template.peek(trainer, "resources", "requests")
+    for name, amount in pods.requests(spec).items():
+        if name in ("cpu", "memory") and name not in named:
+            yield f"names no {name}, so each pod now requests {amount}, or the cluster's default"
 
 
 def _kind(document: Document) -> tuple[str, str]:

@@ -38,10 +38,13 @@ def take_variables(pod: Pod, origin: Origin) -> tuple[dict[str, str], set[str]]:
                 message = f"{shown(name)} is read from {shown(field)}, which no pod has here"
                 pod.source.refuse(path, f"{message}: use NODE_RANK, which is 0 in the first pod")
             exports[name] = "$(NODE_RANK)"
-        elif (ours := with_exports(_dialling_leader(value, pod, origin), exports)) != value:
-            exports[name] = ours
         else:
-            kept.append(variable)
+            ours = with_exports(_dialling_leader(value, pod, origin), exports)
+            # The kubelet can no longer fill in one that has been left out.
+            if ours != value or with_exports(value, dict.fromkeys(dropped, "")) != value:
+                exports[name] = ours
+            else:
+                kept.append(variable)
     pod.main.pop("env", None)
     job.put(pod.main, "env", kept)
     return exports, dropped

@@ -60,7 +60,10 @@ def design(request: Request, environment: Mapping[str, str], like: Body | None =
     on_gpu = None
     if scaling.get("useGpu"):  # with torch, if the image has it
         checked = Request(storage=NO_STORAGE, env=[f"{gpus.CHECK_VARIABLE}=1"]).manifest({}, job)
+        named = spec.get("scalingConfig", {}).get("resourcesPerWorker", {})
         on_gpu = merged(checked, {"spec": {"backendConfig": None}})
+        if kinds := dict.fromkeys(filter(gpus.is_gpu, named), 1):  # such as AMD's, or a MIG slice
+            on_gpu = merged(on_gpu, {"spec": {"scalingConfig": {"resourcesPerWorker": kinds}}})
     pair = {
         "numWorkers": 2,
         "placementStrategy": "SPREAD",

@@ -13,6 +13,7 @@ from trainshed_client.errors import TrainshedError
 from trainshed_client.local import overrides
 from trainshed_client.local.host import Host
 from trainshed_client.variables import expanded
+from trainshed_operator.api import names
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.spec import DEFAULT_STORAGE, EnvVar, ScalingConfig, Spec
 from trainshed_operator.controller.core import scaling_policy
@@ -42,9 +43,14 @@ class Adaptation:
 def adapt(job: TrainJob, host: Host, volumes: pathlib.Path, *, any_size: bool) -> Adaptation:
     spec, scaling = job.spec.model_copy(deep=True), job.spec.scaling_config
     per_pod = scaling.workers_per_pod or 1
-    trainer: template.Manifest = {"resources": {"limits": _gpus_in_template(spec)}}
+    trainer: template.Manifest = {
+        "name": names.TRAINER_CONTAINER,
+        "resources": {"limits": _gpus_in_template(spec)},
+    }
     resources.apply(trainer, scaling, per_pod, SETTINGS.gpu_resource)
     gpus = resources.gpus(trainer, SETTINGS.gpu_resource)
+    each, times = (SETTINGS.gpu_defaults.cpu, gpus) if gpus else ("1", per_pod)
+    resources.fill_in({"spec": {"containers": [trainer]}}, scaling, {"cpu": each}, times)
     cpus = float(resources.requested(trainer, "cpu"))
 
     pods = _size(scaling, host, cpus, gpus)

@@ -6,6 +6,7 @@ from typing import Any
 from trainshed_client.documents.problems import FieldPath, Problem
 from trainshed_client.manifests import lint, metadata, pods, rules, schema, shape, suggestions
 from trainshed_operator.api import names, runtime_ref
+from trainshed_operator.api.runtime import Runtime
 
 _KUBEFLOW = "trainer.kubeflow.org"
 
@@ -30,7 +31,7 @@ def as_stored(job: dict[str, Any]) -> dict[str, Any]:
     return job
 
 
-def problems(written: dict[str, Any]) -> list[Problem]:
+def problems(written: dict[str, Any], runtime: Runtime | None = None) -> list[Problem]:
     found = refusals(written)
     if isinstance(written.get("spec"), dict):
         faulted = [problem.path for problem in found]
@@ -38,7 +39,7 @@ def problems(written: dict[str, Any]) -> list[Problem]:
         spec, about = stored["spec"], stored.get("metadata")
         misshapen = shape.check(spec, schema.of_job()["properties"]["spec"])
         sound = _without(spec, [problem.path for problem in misshapen])
-        of_pods = pods.check(sound, about if isinstance(about, dict) else {})
+        of_pods = pods.check(sound, about if isinstance(about, dict) else {}, runtime)
         found += [problem for problem in of_pods if problem.path not in faulted]
         found += lint.find(written, sound)
     return found

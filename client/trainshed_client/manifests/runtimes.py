@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import pydantic
+
 from trainshed_client.documents.problems import Problem
 from trainshed_client.documents.reading import Document
 from trainshed_client.manifests import checking
-from trainshed_operator.api import names, runtime_ref
+from trainshed_operator.api import names, runtime, runtime_ref
 
 
 def is_ours(document: dict[str, Any]) -> bool:
@@ -19,18 +21,74 @@ def problems(documents: Sequence[Document]) -> Iterator[Problem]:
     defaults: dict[str, object] = {}
     for document in documents:
         written = document.value
-        refusals = checking.refusals(written)
-        yield from map(document.locate, refusals)
-        if not isinstance(written.get("spec"), dict):
-            continue
-        faulted = [problem.path for problem in refusals]
-        yield from (document.locate(p) for p in _of_pods(written["spec"]) if p.path not in faulted)
-        if written["spec"].get("default") is True and not refusals:
+        found = _problems(written)
+        yield from map(document.locate, found)
+        if all(problem.warning for problem in found) and written["spec"].get("default"):
             metadata = written["metadata"]
             scope = f"{written['kind']} {metadata.get('namespace')}"
             if (first := defaults.setdefault(scope, metadata.get("name"))) != metadata.get("name"):
                 message = f"{first} is the default too, so jobs that name no runtime would wait"
                 yield document.locate(Problem(("spec", "default"), message))
+
+
+def sound(documents: Sequence[Document]) -> list[Document]:
+    """The runtimes among them that a job could take."""
+    return [
+        document
+        for document in documents
+        if is_ours(document.value)
+        and all(problem.warning for problem in _problems(document.value))
+        and document.value["metadata"].get("name")
+    ]
+
+
+def of_job(job: Document, among: Sequence[Document]) -> runtime.Runtime | None:
+    """None also if it is unclear which of these `sound` ones the job takes."""
+    spec, metadata = (job.value.get(part) for part in ("spec", "metadata"))
+    if not (isinstance(spec, dict) and isinstance(metadata, dict)):
+        return None
+    try:
+        named = spec.get("runtimeRef")
+        ref = None if named is None else runtime_ref.RuntimeRef.model_validate(named)
+    except pydantic.ValidationError:
+        return None
+    namespace = metadata.get("namespace")
+    for kind in runtime.kinds_for(ref):
+        fitting = [each for each in among if _answers(each.value, kind, ref, namespace)]
+        # A repository may hold a runtime of one name for each of its clusters.
+        if fitting := [each for each in fitting if each.file == job.file] or fitting:
+            return _parsed(fitting[0].value) if len(fitting) == 1 else None
+    return None
+
+
+def _answers(
+    written: dict[str, Any], kind: str, ref: runtime_ref.RuntimeRef | None, namespace: object
+) -> bool:
+    metadata = written["metadata"]
+    own = metadata.get("namespace") if kind == runtime_ref.NAMESPACED else None
+    if written["kind"] != kind or (own and namespace and own != namespace):
+        return False
+    return bool(metadata["name"] == ref.name if ref else written["spec"].get("default"))
+
+
+def _parsed(written: dict[str, Any]) -> runtime.Runtime:
+    stored = checking.as_stored(written)
+    stored["metadata"].setdefault("name", "generated")
+    return runtime.Runtime.parse(stored, "job", by_default=False)
+
+
+def _problems(written: dict[str, Any]) -> list[Problem]:
+    found = checking.refusals(written)
+    if not isinstance(written.get("spec"), dict):
+        return found
+    faulted = [problem.path for problem in found]
+    found += [problem for problem in _of_pods(written["spec"]) if problem.path not in faulted]
+    if all(problem.warning for problem in found):
+        try:
+            _parsed(written)
+        except runtime.NoRuntimeError as error:
+            found.append(Problem(("spec",), str(error)))
+    return found
 
 
 def _of_pods(spec: dict[str, Any]) -> list[Problem]:

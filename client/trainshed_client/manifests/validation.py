@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from trainshed_client.argv import MANIFEST_SUFFIXES
@@ -35,8 +35,10 @@ class Report:
 
 def validate(paths: Iterable[str]) -> Report:
     report = Report()
-    for contents in (contents for path in paths for contents in _read(path)):
-        jobs, problems = examine(contents)
+    files = [contents for path in paths for contents in _read(path)]
+    offered = runtimes.sound([document for contents in files for document in contents.documents])
+    for contents in files:
+        jobs, problems = examine(contents, offered)
         report.jobs += len(jobs)
         found = [document for document in contents.documents if runtimes.is_ours(document.value)]
         report.runtimes += len(found)
@@ -48,10 +50,19 @@ def validate(paths: Iterable[str]) -> Report:
     return report
 
 
-def examine(contents: reading.Contents) -> tuple[list[reading.Document], list[Problem]]:
-    """A file's TrainJobs, and its problems in the order of their lines."""
+def examine(
+    contents: reading.Contents, offered: Sequence[reading.Document] = ()
+) -> tuple[list[reading.Document], list[Problem]]:
+    """A file's TrainJobs, and its problems in the order of their lines.
+
+    A job is checked under its runtime, if that is among those `offered`.
+    """
     jobs = [document for document in contents.documents if checking.is_ours(document.value)]
-    found = [job.locate(problem) for job in jobs for problem in checking.problems(job.value)]
+    found = [
+        job.locate(problem)
+        for job in jobs
+        for problem in checking.problems(job.value, runtimes.of_job(job, offered))
+    ]
     return jobs, sorted(contents.problems + found, key=lambda problem: problem.line or 0)
 
 

@@ -113,7 +113,7 @@ class Request:
         return ". Use --env NAME=VALUE" if re.match(r"\w+=", self.command[0]) else ""
 
     def _spec(self, present: Tree, environment: Mapping[str, str]) -> Tree:
-        resources = {"CPU": self._cpu(present), "GPU": self.gpus_per_worker, "memory": self.memory}
+        resources = {"CPU": self.cpu, "GPU": self.gpus_per_worker, "memory": self.memory}
         scaling = {
             "workersPerPod": self.workers_per_pod,
             "sparePods": self.spare_pods,
@@ -195,18 +195,6 @@ class Request:
     @property
     def _wants_gpu(self) -> bool:
         return bool(self.gpu or self.gpus_per_worker or self.accelerator)
-
-    def _cpu(self, present: Tree) -> str | None:
-        """A worker's one CPU is the default only until any resource is named, so keep it."""
-        scaling = present.get("scalingConfig", {})
-        decided = (
-            scaling.get("useGpu") or "resourcesPerWorker" in scaling or "podTemplate" in present
-        )
-        runtime = self.runtime or present.get("runtimeRef", {}).get("name")
-        decided = decided or runtime not in (None, runtime_ref.NO_RUNTIME)
-        if self.cpu is None and self.memory and not (self._wants_gpu or decided):
-            return "1"
-        return self.cpu
 
     def _program(self) -> Tree:
         program: Tree = {}

@@ -238,7 +238,9 @@ def test_the_command_prints_manifests_apart_from_notes_and_nothing_after_an_erro
     assert yaml.safe_load(done.stdout)["spec"]["command"] == ["python", "my job.py", "--lr=1"]
     assert (done.exit_code, done.stderr) == (
         0,
-        "<stdin>:1: spec.runPolicy.managedBy: not carried over\n",
+        "<stdin>:1: spec.runPolicy.managedBy: not carried over\n"
+        "<stdin>:1: this PyTorchJob names no cpu, so each pod now requests 1, or the cluster's"
+        " default\n",
     )
     assert "found no PyTorchJob" in run({"apiVersion": "v1", "kind": "Pod"}).stderr
 

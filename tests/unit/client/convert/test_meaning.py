@@ -299,3 +299,18 @@ def test_an_elastic_job_under_kueue_converts_only_if_the_operator_would_take_it(
     theirs["metadata"] |= {"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}}
     (error,) = converted(theirs).errors
     assert "podset-preferred-topology" in error
+
+
+def test_a_variable_that_is_made_of_a_rank_still_differs_between_pods():
+    env = [from_field("NODE_RANK", INDEX), {"name": "OUT", "value": "/out/$(NODE_RANK)"}]
+    spec, _ = spec_and_notes(*train_job(["python", "a.py"], env=env))
+    assert "OUT" not in [variable["name"] for variable in spec.get("env", ())]
+    assert 'env OUT=/out/"${NODE_RANK}" python a.py' in spec["command"][-1]
+
+
+def test_the_requests_that_a_pod_gets_by_default_are_told():
+    _, notes = spec_and_notes(pytorch_job(["torchrun", "a.py"], resources=GPUS))
+    assert "names no cpu, so each pod now requests 16," in notes
+    assert "names no memory, so each pod now requests 64Gi," in notes
+    sized = {"limits": GPUS["limits"] | {"cpu": 4}, "requests": {"memory": "1Gi"}}
+    assert "names no" not in spec_and_notes(pytorch_job(["torchrun", "a.py"], resources=sized))[1]

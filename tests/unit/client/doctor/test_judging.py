@@ -202,3 +202,10 @@ def test_a_manifest_lends_its_surroundings_but_neither_its_program_nor_its_gpus(
 def test_a_probe_with_more_memory_stays_small_in_cpu():
     scaling = examining.design(Request(memory="1Gi"), {}).plain["spec"]["scalingConfig"]
     assert scaling["resourcesPerWorker"] == {"CPU": "100m", "memory": "1Gi"}
+
+
+def test_the_gpu_that_is_tried_is_of_the_manifests_kind():
+    scaling = {"useGpu": True, "resourcesPerWorker": {"amd.com/gpu": 4, "CPU": 32}}
+    probes = examining.design(Request(gpu=True), {}, {"spec": {"scalingConfig": scaling}})
+    assert probes.gpu["spec"]["scalingConfig"]["resourcesPerWorker"] == {"amd.com/gpu": 1}
+    assert "amd.com/gpu" not in probes.plain["spec"]["scalingConfig"]["resourcesPerWorker"]

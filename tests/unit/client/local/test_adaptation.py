@@ -91,6 +91,13 @@ def test_an_elastic_job_takes_the_size_that_fits(scaling, workers):
     assert (fitted.min_workers, fitted.max_workers) == (workers, workers)
 
 
+def test_workers_count_with_the_cpus_that_they_get_in_a_cluster():
+    paired = {"minWorkers": 2, "maxWorkers": 64, "workersPerPod": 2}
+    assert adapt(scalingConfig=paired).job.spec.scaling_config.max_workers == 4
+    on_gpu = adapt(scalingConfig={"useGpu": True}, gpus=("0",))
+    assert on_gpu.trainer["resources"]["requests"]["cpu"] == "2"
+
+
 def test_a_huge_job_starts_only_if_its_size_was_typed():
     with pytest.raises(TrainshedError, match="512 workers and this machine 4 CPUs"):
         adapt(scalingConfig={"numWorkers": 512})

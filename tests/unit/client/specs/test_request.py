@@ -2,8 +2,10 @@
 
 import pytest
 
+from trainshed_client.manifests import pods
 from trainshed_client.specs import lint, request
 from trainshed_client.specs.request import OptionError, Request, Size
+from trainshed_operator.api.runtime import Runtime
 
 FIXED, ELASTIC = {"numWorkers": 4}, {"minWorkers": 2, "maxWorkers": 8}
 
@@ -83,10 +85,22 @@ def test_a_bare_script_gets_its_interpreter():
     assert commands == [["python", "a.py"], ["bash", "./a.sh"], ["/opt/a.sh"]]
 
 
-@pytest.mark.parametrize(("fields", "cpu"), [({}, "1"), ({"cpu": "3"}, "3"), ({"gpu": True}, None)])
-def test_asking_for_memory_keeps_the_default_cpu(fields, cpu):
+@pytest.mark.parametrize(
+    ("fields", "of_runtime", "cpu"),
+    [
+        ({}, {}, "1"),
+        ({"cpu": "3"}, {"cpu": "8"}, "3"),
+        ({"gpu": True}, {}, "2"),
+        ({}, {"cpu": "8"}, "8"),
+        ({"gpu": True}, {"cpu": "8"}, "8"),
+    ],
+)
+def test_asking_for_memory_keeps_the_default_cpu(fields, of_runtime, cpu):
     spec = Request(command=["true"], memory="1Gi", **fields).manifest({})["spec"]
-    assert spec["scalingConfig"]["resourcesPerWorker"].get("CPU") == cpu
+    trainer = {"name": "trainer", "resources": {"requests": of_runtime}}
+    shared = {"default": True, "podTemplate": {"spec": {"containers": [trainer]}}}
+    body = {"kind": "TrainRuntime", "metadata": {"name": "team"}, "spec": shared}
+    assert pods.requests(spec, Runtime.parse(body, "job", by_default=True))["cpu"] == cpu
 
 
 def test_a_script_that_was_not_packed_is_mentioned():

@@ -48,6 +48,7 @@ def contains(whole, part):
     ("config", "requests", "limits"),
     [
         ({}, {"cpu": "2"}, {}),
+        ({"resourcesPerWorker": {"memory": "1Gi"}}, {"cpu": "2", "memory": "2Gi"}, {}),
         ({"useGpu": True}, {GPU: "2", "cpu": "4", "memory": "16Gi"}, {GPU: "2"}),
         ({"resourcesPerWorker": {"CPU": 0, "memory": 1e9}}, {"memory": "2000000000"}, {}),
         (
