@@ -143,6 +143,13 @@ class Store:
             if info.is_file and records.is_safe(path := prefix + info.path[len(top) + 1 :])
         }
 
+    def links(self) -> Tree:
+        """Those that a program made while it worked in a mounted bucket itself."""
+        if not local.is_mounted_bucket(self.run.files):
+            return {}
+        found = tree.Scope(self.path("")).scan()
+        return {path: entry for path, entry in found.items() if entry.kind == "link"}
+
     def promote(self, staged: str, relative: str, size: int) -> None:
         """Move a committed file to its place, unless that has been done."""
         files, source, target = self.fence.files, self.staged_path(staged), self.path(relative)

@@ -1,5 +1,6 @@
 """Finishes or undoes the saves of earlier attempts, and sums them up for every pod of this one."""
 
+import dataclasses
 from collections.abc import Collection
 
 from trainshed.protocol.job import Job
@@ -17,6 +18,9 @@ def take_over(
             return index
         before, found = store.latest_index(), list(store.read_changes(own_epoch=False).values())
         _finish_moves(store, found)
+        # Earlier releases shared a mounted bucket's directory, and so recorded nothing of it.
+        if links := {} if before.entries or found else store.links():
+            before = dataclasses.replace(before, entries=dict(links))
         names = {key(path): path for path in before.entries}
         names |= {key(path): path for r in found for path in (*r.changes, *r.pending)}
         listed = {names.get(name, name): entry for name, entry in store.listing().items()}
@@ -29,6 +33,7 @@ def take_over(
         store.remove(waste)
         store.remove(emptied - index.entries.keys())
         store.write_index(index)
+        store.remove(links)  # or an upload might write through one
         store.forget_changes()
     return index
 
