@@ -5,7 +5,15 @@ import os
 
 import pytest
 
-from trainshed.checkpoints import Retention, Run, StorageUnsupportedError, checks, mounts
+from trainshed.checkpoints import (
+    Retention,
+    Run,
+    StorageUnreachableError,
+    StorageUnsupportedError,
+    checks,
+    mounts,
+)
+from trainshed.checkpoints.local import LocalFilesystem
 
 
 @pytest.mark.parametrize(
@@ -42,3 +50,15 @@ def test_a_rename_that_is_not_implemented_is_named(local, tmp_path, monkeypatch)
         with pytest.raises(StorageUnsupportedError, match=r"cannot rename files.*s3://BUCKET"):
             use()
     assert os.listdir(tmp_path) == ["storage"]
+
+
+def test_a_removal_from_a_bucket_that_an_outage_cuts_short_says_so(tmp_path, monkeypatch):
+    def unlink(*_, **__):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    (tmp_path / "step").mkdir()
+    (tmp_path / "step/model").touch()
+    with monkeypatch.context() as outage:
+        outage.setattr(os, "unlink", unlink)
+        with pytest.raises(StorageUnreachableError):
+            LocalFilesystem(is_bucket=True).remove(str(tmp_path / "step"))

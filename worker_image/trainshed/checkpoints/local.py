@@ -136,7 +136,7 @@ class LocalFilesystem:
             if not self._exists(path):
                 return
             if self.is_bucket:  # where a rename would copy it all
-                _erase(path)
+                _erase(path, in_place=True)
                 return
             trash = self._temporary(path)
             try:
@@ -148,7 +148,7 @@ class LocalFilesystem:
                 if error.errno not in _CANNOT_RENAME | _FULL | {errno.EPERM}:
                     raise
                 trash = path
-            _erase(trash)
+            _erase(trash, in_place=trash == path)
 
     @outlasts_outages
     def flush(self, path: str) -> None:
@@ -263,14 +263,18 @@ def _make_directories(path: str) -> list[str]:
     return [*changed, parent]
 
 
-def _erase(path: str) -> None:
+def _erase(path: str, *, in_place: bool) -> None:
+    def on_error(_call: object, _path: str, raised: Any) -> None:
+        if in_place and outages.is_outage(raised[1]):  # or the rest would pass for removed
+            raise raised[1]
+
     # What is in use (NFS keeps open files) stays in the scratch directory for the next committer.
     if os.path.isdir(path) and not os.path.islink(path):
         files = [f"{top}/{name}" for top, _, names in os.walk(path) for name in names]
         if len(files) > parallel.THREADS:  # on a network filesystem each takes a round trip
             with contextlib.suppress(OSError):
                 parallel.each(os.unlink, files)
-        shutil.rmtree(path, ignore_errors=True)
+        shutil.rmtree(path, onerror=on_error)
     else:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
