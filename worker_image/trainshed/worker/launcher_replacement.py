@@ -117,6 +117,7 @@ def _start_with_torchrun(launch: Launch, program: list[str], here: world.Place, 
     }
     flags = [f"--{name}={value}" for name, value in ours.items()]
     os.environ.pop("PET_STANDALONE", None)
+    os.environ["PET_NPROC_PER_NODE"] = str(count)  # as its ranks' LOCAL_WORLD_SIZE
     os.environ[world.JOINED_VARIABLE] = "1"
     with under_shell.launching(launch.target):
         try:
