@@ -33,6 +33,7 @@ def torch(error="", build="CUDA 13.0"):
         (AMD, Finding(make="AMD", error="Permission denied"), {}, UNSUITED, "supplementalGroups"),
         (NVIDIA, driver(code=803, error="803"), {}, UNSUITED, "does not match"),
         (NVIDIA, driver(cuda=12040), torch("too old"), UNSUITED, "CUDA 12.4, and torch 2.13.0 is"),
+        (NVIDIA, driver(cuda=12040), torch("too old"), UNSUITED, "another build or none, set"),
         (
             NVIDIA,
             driver(),

@@ -13,6 +13,8 @@ _STUB_LIBRARY = 34
 _MISMATCHES = (35, 803, 804)
 _SICK = re.compile("ECC|out of memory|busy or unavailable|launch failure|unknown error|no answer")
 _NO_KERNELS = re.compile("no kernel image|invalid device function")
+# A script may install its own build, or start another Python than the one that was tried.
+_UNLESS_UNUSED = f"If the program uses another build or none, set {gpus.CHECK_VARIABLE} to 0 in env"
 _NO_DRIVER = {
     "NVIDIA": "the container has no NVIDIA driver (libcuda.so.1): the pod may need a"
     " runtimeClassName, or the image /usr/local/nvidia/lib64 in LD_LIBRARY_PATH",
@@ -52,7 +54,7 @@ def judge(grant: gpus.Grant, driver: Finding, libraries: Mapping[str, Finding]) 
         builds = " and ".join(_describe(*each) for each in libraries.items())
         raise _final(
             f"has {make} GPUs, but {builds}: use an image with a build for {_PLATFORMS[make]}."
-            f" If the program needs none, set {gpus.CHECK_VARIABLE} to 0 in env"
+            f" {_UNLESS_UNUSED}"
         )
     if not working:
         _judge_driver(make, driver)
@@ -83,13 +85,14 @@ def _judge_library(name: str, found: Finding, driver: Finding) -> None:
     if major and int(major[1]) > driver.cuda // 1000:
         raise _unsuited(
             f"the node's driver supports CUDA {driver.cuda // 1000}.{driver.cuda % 1000 // 10}, and"
-            f" {_describe(name, found)}: use an image for that CUDA, or newer drivers"
+            f" {_describe(name, found)}: use an image for that CUDA, or newer drivers."
+            f" {_UNLESS_UNUSED}"
         )
     if _NO_KERNELS.search(found.error):
         model = driver.names[0] if driver.names else "GPU"
         raise _unsuited(
             f"{_describe(name, found)}, with no kernels for the node's {model}: use another build,"
-            " or set acceleratorType"
+            f" or set acceleratorType. {_UNLESS_UNUSED}"
         )
     if found.error or found.count == 0:
         code = gpus.EXIT_BROKEN if _SICK.search(found.error) else gpus.EXIT_UNSUITED
