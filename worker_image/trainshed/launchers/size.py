@@ -54,7 +54,7 @@ def requested_size(command: Sequence[str], read_file: ReadFile) -> Size | None:
     sizes = [
         dataclasses.replace(size, is_certain=is_certain)
         for launch, is_certain in launches(command, read_file, {})
-        if (size := of(launch, lambda path: None if shell.UNKNOWN in path else read_file(path)))
+        if (size := of(launch, _at_known_paths(read_file)))
     ]
     return max(sizes, key=lambda size: (size.processes(1), not size.per_node), default=None)
 
@@ -150,11 +150,15 @@ def _count(text: str) -> int:
     return int(text) if re.fullmatch(r"[0-9]{1,6}", text) else 0
 
 
+def _at_known_paths(read_file: ReadFile) -> ReadFile:
+    return lambda path: None if shell.UNKNOWN in path else read_file(path)
+
+
 class _Search:
     """Follows a command through wrappers and scripts, of which it reads only so many."""
 
     def __init__(self, read_file: ReadFile, variables: Mapping[str, str]) -> None:
-        self._read_file: ReadFile = lambda path: None if shell.UNKNOWN in path else read_file(path)
+        self._read_file = _at_known_paths(read_file)
         self._variables = variables
         self._scripts_left = _MOST_SCRIPTS
 
