@@ -138,7 +138,8 @@ class KueueCallback(SchedulerCallback):
         refused = base.condition(group, "QuotaReserved", "False")
         # A Workload holds its first pod's spec for life.
         pod_sets = base.look_up(group, "spec", "podSets") or [{}]
-        known = _kept_off(pod_sets[0].get("template")) - _kept_off(self.job.spec.pod_template)
+        known = _kept_off(pod_sets[0].get("template"))
+        ours = known - _kept_off(self.job.spec.pod_template)
         # Kueue finds a substitute for a lost node by itself, and keeps the quota meanwhile.
         avoided = {n.name for n in self.job.status.avoided_nodes or () if n.strict and not n.lost}
         assignments = base.look_up(group, "status", "admission", "podSetAssignments") or []
@@ -146,7 +147,7 @@ class KueueCallback(SchedulerCallback):
         return Verdict(
             unadmitted=bool(evicted or refused),
             misplaced=pinned and not avoided <= known,
-            cramped=bool(known and refused and 'topology "' in refused.get("message", "")),
+            cramped=bool(ours and refused and 'topology "' in refused.get("message", "")),
             failure=self._failure(group),
         )
 

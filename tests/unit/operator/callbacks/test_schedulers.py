@@ -194,6 +194,14 @@ def test_whether_kueue_would_choose_an_avoided_node(assignment, known, avoided, 
     assert kueue.verdict(group).misplaced is misplaced
 
 
+def test_an_avoided_node_that_the_user_has_ruled_out_too_is_no_reason_to_queue_anew():
+    group = workload({"podSets": [{"template": keeping_off("bad")}]})
+    group["status"]["admission"] = {"podSetAssignments": [{"topologyAssignment": {}}]}
+    avoided = [AvoidedNode(name="bad", reason="")]
+    kueue = callback(KueueCallback, avoided=avoided, podTemplate=keeping_off("bad"))
+    assert not kueue.verdict(group).misplaced
+
+
 @pytest.mark.parametrize(
     ("message", "template", "cramped"),
     [
