@@ -72,7 +72,7 @@ def notice_deadline(draft: Draft) -> datetime.datetime:
 
 def ends_of_pods(draft: Draft) -> Iterator[datetime.datetime]:
     """When the pods that are taken away are killed, however long the job would wait."""
-    for member in (each for each in draft.members if not each.drained):
+    for member in (each for each in draft.members if each.broken and not each.drained):
         if member.pod and member.pod.deleted_by and member.loss:
             yield member.pod.deleted_by
         if member.taken and (notice := draft.observation.notices.get(member.node or "")):

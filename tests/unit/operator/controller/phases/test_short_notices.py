@@ -52,6 +52,15 @@ def test_a_suspension_on_a_spot_node_is_in_no_hurry():
     assert world.settle().drain.deadline is None
 
 
+def test_the_end_of_a_pod_whose_workers_have_finished_hurries_no_one():
+    world = started()
+    on_spot(world, NodeNotice(15))
+    world.succeed(1)
+    world.evict(world.name(1))
+    world.edit(suspend=True)
+    assert world.settle().drain.deadline is None
+
+
 def test_a_node_that_is_reclaimed_is_left_at_a_checkpoint():
     world = started()
     leaving = world.name(1)
