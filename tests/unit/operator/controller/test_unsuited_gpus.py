@@ -1,6 +1,6 @@
 import pytest
 
-from tests.unit.operator.controller.world import EVICTED, World
+from tests.unit.operator.controller.world import EVICTED, Replicated, World
 from trainshed.protocol import gpus
 from trainshed_operator.api.status import State
 from trainshed_operator.workers.observing import pod_loss
@@ -31,6 +31,15 @@ def test_it_ends_when_it_comes_back_to_the_only_node():
     world.wait(61)
     assert "no other node would take it" in fail_on(world, "a").message
     assert world.status.state is State.ERRORED
+
+
+def test_one_replica_groups_nodes_do_not_end_a_job_that_trains():
+    world = Replicated()
+    for node in "abcd":
+        world.wait(30)
+        fail_on(world, node)
+    assert (world.status.state, world.running()[1:]) == (State.RUNNING, [1, 1])
+    assert len(world.status.avoided_nodes) == 4
 
 
 @pytest.mark.parametrize("code", [gpus.EXIT_BROKEN, gpus.EXIT_UNSUITED])
