@@ -28,3 +28,12 @@ class PodFailurePolicyRule(Model):
 class PodFailurePolicy(Model):
     rules: list[PodFailurePolicyRule] = Field(max_length=20)
     """The first rule that matches the root cause's exit code decides."""
+
+    def match(self, container: str | None, code: int | None) -> tuple[int, str] | None:
+        """The deciding rule's index and action."""
+        for index, rule in enumerate(self.rules if code else ()):
+            wanted = rule.on_exit_codes
+            is_meant = (code in wanted.values) == (wanted.operator == "In")
+            if is_meant and wanted.container_name in (None, container):
+                return index, rule.action
+        return None

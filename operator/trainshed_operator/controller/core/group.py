@@ -133,7 +133,9 @@ class Member(NamedTuple):
         if not (self.reachable and self.state):
             return False
         told = self.state.work_dir
-        return told.stage in _STORING and not cannot_store(self.loss, told)
+        # With a dead sidecar it stays a member until they are stored, or can be named as lost.
+        may_fail = bool(self.loss and self.loss.is_sidecars and told.behind)
+        return (told.stage in _STORING or may_fail) and not cannot_store(self.loss, told)
 
     @property
     def sending(self) -> bool:
@@ -149,7 +151,7 @@ class Member(NamedTuple):
     @property
     def saving(self) -> bool:
         """Whether its workers are gone, and only their files are left to send."""
-        return self.storing and self.state is not None and self.state.work_dir.stage == "saving"
+        return self.storing and self.state is not None and self.state.work_dir.stage != "changing"
 
     @property
     def rescuing(self) -> bool:
@@ -188,8 +190,12 @@ def _look_up(
         name = f"{prefix}-{identifier}"
         pod = observation.pods.get(name)
         agent = observation.agents.get(name, _UNHEARD)
+        if pod and pod.stuck_on and pod.stage is Stage.RUNNING and _is_the_releases(status):
+            pod = dataclasses.replace(pod, stuck_on=None)  # it is a sidecar that cannot start
         if pod:
             loss = _loss(pod, agent) if pod.loss or pod.suspect else None
+            if loss and loss.is_sidecars and _is_kept(job, status, identifier, agent, loss):
+                loss = None
         else:
             loss = VANISHED if pod_set.has_existed(status.controller.pods, identifier) else None
         attempt, replica_group, awaiting_replacement = status.attempt, None, False
@@ -213,8 +219,7 @@ def _look_up(
 
 def _loss(pod: Pod, agent: Agent) -> Loss | None:
     """What the pod's status says, in the light of what its agent does."""
-    failure = agent.state.failure if agent.state else None
-    loss = pod.loss or (pod.suspect if failure and not failure.collateral else None)
+    loss = pod.loss or (pod.suspect if _has_failed(agent) else None)
     terminating = agent.state is not None and agent.state.phase == "terminating"
     # SIGKILL follows SIGTERM when a host has waited long enough, and is then no crash.
     if loss and loss.reason == Reason.AGENT_EXITED and terminating:
@@ -223,6 +228,29 @@ def _loss(pod: Pod, agent: Agent) -> Loss | None:
     has_just_gone = agent.absent and agent.state and not agent.problem
     is_ending = pod.stage is Stage.RUNNING and (terminating or has_just_gone)
     return None if loss and loss.is_sidecars and is_ending else loss
+
+
+def _is_kept(job: TrainJob, status: Status, identifier: str, agent: Agent, loss: Loss) -> bool:
+    """Whether a pod with a dead sidecar is worth more than a new one."""
+    policy = job.spec.pod_failure_policy
+    matched = policy.match(loss.container, loss.exit_code) if policy else None
+    if matched and matched[1] == "FailJob":
+        return False
+    if _is_the_releases(status):
+        return True
+    if agent.state is None:
+        return identifier in (status.controller.file_holders or ())
+    told = agent.state.work_dir
+    return bool(told.unsaved) and not (_has_failed(agent) or cannot_store(loss, told))
+
+
+def _is_the_releases(status: Status) -> bool:
+    """Release 0.1.0 let a job do without its sidecars, and its agent tells of no files."""
+    return status.controller.pods.agent is None
+
+
+def _has_failed(agent: Agent) -> bool:
+    return bool(agent.state and agent.state.failure and not agent.state.failure.collateral)
 
 
 def cannot_store(loss: Loss | None, told: WorkDir) -> bool:

@@ -75,6 +75,11 @@ class Pod:
     config_map: str | None = None
     imposed_limits: tuple[tuple[str, str], ...] = ()  # the trainer's that the job did not set
 
+    @property
+    def is_lost(self) -> bool:
+        """By more than a sidecar's death, with which it may be kept."""
+        return self.loss is not None and not self.loss.is_sidecars
+
 
 @dataclasses.dataclass(frozen=True)
 class NodeNotice:

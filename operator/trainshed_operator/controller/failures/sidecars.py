@@ -19,6 +19,14 @@ def may_explain(members: list[Member], cause: Cause) -> bool:
     return has_sidecar and cause.budget is Budget.WORKER
 
 
+def describe_kept(draft: Draft) -> str | None:
+    """The first pod that trains on without a sidecar."""
+    for member in draft.members:
+        if (loss := member.pod and member.pod.loss) and loss.is_sidecars and not member.loss:
+            return f"pod {member.name} {loss.summary}, but is kept for any files that it holds"
+    return None
+
+
 def has_just_failed(draft: Draft, pod: str | None) -> bool:
     last = draft.status.last_failure
     if not (last and last.time and last.pod == pod and last.budget is Budget.WORKER):

@@ -7,7 +7,7 @@ from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.core.wording import count
-from trainshed_operator.controller.failures import hangs, secondary_failure, stuck_pods
+from trainshed_operator.controller.failures import hangs, secondary_failure, sidecars, stuck_pods
 from trainshed_operator.controller.phases import draining, ending, repairs, stopping
 from trainshed_operator.controller.run import files, pins, progress, resuming
 from trainshed_operator.controller.scaling import obstacles, resizing, spares, yielding
@@ -99,7 +99,12 @@ def _report(draft: Draft) -> None:
     elif conflict := draft.observation.pod_revision.conflict:
         draft.say(f"{describe(draft)}, but {conflict}", Reason.UNSUPPORTED)
     else:
-        parts = [describe(draft), resizing.describe_wait(draft), files.describe_risk(draft)]
+        parts = [
+            describe(draft),
+            sidecars.describe_kept(draft),
+            resizing.describe_wait(draft),
+            files.describe_risk(draft),
+        ]
         draft.say("; ".join(filter(None, parts)), State.RUNNING)
 
 

@@ -134,14 +134,14 @@ def _behind(draft: Draft, name: str) -> messages.WorkDir | None:
     since = draft.observation.watched_since
     if told is None:
         may_be = (
-            draft.status.work_dir_path and not (pod.loss or agent.problem) and pod.since < since
+            draft.status.work_dir_path and not (pod.is_lost or agent.problem) and pod.since < since
         )
         return messages.WorkDir() if may_be and not draft.reached(since + HEARING_TIME) else None
     if group.cannot_store(pod.loss, told):
         return None
     if not told.behind or agent.connected:
         return told if told.behind else None
-    is_gone = pod.loss or agent.absent
+    is_gone = pod.is_lost or agent.absent
     return (
         None
         if is_gone or draft.reached((agent.disconnected_at or since) + HOLDER_TIMEOUT)

@@ -33,7 +33,7 @@ def reclaimed(pods: Mapping[str, Pod], notices: Mapping[str, NodeNotice]) -> dic
         if (notice := notices.get(pod.node or ""))
         and notice.given_at
         and pod.stage <= Stage.RUNNING
-        and not pod.loss
+        and not pod.is_lost
     }
 
 

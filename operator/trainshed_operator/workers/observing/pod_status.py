@@ -80,7 +80,7 @@ def groups(metadata: Body) -> tuple[tuple[str, str], ...]:
 
 def gone(pod: Pod) -> Pod:
     """What is known of a pod that no longer exists."""
-    loss = pod.loss or group.VANISHED
+    loss = pod.loss if pod.is_lost else group.VANISHED
     return dataclasses.replace(pod, stage=Stage.ENDED, loss=loss, deleted_by=pod.since)
 
 

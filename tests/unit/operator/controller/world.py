@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 
 from tests.unit.builders import make_job
-from trainshed.protocol.messages import AgentState, Failure
+from trainshed.protocol.messages import AgentState, Failure, WorkDir
 from trainshed.protocol.steps import Steps
 from trainshed_operator.api.spec import Spec
 from trainshed_operator.api.status import Budget
@@ -43,6 +43,7 @@ class World:
         )
         self.now = self.watched_since = EPOCH
         self.revision = "first"
+        self.agent = "agent"  # its hash, of which the release noted none
         self.queueing = {}  # what the pod revision says of queues
         self.pods = {}
         self.agents = {}
@@ -84,7 +85,11 @@ class World:
         per_pod = self.job.spec.scaling_config.workers_per_pod
         return Observation(
             pod_revision=PodRevision(
-                hash=self.revision, image="image", workers_per_pod=per_pod, **self.queueing
+                hash=self.revision,
+                image="image",
+                workers_per_pod=per_pod,
+                agent=self.agent,
+                **self.queueing,
             ),
             start_timeout=datetime.timedelta(seconds=START_TIMEOUT_S),
             watched_since=self.watched_since,
@@ -224,8 +229,9 @@ class World:
             )
         elif order.attempt > state.attempt:
             phase = "running" if order.verb == "run" else "ended"
+            kept = WorkDir(unsaved=state.work_dir.unsaved)
             self.agents[name] = Agent(
-                state=AgentState(attempt=order.attempt, phase=phase), connected=True
+                state=AgentState(attempt=order.attempt, phase=phase, work_dir=kept), connected=True
             )
             self.notices.pop(name, None)
             self.told = False

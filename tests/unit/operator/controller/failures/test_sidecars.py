@@ -2,9 +2,13 @@ import dataclasses
 
 import pytest
 
-from tests.unit.operator.controller.world import SIDECAR_DEAD, Replicated, started
-from trainshed.protocol.messages import WorkDir
+from tests.unit.operator.controller.world import SIDECAR_DEAD, Replicated, World, exit_rule, started
+from trainshed.protocol.messages import Files, WorkDir
 from trainshed_operator.api.status import Failures
+from trainshed_operator.controller.core.observation import NodeNotice
+from trainshed_operator.workers.observing import node_notices, pod_status
+
+MODEL = Files(count=1, size=100, paths=["model.pt"])
 
 
 def with_sidecars(**limits):
@@ -94,3 +98,83 @@ def test_one_that_dies_after_the_workers_have_finished_is_no_fault():
     world.wait(30)
     world.succeed(0)
     assert (world.wait(30).state, world.status.failures) == ("Finished", Failures())
+
+
+def with_files(**limits):
+    world = with_sidecars(**limits)
+    world.tell(holder := world.name(1), work_dir=WorkDir(unsaved=MODEL))
+    world.settle()
+    world.kill_sidecar(holder)
+    return world, holder
+
+
+def test_a_job_of_the_release_outlives_its_sidecars_as_it_did():
+    world = World(maxFailures=1)
+    world.agent = None
+    world.start()
+    world.agent = "upgraded"
+    world.kill_sidecar(kept := world.name(1))
+    assert f"pod {kept} has a dead sidecar" in world.wait(600).message
+    world.fail(1)
+    world.evict(world.name(0))
+    world.wait(30)
+    world.boot_all()
+    world.kill_sidecar(world.name(0))  # the new pod's dies as well
+    status = world.wait(600)
+    assert (status.state, status.attempt, world.name(1)) == ("Running", 2, kept)
+    assert status.failures == Failures(preemption=1)
+
+
+def test_a_job_of_the_release_restarts_beside_a_sidecar_that_never_started():
+    world = World(maxFailures=1)
+    world.agent = None
+    world.start()
+    world.change(world.name(1), stuck_on="ImagePullBackOff")
+    world.fail(0)
+    assert world.wait(1).attempt == 2
+
+
+def test_a_pod_with_files_trains_on_even_before_a_new_operator_has_heard_it():
+    world, holder = with_files()
+    assert f"pod {holder} has a dead sidecar" in world.wait(600).message
+    world.agents, world.watched_since = {}, world.now
+    status = world.wait(1)
+    assert (status.controller.phase, status.attempt, status.lost_files) == ("Training", 1, None)
+
+
+def test_a_pod_with_files_is_kept_through_anothers_failure_but_not_its_own():
+    world, holder = with_files(maxFailures=2)
+    world.fail(0)
+    assert (world.wait(30).attempt, world.name(1)) == (2, holder)
+    world.fail(1)
+    status = world.wait(30)
+    assert (status.last_failure.reason, holder in world.pods) == ("SidecarFailed", False)
+    assert status.lost_files.paths == MODEL.paths
+
+
+def test_a_final_exit_code_ends_a_job_whatever_its_pod_holds():
+    world, _ = with_files()
+    world.edit(podFailurePolicy={"rules": [exit_rule("FailJob", 7, container="side")]})
+    status = world.wait(30)
+    assert (status.state, status.lost_files.paths) == ("Errored", MODEL.paths)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_deferred_save_is_waited_for_and_named_if_it_fails(fails):
+    world = with_sidecars(maxFailures=1)
+    world.kill_sidecar(broken := world.name(1))
+    world.tell(broken, work_dir=WorkDir(behind=True))
+    world.wait(600)
+    assert broken in world.pods
+    failed = WorkDir(behind=True, problem="cannot reach its mount", unsaved=MODEL)
+    world.tell(broken, work_dir=failed if fails else WorkDir())
+    status = world.start()
+    assert (status.attempt, broken in world.pods) == (2, False)
+    assert (status.lost_files and status.lost_files.paths) == (MODEL.paths if fails else None)
+
+
+def test_a_dead_sidecar_hides_no_preemption():
+    world, holder = with_files()
+    pod = world.pods[holder]
+    assert pod_status.gone(pod).loss.is_preemption
+    assert holder in node_notices.reclaimed(world.pods, {pod.node: NodeNotice(120, world.now)})
