@@ -102,7 +102,8 @@ class Observer:
         lost = {}
         for name, pod in observation.pods.items():
             agent = observation.agents.get(name)
-            if pod.loss or not pod.node or pod.stage > Stage.RUNNING or (agent and agent.connected):
+            is_heard = agent and agent.connected
+            if pod.is_lost or not pod.node or pod.stage > Stage.RUNNING or is_heard:
                 continue
             slow_start = pod.stage is Stage.STARTING and now >= pod.since + SLOW_START
             if (agent and agent.problem) or slow_start:
