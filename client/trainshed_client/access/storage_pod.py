@@ -10,7 +10,7 @@ import hashlib
 import json
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from trainshed.protocol.job import SCRATCH_DIR
@@ -20,7 +20,7 @@ from trainshed_client.access.session import Session
 from trainshed_client.credentials import secret_env
 from trainshed_client.errors import ClusterError, NoStorageError, StorageError, WaitTimeoutError
 from trainshed_client.job import Job
-from trainshed_client.kube import admission, api
+from trainshed_client.kube import admission, api, pod_exec
 from trainshed_client.kube.api import Body
 from trainshed_client.kube.api_errors import ApiError
 from trainshed_operator.api import names
@@ -45,6 +45,12 @@ open("{_BUSY_FILE}", "a").close()
 while time.time() < os.stat("{_BUSY_FILE}").st_mtime + {IDLE_S}:
     time.sleep(1)
 """
+# Another command that shares the pod touches the file again within this time, and so keeps it.
+_LAST_CALL_S = 7
+_END_SOON = (
+    *("python3", "-I", "-c"),
+    f"import os, time; os.utime('{_BUSY_FILE}', (time.time() - {IDLE_S - _LAST_CALL_S},) * 2)",
+)
 
 _OF_SPEC = ("image", "env", "podTemplate", "runtimeRef")
 _NO_RUNTIME = {"name": NO_RUNTIME}
@@ -63,14 +69,21 @@ def of_job(cluster: api.Api, job: Job, say: Say, patience_s: float = START_PATIE
     return Session(cluster, job.namespace, maker.locate)
 
 
+@contextlib.contextmanager
 def of_manifest(
     cluster: api.Api,
     namespace: str,
     manifest: Mapping[str, Any],
     say: Say,
     patience_s: float = START_PATIENCE_S,
-) -> Session:
-    return Session(cluster, namespace, _Maker(cluster, namespace, manifest, say, patience_s).locate)
+) -> Iterator[Session]:
+    """For a job that is about to be made, and may need the quota that the pod holds."""
+    maker = _Maker(cluster, namespace, manifest, say, patience_s)
+    with Session(cluster, namespace, maker.locate) as session:
+        yield session
+    with contextlib.suppress(ClusterError):  # then it ends a minute later
+        if maker.pod and cluster.items(api.path("resourcequotas", namespace), {})[0]:
+            pod_exec.run(cluster, namespace, maker.pod, names.TRAINER_CONTAINER, _END_SOON)
 
 
 class _Maker:
@@ -86,6 +99,7 @@ class _Maker:
         self._cluster, self._namespace = cluster, namespace
         self._say, self._patience_s = say, patience_s
         self._tried: set[str] = set()
+        self.pod: str | None = None  # the latest
         whole = manifest["spec"]
         self._spec = {key: whole[key] for key in _OF_SPEC if key in whole}
         path = whole.get("runConfig", {}).get("storagePath") or "default"
@@ -107,6 +121,7 @@ class _Maker:
         found = next(filter(_is_running, untried), None)
         metadata = (found or self._make(name, split, self._admitted(name, key, ask())))["metadata"]
         self._tried.add(metadata["name"])
+        self.pod = metadata["name"]
         return metadata["name"], metadata["annotations"][_PATH_ANNOTATION], _BUSY_FILE
 
     def _key(self, runtime: Body | None) -> str:

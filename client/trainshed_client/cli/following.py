@@ -10,6 +10,8 @@ from trainshed_client.kube.feed import Notice
 from trainshed_client.logs.lines import LogLine
 from trainshed_client.views import files, output, summary
 
+_OF_LIMITS = "By the namespace's LimitRange"
+
 
 class StatusPrinter:
     """Says each thing once."""
@@ -34,6 +36,9 @@ class StatusPrinter:
         # These change with every save, so they are said when they first apply, and at the end.
         facts = {} if event.has_ended else files.facts(event)
         lines = {head: f"{head}: {facts[head]}" for head in facts.keys() & {"Unsaved", "Lost"}}
+        # The others are in the log, or change as the job goes on.
+        warnings = event.raw_status.get("warnings", ())
+        lines |= {text: f"Warning: {text}" for text in warnings if text.startswith(_OF_LIMITS)}
         if resumed := summary.resumption(event):
             lines[resumed] = f"Resumed: {resumed}"
             # The status keeps it after the attempt, when it would read as if the job ran again.

@@ -53,8 +53,8 @@ def submit(
 
 
 def _upload(client: Client, manifest: Manifest, snapshot: Snapshot) -> None:
-    session = storage_pod.of_manifest(client.api, client.namespace, manifest, printing.notice)
-    with session, progress.Transfer("Sending the code") as show:
+    reaching = storage_pod.of_manifest(client.api, client.namespace, manifest, printing.notice)
+    with reaching as session, progress.Transfer("Sending the code") as show:
         sent = uploading.upload(session, snapshot, show)
     printing.err(f"Sent {text.amount(sent)} of code that storage lacked.")
 

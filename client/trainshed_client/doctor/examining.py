@@ -93,6 +93,7 @@ def examine(client: Client, probes: Probes, timeout_s: float, say: Callable[[str
         rights={right: reading.may(cluster, namespace, right) for right in rights.COSTS},
         nodes=reading.items(cluster, api.path("nodes", None)),
         quotas=reading.items(cluster, api.path("resourcequotas", namespace)),
+        limit_ranges=reading.items(cluster, api.path("limitranges", namespace)),
     )
     if facts.has_crd is False or False in map(facts.rights.get, rights.FOR_PROBES):
         return facts

@@ -43,6 +43,7 @@ class Facts:
     rights: Mapping[Right, bool | None] = dataclasses.field(default_factory=dict)
     nodes: Sequence[Body] | None = None
     quotas: Sequence[Body] | None = None
+    limit_ranges: Sequence[Body] | None = None
     claim: Body | None = None  # the storage's, and empty if there is no such claim
 
     request: Trial | None = None  # which only asks the operator about itself and its defaults

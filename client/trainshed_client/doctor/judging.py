@@ -6,10 +6,11 @@ from trainshed_client.doctor import gpus, installation, obstacles, rights, stora
 from trainshed_client.doctor.facts import Facts, Trial
 from trainshed_client.doctor.findings import Check, Finding, Outcome
 from trainshed_client.specs.request import QUEUE_LABEL
-from trainshed_operator.api import names
+from trainshed_operator.api import names, quantity
 from trainshed_operator.workers.manifests import template
 
 _OF_THE_WAY = (Check.QUEUE, Check.PODS, Check.OPERATOR_TO_POD, Check.POD_TO_POD)
+_LEAST_MEMORY_BYTES = 2**30  # below it, a worker with torch hardly starts
 _MTU_REMEDY = "Have an administrator check that the pod network's MTU fits the nodes' network."
 
 
@@ -77,13 +78,30 @@ def _judge_way(facts: Facts, trial: Trial) -> list[Finding]:
         message = f"pods are admitted, and start from {status.get('image')}"
         if runtime := status.get("runtime"):
             message += f" under {runtime['kind']} {runtime['name']}"
-        found.append(Finding(Check.PODS, Outcome.PASSED, message))
+        found.append(_judge_limits(facts, message))
     if has_begun:
         message = "the operator reached the agent in each pod"
         found.append(Finding(Check.OPERATOR_TO_POD, Outcome.PASSED, message))
     if trial.report:
         found.append(_judge_peers(facts, trial.report["nodes"], trial.report["peers"]))
     return found
+
+
+def _judge_limits(facts: Facts, started: str) -> Finding:
+    """The probe names its memory, and so never meets the default."""
+    for limit_range in facts.limit_ranges or ():
+        for limits in limit_range["spec"].get("limits") or ():
+            memory = limits.get("default", {}).get("memory")
+            if memory and quantity.parse_quantity(memory) < _LEAST_MEMORY_BYTES:
+                name = limit_range["metadata"]["name"]
+                return Finding(
+                    Check.PODS,
+                    Outcome.WARNING,
+                    f"{started}, but by the LimitRange {name}, a pod whose job names no memory is"
+                    f" killed at {memory}",
+                    "Give each job --memory, or request memory in the namespace's runtime.",
+                )
+    return Finding(Check.PODS, Outcome.PASSED, started)
 
 
 def _judge_queue(facts: Facts, trial: Trial) -> Finding:

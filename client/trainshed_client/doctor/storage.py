@@ -7,10 +7,11 @@ from trainshed_operator.api.spec import NO_STORAGE
 
 _SHARE = "Use a ReadWriteMany claim on a network filesystem, or an object store."
 _OTHER_KIND = "Choose storage that meets docs/concepts/checkpoints.md, under Storage."
+_OF_BUCKET = "Check the bucket's name, and give the pods credentials that may write and delete."
 _REMEDIES = {
     "StorageUnwritable": (
-        "Make the volume writable for the pods' user, by its mode or an fsGroup. For a bucket,"
-        " check its name, and give the pods credentials that may write and delete."
+        "Make the directory writable for the pods' user, by its owner or its mode. An fsGroup does"
+        " that too, but not on NFS or a hostPath."
     ),
     "StorageFull": "Free some space, or raise the volume's size or the quota.",
     "StorageUnreachable": "Check the endpoint, and allow the pods' traffic to it.",
@@ -58,6 +59,8 @@ def _judge_use(facts: Facts, obstacle: Finding | None, why_untried: str) -> Find
     if not fault:
         return found(Outcome.PASSED, f"each pod opened a run in {path}, wrote to it and removed it")
     remedy = _REMEDIES.get(fault["reason"], _OTHER_KIND)
+    if fault["reason"] == "StorageUnwritable" and not path.startswith(("pvc://", "file://", "/")):
+        remedy = _OF_BUCKET
     return found(Outcome.FAILED, f"{path}: {fault['message']}", remedy)
 
 

@@ -209,3 +209,18 @@ def test_the_gpu_that_is_tried_is_of_the_manifests_kind():
     probes = examining.design(Request(gpu=True), {}, {"spec": {"scalingConfig": scaling}})
     assert probes.gpu["spec"]["scalingConfig"]["resourcesPerWorker"] == {"amd.com/gpu": 1}
     assert "amd.com/gpu" not in probes.plain["spec"]["scalingConfig"]["resourcesPerWorker"]
+
+
+@pytest.mark.parametrize(("memory", "outcome"), [("256Mi", "warning"), ("4Gi", "passed")])
+def test_a_default_limit_that_the_probe_never_meets_is_judged(memory, outcome):
+    limits = [{"type": "Pod"}, {"type": "Container", "default": {"memory": memory}}]
+    found = judged(limit_ranges=[{"metadata": {"name": "small"}, "spec": {"limits": limits}}])
+    assert found["pods"].outcome == outcome
+    assert (memory in found["pods"].message) == (outcome == "warning")
+
+
+@pytest.mark.parametrize(("path", "word"), [("pvc://runs", "mode"), ("s3://runs", "bucket")])
+def test_the_remedy_for_unwritable_storage_fits_its_kind(path, word):
+    fault = {"reason": "StorageUnwritable", "message": "denied"}
+    remedy = judged(request=answer(path), trial=finished(storage=fault))["storage"].remedy
+    assert [each for each in ("mode", "bucket") if each in remedy] == [word]

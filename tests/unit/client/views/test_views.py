@@ -11,6 +11,8 @@ from trainshed_client import ClusterError, Job, LogLine, text
 from trainshed_client.cli import following
 from trainshed_client.stacks import Stack
 from trainshed_client.views import details, live, output, plot, summary
+from trainshed_operator.controller.core import imposed_limits
+from trainshed_operator.controller.core.observation import Pod, Stage
 
 NOW = datetime.datetime(2030, 5, 1, 12, tzinfo=datetime.UTC)
 HOSTILE = "[/red]\x1b]0;title\x07\x9b2J\n"
@@ -306,3 +308,13 @@ def test_a_resumption_is_not_told_once_its_attempt_is_stopping(state, spec):
     again.raw_status["history"][-1]["attempt"] = 13
     printer.update(again)
     assert told[-1].endswith("Resumed: attempt 13, from pvc://runs/a/c2")
+
+
+def test_a_limit_that_the_job_never_set_is_told_once_to_whoever_follows_it():
+    limits = (("memory", "256Mi"),)
+    pod = Pod(name="p", uid="p", stage=Stage.RUNNING, since=NOW, imposed_limits=limits)
+    limited, told = with_files(warnings=[imposed_limits.warn(pod)]), []
+    printer = following.StatusPrinter(told.append)
+    printer.update(limited)
+    printer.update(limited)
+    assert "\n".join(told).count("are killed at 256Mi") == 1
