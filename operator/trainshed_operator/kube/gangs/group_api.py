@@ -1,7 +1,7 @@
 """Calls on the objects that queues and gang schedulers keep for groups of pods."""
 
 from trainshed_operator.callbacks.schedulers import SchedulerCallback
-from trainshed_operator.kube.api.client import ApiError, Body, Client
+from trainshed_operator.kube.api.client import ApiError, Body, Client, serves
 
 
 class GroupApi:
@@ -14,8 +14,7 @@ class GroupApi:
     async def is_served(self) -> bool:
         scheduler = self._scheduler
         for version in scheduler.versions:
-            served = await self._api.find("GET", f"/apis/{scheduler.api_group}/{version}")
-            if served and any(each["name"] == scheduler.plural for each in served["resources"]):
+            if await serves(self._api, scheduler.plural, f"{scheduler.api_group}/{version}"):
                 self._version = version
                 return True
         self._version = None
