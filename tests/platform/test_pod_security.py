@@ -49,11 +49,12 @@ def test_a_command_with_no_files_can_write_where_it_starts(jobs):
     assert notices(job) == []
 
 
-def job_on_a_claim(jobs):
+def job_on_a_claim(jobs, **spec):
     jobs.back_claim("runs")
     wanted = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
     jobs.create("persistentvolumeclaims", "runs", spec=wanted)
-    return plain_job(jobs, WHO_AM_I, runConfig={"storagePath": "pvc://runs", "name": "run"})
+    run_config = {"storagePath": "pvc://runs", "name": "run"}
+    return plain_job(jobs, WHO_AM_I, runConfig=run_config, **spec)
 
 
 def test_a_claim_that_only_root_may_write_works_where_root_is_allowed(jobs):
@@ -68,6 +69,13 @@ def test_a_claim_is_written_without_root_where_it_must_be(jobs):
     assert job.wait(state="Finished", attempt=1)["returnValue"] == [1000, "trainer"]
     assert (jobs.shared / "run").stat().st_uid == 1000
     wait_until(lambda: notices(job))
+
+
+def test_a_command_with_no_files_keeps_what_it_writes_in_a_home_that_the_policy_gave_it(jobs):
+    enforce_restricted(jobs.name)
+    job = job_on_a_claim(jobs, command=["sh", "-c", "echo trained > model"], files=None)
+    job.wait(state="Finished", attempt=1)
+    assert (jobs.shared / "run/workdir/model").read_text() == "trained\n"
 
 
 def test_a_claim_that_only_root_may_write_is_named_where_root_is_not_allowed(jobs):

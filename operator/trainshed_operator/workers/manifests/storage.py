@@ -4,7 +4,7 @@ from trainshed.protocol import job as pod_layout
 from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.runtime_ref import NAMESPACED
 from trainshed_operator.api.spec import DEFAULT_STORAGE, NO_STORAGE
-from trainshed_operator.workers.manifests import template
+from trainshed_operator.workers.manifests import security, template
 from trainshed_operator.workers.manifests.settings import PodSettings
 from trainshed_operator.workers.manifests.template import Manifest
 
@@ -52,7 +52,10 @@ def pod_local_mounts(pod: Manifest) -> list[str]:
     volumes = template.items(template.mapping(pod, "spec"), "volumes")
     names = {volume.get("name") for volume in volumes if volume.keys() & _POD_LOCAL_SOURCES}
     mounts = template.items(template.trainer(pod), "volumeMounts")
-    return [str(mount.get("mountPath")) for mount in mounts if mount.get("name") in names]
+    # A namespace's policy can give any later pod a home, which is where the default image works.
+    local = {security.HOME: True}
+    local |= {str(mount.get("mountPath")): mount.get("name") in names for mount in mounts}
+    return [path for path, is_local in local.items() if is_local]
 
 
 def mount(pod_spec: Manifest, trainer: Manifest, job: TrainJob) -> None:
