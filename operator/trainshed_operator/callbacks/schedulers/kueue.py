@@ -183,6 +183,9 @@ class KueueCallback(SchedulerCallback):
 
     def _annotations(self) -> dict[str, str]:
         """The TrainJob's. Those of its template are on the pods already."""
+        pods = self.job.status.controller.pods
+        if pods.revision and pods.agent is None:  # the first release queued these without them
+            return {}
         written = self.job.annotations.items()
         return {key: value for key, value in written if key.startswith(_ANNOTATION_PREFIXES)}
 

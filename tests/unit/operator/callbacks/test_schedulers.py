@@ -15,7 +15,7 @@ REQUIRED = "kueue.x-k8s.io/podset-required-topology"
 
 
 def callback(kind, labels=None, pods=None, annotations=None, avoided=None, **spec):
-    controller = ControllerStatus(pods=PodSet(revision="abcd1234", **(pods or {})))
+    controller = ControllerStatus(pods=PodSet(revision="abcd1234", **{"agent": "a"} | (pods or {})))
     job = make_job(status=Status(controller=controller, avoided_nodes=avoided), **spec)
     metadata = {"labels": labels or {QUEUE: "team"}, "annotations": annotations or {}}
     return kind(TrainRunContext(dataclasses.replace(job, **metadata)))
@@ -215,3 +215,10 @@ def test_whether_an_avoided_node_may_be_what_kueue_lacks(message, template, cram
     group = workload(pod_sets, QuotaReserved=("False", "Pending"))
     group["status"]["conditions"][0]["message"] = message
     assert callback(KueueCallback, podTemplate=template).verdict(group).cramped is cramped
+
+
+def test_an_upgrade_does_not_change_the_terms_on_which_the_release_queued_a_job():
+    annotations = {REQUIRED: "rack"}
+    assert REQUIRED in callback(KueueCallback, annotations=annotations).terms()
+    released = callback(KueueCallback, pods={"agent": None}, annotations=annotations)
+    assert released.terms() == {QUEUE: "team"}
