@@ -312,8 +312,8 @@ spec:
                         or for a MIG or time-slicing resource by its own name'
                       fieldPath: .GPU
                     description: 'What each worker requests: CPU, GPU, memory, or any Kubernetes resource
-                      name. If unset, one CPU. A worker with GPUs gets the cluster''s CPUs and memory
-                      for each, unless it names its own.'
+                      name. If unset, or with memory alone, one CPU. A worker with GPUs gets the cluster''s
+                      CPUs and memory for each, unless it names its own.'
                     x-kubernetes-preserve-unknown-fields: true
                   acceleratorType:
                     maxLength: 253

@@ -50,7 +50,9 @@ def from_response(server: str, path: str, code: int, body: bytes) -> ApiError:
     if code == 401:
         message = f"the cluster at {server} does not accept your credentials: log in again"
     elif code == 403:
-        message = f"permission denied: {message.partition(' is forbidden: ')[2] or message}"
+        message = message.partition(" is forbidden: ")[2] or message
+        if not message.startswith("exceeded quota"):
+            message = f"permission denied: {message}"
     elif code == 404 and names.GROUP in path and not details.get("name"):
         message = (
             f"trainshed is not installed in the cluster at {server}: it has no CRD"

@@ -70,8 +70,9 @@ class ScalingConfig(Model):
     """Get those GPUs by Dynamic Resource Allocation, from this DeviceClass, such as gpu.nvidia.com.
     If unset, the cluster's choice, unless the job names a GPU resource or claim of its own."""
     resources_per_worker: Resources | None = None
-    """What each worker requests: CPU, GPU, memory, or any Kubernetes resource name. If unset, one
-    CPU. A worker with GPUs gets the cluster's CPUs and memory for each, unless it names its own."""
+    """What each worker requests: CPU, GPU, memory, or any Kubernetes resource name. If unset, or
+    with memory alone, one CPU. A worker with GPUs gets the cluster's CPUs and memory for each,
+    unless it names its own."""
     accelerator_type: str | None = Field(None, min_length=1, max_length=253)
     """Run only on nodes with this accelerator, such as H100. The administrator maps these names to
     node labels."""

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _SPARES_RETRY_S = 120.0
 _FETCHING, _INSTALLING = "fetching the code", "installing the dependencies"
-_SETTING_UP, _FAILING = "running the set-up command", "unable to run the job"
+_SETTING_UP = "running the set-up command"
 _CHECKING = "checking its GPUs"
 
 
@@ -86,7 +86,7 @@ class Preparer:
             self._update(doing=f"about to try again, since it {self._error.summary}")
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._needed.wait(), _SPARES_RETRY_S)
-        self._update(doing=_FAILING if self._error else None)
+        self._update(doing=self._error and f"unable to run the job, since it {self._error.summary}")
 
     async def _prepare(self) -> None:
         pod, job = self._pod, self._pod.job
