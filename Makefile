@@ -122,6 +122,9 @@ test-sharing: setup tools ## Run 20 jobs on 8 advertised GPUs, and elastic ones 
 test-clusters: setup tools ## Meet GPUs' resources, policies, runtimes and broken pods (slow)
 	hack/sandbox run pytest tests/clusters
 
+test-diagnosis: setup tools ## Name stalled, slow and failing ranks, and leave bad nodes (slow)
+	hack/sandbox run pytest tests/diagnosis
+
 test-mounts: setup tools ## Keep runs on mounted buckets, and on mounts that cache as NFS does (slow)
 	hack/offline $(BIN)/pytest tests/mounts --ignore=$(MOUNTED_JOB_TESTS)
 	hack/sandbox run pytest $(MOUNTED_JOB_TESTS)
