@@ -41,6 +41,8 @@ class Ledger(Model):
     """The steps that have been booked of the last loop's attempt."""
     seconds: float = 0
     """Their time."""
+    save_seconds: float = 0
+    """The time of that attempt's saves that has been booked."""
     offset: int = 0
     """What turns the numbers of the last loop's steps into the run's."""
     stepped_at: datetime.datetime | None = None

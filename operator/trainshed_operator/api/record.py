@@ -77,6 +77,8 @@ class Goodput(Model):
     was aborted."""
     unsaved_seconds: float = 0
     """The part of productiveSeconds since the program last saved."""
+    waiting_seconds: float = 0
+    """The part of productiveSeconds for which a slow rank has held up the others."""
     time: datetime.datetime
     """When these figures were true. They are not rewritten just because time passes."""
     rate: float | None = None
@@ -93,6 +95,7 @@ class Goodput(Model):
             elapsed_seconds=elapsed,
             lost_seconds=self.lost_seconds,
             unsaved_seconds=round(self.unsaved_seconds + gained, 3),
+            waiting_seconds=self.waiting_seconds,
             time=max(moment, self.time),
             rate=self.rate,
         )
