@@ -992,6 +992,9 @@ spec:
                   unsavedSeconds:
                     description: The part of productiveSeconds since the program last saved.
                     type: number
+                  waitingSeconds:
+                    description: The part of productiveSeconds for which a slow rank has held up the others.
+                    type: number
                   time:
                     description: When these figures were true. They are not rewritten just because time
                       passes.
@@ -1006,6 +1009,54 @@ spec:
                 type: object
                 description: How much of the job's time went into steps that it kept. Unset if no steps
                   can be seen.
+              timeUse:
+                properties:
+                  stage:
+                    enum:
+                    - Queueing
+                    - StartUp
+                    - NoStepsSeen
+                    - Training
+                    - Recovery
+                    - Suspended
+                    - Shutdown
+                    - Unrecorded
+                    type: string
+                    description: The stage that the job is in.
+                  since:
+                    description: When that began.
+                    format: date-time
+                    type: string
+                  seconds:
+                    additionalProperties:
+                      type: number
+                    description: The time of each stage until then.
+                    type: object
+                  saveSeconds:
+                    description: The part of all Training for which saves have held up the steps.
+                    type: number
+                  away:
+                    type: number
+                    description: The share of the replica groups that are in Recovery while the others
+                      train.
+                  firstStepIn:
+                    enum:
+                    - Queueing
+                    - StartUp
+                    - NoStepsSeen
+                    - Training
+                    - Recovery
+                    - Suspended
+                    - Shutdown
+                    - Unrecorded
+                    type: string
+                    description: The stage that still holds this attempt's first step, whose time is not
+                      known yet.
+                required:
+                - stage
+                - since
+                type: object
+                description: The stages that the job's time has gone into, from its creation to its end.
               progress:
                 properties:
                   step:
@@ -1615,6 +1666,10 @@ spec:
                           unsavedSeconds:
                             description: The part of productiveSeconds since the program last saved.
                             type: number
+                          waitingSeconds:
+                            description: The part of productiveSeconds for which a slow rank has held
+                              up the others.
+                            type: number
                           time:
                             description: When these figures were true. They are not rewritten just because
                               time passes.
@@ -1669,6 +1724,9 @@ spec:
                         type: integer
                       seconds:
                         description: Their time.
+                        type: number
+                      saveSeconds:
+                        description: The time of that attempt's saves that has been booked.
                         type: number
                       offset:
                         description: What turns the numbers of the last loop's steps into the run's.

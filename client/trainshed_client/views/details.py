@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from trainshed_client import text
 from trainshed_client.job import Job
 from trainshed_client.kube.api import Body
-from trainshed_client.views import files, summary
+from trainshed_client.views import files, summary, time_use
 from trainshed_operator.api import names
 from trainshed_operator.api.status import Checkpoint
 
@@ -46,6 +46,7 @@ def describe(job: Job, pods: Sequence[Body], now: datetime.datetime) -> list[str
     sections = {
         "Failed first" if job.state == "Errored" else "Last failure": summary.failure(job),
         "Warnings": status.warnings or [],
+        "Where the time went": time_use.table(job, now),
         "Attempts": attempts(job, now),
         "Pods": pod_table(pods, now, _MOST_PODS),
         "Avoided nodes": text.columns((n.name, n.reason) for n in status.avoided_nodes or ()),

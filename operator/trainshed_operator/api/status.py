@@ -15,6 +15,7 @@ from trainshed_operator.api.record import Attempt, Files, Goodput, Progress, Rec
 from trainshed_operator.api.replicas import Replicas
 from trainshed_operator.api.runtime_ref import TakenRuntime
 from trainshed_operator.api.starts import FailedStarts, Stuck
+from trainshed_operator.api.time_use import TimeUse
 
 FORMAT_VERSION = 1
 
@@ -380,6 +381,8 @@ class Status(Model):
     it only tells of workers that are down."""
     goodput: Goodput | None = None
     """How much of the job's time went into steps that it kept. Unset if no steps can be seen."""
+    time_use: TimeUse | None = None
+    """The stages that the job's time has gone into, from its creation to its end."""
     progress: Progress | None = None
     """How far the training has come. Unset if no torch optimizer's steps can be seen."""
     standby: Standby | None = None

@@ -13,6 +13,7 @@ _PROGRESS_FIELDS = (
     "checkpoint",
     "best_checkpoint",
     "goodput",
+    "time_use",
     "progress",
     "loss",
     "standby",

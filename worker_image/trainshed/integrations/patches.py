@@ -9,6 +9,7 @@ from trainshed.integrations.torch import (
     loopback_store,
     optimizer,
     process_group,
+    saves,
     store_wait,
 )
 from trainshed.integrations.torchft import patches as torchft
@@ -22,6 +23,7 @@ def install() -> None:
     store_wait.install()
     ddp_teardown.install()
     optimizer.install()
+    saves.install()
     tempfile.install()
     rich.install()
     process_group.install()

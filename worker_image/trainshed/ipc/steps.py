@@ -3,24 +3,26 @@
 A step only notes the time. What is known leaves with the answer to the agent's next probe.
 """
 
+import contextlib
 import dataclasses
 import os
 import sys
 import threading
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trainshed.ipc import channel
+from trainshed.ipc import channel, saves
 from trainshed.ipc.packets import Kind
 from trainshed.protocol import redaction
 from trainshed.protocol.steps import MAX_WARNINGS, Saved, Source, Steps
 from trainshed.runtime import attempt_config, ranks
 
-_WINDOW = 512  # steps that share a median, which may change in the course of a run
+_WINDOW = 16  # steps that share a median, which must follow the pace when a rank turns slow
 _MAX_METRICS = 32
 _SAVE_INTERVAL_S = 0.5
+_BRIEF_SAVE_S = 0.05
 
 
 class Loop:
@@ -30,16 +32,21 @@ class Loop:
         self.saved: int | None = None
         self.count = 0
         self.first_at = self.last_at = 0.0
+        self._saves_s = self._held_s = 0.0  # the program's at the last step; those within gaps
         self._window: tuple[float, list[float]] = 0.0, []  # the seconds before it, and its gaps
 
     def tick(self, step: int) -> None:
         now, (earlier_s, gaps) = time.time(), self._window
-        if not self.count:
-            self.first_at = now
-        elif len(gaps) < _WINDOW:
-            gaps.append(now - self.last_at)
+        _this.stopwatch.note_step()
+        saves_s = _this.stopwatch.saves.seconds
+        held_s, self._saves_s = saves_s - self._saves_s, saves_s
+        if self.count:
+            gaps.append(now - self.last_at - held_s)
+            self._held_s += held_s
         else:
-            self._window = earlier_s + _WINDOW * _median(gaps), [now - self.last_at]
+            self.first_at = now
+        if len(gaps) == 2 * _WINDOW:  # half stay, or one long gap could be its own median
+            self._window = earlier_s + _WINDOW * _median(gaps[:_WINDOW]), gaps[_WINDOW:]
         self.step, self.last_at = step, now
         self.count += 1
 
@@ -48,7 +55,8 @@ class Loop:
         count, (earlier_s, gaps) = self.count, self._window
         if count < 2:
             return 0.0
-        usual_s = min(earlier_s + len(gaps) * _median(gaps), self.last_at - self.first_at)
+        span_s = self.last_at - self.first_at - self._held_s
+        usual_s = min(earlier_s + len(gaps) * _median(gaps), span_s)
         return max(usual_s, 0) * count / (count - 1)
 
 
@@ -61,6 +69,7 @@ class _Program:
         self.warnings: list[str] = []
         self.count, self.seconds, self.first_at, self.last_at = 0, 0.0, 0.0, 0.0  # before `loop`
         self.loops = 0
+        self.stopwatch = saves.Stopwatch()
         self.sent, self.saved_at = Steps(), 0.0
         self.sending = threading.RLock()  # or an older state could arrive last
 
@@ -136,6 +145,15 @@ def note_save() -> None:
             flush()
 
 
+@contextlib.contextmanager
+def saving() -> Iterator[None]:
+    """The time within is a save's, and no step's."""
+    with _this.stopwatch.running() as counts:
+        yield
+    if counts and _this.stopwatch.saves.latest_s > _BRIEF_SAVE_S:  # a drain may end with it
+        flush()
+
+
 def note(**facts: Any) -> None:
     """Set fields of `Steps`, and tell the agent at once."""
     if any(_this.facts.get(name) != value for name, value in facts.items()):
@@ -193,6 +211,7 @@ def _snapshot() -> Steps:
         seconds=_this.seconds + seconds,
         first_at=_this.first_at or loop.first_at,
         last_at=loop.last_at or _this.last_at,
+        saves=_this.stopwatch.saves,
         source=loop.source,
         start=loop.start,
         step=loop.step,

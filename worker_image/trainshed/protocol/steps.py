@@ -18,6 +18,15 @@ class Saved:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Saves:
+    """How long they have held up the steps, since the first step."""
+
+    seconds: float = 0.0
+    latest_s: float = 0.0  # of those with no step between them and the last
+    ended_at: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Steps:
     """In this attempt, by the pod's first rank. Times are Unix times, by the pod's clock."""
 
@@ -30,6 +39,7 @@ class Steps:
     has_optimizer: bool = False
     resting: bool = False  # the next step is overdue
     hidden: bool = False  # a CUDA graph takes the steps, unseen
+    saves: Saves = Saves()
 
     # The latest loop: one training call, or one optimizer's steps.
     loop: str = ""  # PROGRAM-ARGUMENTS-NUMBER, by which a later attempt finds it again

@@ -23,7 +23,7 @@ from trainshed.protocol.messages import (
     WorkDir,
     WorkerTimes,
 )
-from trainshed.protocol.steps import MAX_WARNINGS, Saved, Steps
+from trainshed.protocol.steps import MAX_WARNINGS, Saved, Saves, Steps
 from trainshed_operator.api.spec import UNLIMITED
 
 MAX_METRICS = 32
@@ -107,6 +107,7 @@ def _steps(told: Steps, show_path: ShowPath) -> Steps:
         first_at=time(told.first_at),
         last_at=time(told.last_at),
         sent_at=time(told.sent_at),
+        saves=Saves(**{name: time(value) for name, value in vars(told.saves).items()}),
         loop=_text(told.loop, _MAX_HASH_CHARACTERS),
         start=told.start and _step(told.start),
         weights=_text(told.weights, _MAX_HASH_CHARACTERS),

@@ -7,7 +7,7 @@ from typing import Any
 from trainshed.agent import log
 from trainshed.agent.ipc.channel import Channel
 from trainshed.protocol.messages import CheckpointSummary, Progress, WorkerTimes
-from trainshed.protocol.steps import MAX_WARNINGS, Saved, Steps
+from trainshed.protocol.steps import MAX_WARNINGS, Saved, Saves, Steps
 
 _OVERDUE_S = 2.0  # on top of the time of three steps
 
@@ -33,6 +33,9 @@ class PodProgress:
             told,
             count=earlier.count + told.count,
             seconds=earlier.seconds + told.seconds,
+            saves=dataclasses.replace(
+                told.saves, seconds=earlier.saves.seconds + told.saves.seconds
+            ),
             first_at=earlier.first_at or told.first_at,
             last_at=last_at,
             has_optimizer=earlier.has_optimizer or told.has_optimizer,
@@ -64,7 +67,7 @@ class PodProgress:
     def note_steps(self, program: Channel, fields: dict[str, Any]) -> None:
         for key in ("checkpoint", "best_checkpoint"):
             fields[key] = fields[key] and Saved(**fields[key])
-        told = Steps(**fields)
+        told = Steps(**fields | {"saves": Saves(**fields["saves"])})
         self.stepping = {one for one in (*self.stepping, program) if not one.closed.is_set()}
         self._warnings = [*dict.fromkeys(self._warnings + told.warnings)][:MAX_WARNINGS]
         if program is not self._counter and (known := self.steps):
