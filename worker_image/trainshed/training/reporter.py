@@ -90,7 +90,7 @@ class Reporter:
                 # the notice.
                 is_last = bool(notice[0] if notice else draining.ask("report"))
                 if is_elected:
-                    with self._releasing():
+                    with steps.saving(), self._releasing():
                         self._report_checkpoint(index, metrics, shard, name, is_last)
                 elif shard and self.storage:
                     shard.discard(self.storage)

@@ -1,9 +1,10 @@
 """What the pods say of the program's steps, on the operator's clock."""
 
+import dataclasses
 import datetime
 from typing import NamedTuple
 
-from trainshed.protocol.steps import Steps
+from trainshed.protocol.steps import Saves, Steps
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 
@@ -12,6 +13,7 @@ class Told(NamedTuple):
     attempt: int
     steps: Steps  # from the pod that knows of the most
     saved: int | None  # often rank 0 alone saves
+    saves: Saves | None  # rank 0's too, with the time on our clock
     first_at: datetime.datetime
     last_at: datetime.datetime
     is_heard: bool  # that pod would tell us if the steps stopped
@@ -36,18 +38,23 @@ def latest(draft: Draft) -> Told | None:
         if member.state.attempt >= (booked.attempt if booked else 0)
     ]
     if leaders := [pod for pod in pods if pod[1].leads]:
-        attempt, lead, _ = min(leaders, key=lambda pod: pod[0])
+        attempt, lead, leader = min(leaders, key=lambda pod: pod[0])
         key, saved = lead.loop, lead.saved
+        ended_at = lead.saves.ended_at + leader.agent.clock_lag_s
+        saves = dataclasses.replace(lead.saves, ended_at=ended_at)
     elif booked:
-        attempt, key, saved = booked.attempt, booked.key, None
+        attempt, key, saved, saves, lead = booked.attempt, booked.key, None, None, None
     else:
         return None
     alike = [pod for pod in pods if (pod[0], pod[1].loop) == (attempt, key)]
     if not alike:
         return None
     _, steps, member = max(alike, key=lambda pod: pod[1].count)
+    if lead and lead.saves.seconds and lead.step_s:  # to the others, its saves are part of a step
+        ahead_s = max((steps.step or 0) - (lead.step or 0), 0) * lead.step_s
+        steps = dataclasses.replace(steps, seconds=lead.seconds + ahead_s, step_s=lead.step_s)
     first_at, last_at = (_moment(draft, member, at) for at in (steps.first_at, steps.last_at))
-    return Told(attempt, steps, saved, first_at, last_at, member.agent.connected)
+    return Told(attempt, steps, saved, saves, first_at, last_at, member.agent.connected)
 
 
 def path_for_user(path: str, steps: Steps, work_dir_path: str | None) -> str:

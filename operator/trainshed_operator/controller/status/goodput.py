@@ -12,7 +12,7 @@ from trainshed_operator.api.status import TERMINAL_STATES, State
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.run import files, progress, steps
 from trainshed_operator.controller.run.steps import Told
-from trainshed_operator.controller.status import booking, recovery
+from trainshed_operator.controller.status import booking, recovery, time_use
 
 _LONGEST_ESTIMATE_S = 1e9
 
@@ -42,6 +42,7 @@ def note(draft: Draft) -> None:
     recovered, ledger.fault = recovery.follow(draft, ledger, told, is_ticking=is_ticking)
     if recovered and not controller.ledger:
         recovered.last_seconds = None
+    use, ledger.save_seconds = time_use.follow(draft, ledger, told, recovered)
 
     # If nothing has been seen up to a suspension, the clock starts anew: the agent may be new too.
     kept = ledger if is_ticking or ledger.loops else None
@@ -49,10 +50,11 @@ def note(draft: Draft) -> None:
     how_far = _progress(draft, ledger, told, is_at_work=is_ticking and share > 0)
     if recovered != status.recovery:
         status.recovery = recovered
-    changed = (kept, shown, how_far) != (controller.ledger, status.goodput, status.progress)
+    new = kept, shown, how_far, use
+    changed = new != (controller.ledger, status.goodput, status.progress, status.time_use)
     rides_along = not told and status != draft.job.status
     if changed and (rides_along or ledger.fault != stored.fault or progress.may_write(draft)):
-        controller.ledger, status.goodput, status.progress = kept, shown, how_far
+        controller.ledger, status.goodput, status.progress, status.time_use = new
 
 
 def _flow(told: Told | None) -> float:

@@ -1,4 +1,4 @@
-"""Invariants of a status's history and goodput, against a stopwatch that sees every step."""
+"""Invariants of a status's history and times, against a stopwatch that sees every step."""
 
 import itertools
 
@@ -6,7 +6,7 @@ from trainshed_operator.api.record import RestartCause
 from trainshed_operator.api.status import LIVE_PHASES, Phase
 from trainshed_operator.controller.status import history
 
-NO_RECORD = dict.fromkeys(("history", "restarts", "recovery", "goodput"))
+NO_RECORD = dict.fromkeys(("history", "restarts", "recovery", "goodput", "time_use"))
 ROUNDING_S = 0.05
 FIRST_STEP_S = 1  # it is part of a recovery, and productive too
 
@@ -16,7 +16,7 @@ class Audit:
         self.last_step = None
         self.ticking = False
         self.elapsed = self.trained = 0
-        self.first_attempt = None
+        self.first_attempt = self.created = None
 
     def check(self, before, after, now):
         if any(getattr(before, field) != getattr(after, field) for field in NO_RECORD):
@@ -25,6 +25,17 @@ class Audit:
         self.check_history(after)
         self.check_restarts(before, after)
         self.check_goodput(before, after, now)
+        self.check_time_use(after, now)
+
+    def check_time_use(self, status, now):
+        self.created, end = self.created or now, status.completion_time or now
+        parts = status.time_use.parts(status.goodput, end)
+        assert min(parts) >= 0
+        assert abs(sum(parts) - (end - self.created).total_seconds()) < ROUNDING_S
+        assert not parts.unrecorded
+        if status.goodput:
+            training = parts.steps + parts.slow_ranks + parts.saves + parts.repeated + parts.other
+            assert training < status.goodput.at(end).elapsed_seconds + ROUNDING_S
 
     def check_history(self, status):
         entries = status.history or []

@@ -178,6 +178,7 @@ class Fit:
             if self._call and (self._is_draining or (self._owes_save and self._has_stepped)):
                 self._pause(self._call, places.BETWEEN_EPOCHS)
 
+    @steps.saving()
     def save_for_program(self, proceed: Proceed, filepath: Any, *args: Any, **kwargs: Any) -> None:
         def save() -> None:
             proceed(filepath, *args, **kwargs)
@@ -358,6 +359,7 @@ class Fit:
             self._until_the_end.close()
             call.stop()
 
+    @steps.saving()
     def _save(self, call: Call, place: str) -> None:
         """Save a checkpoint that the program has not asked for, and so must not fail by."""
         trainer, step = self.trainer, self.trainer.global_step

@@ -74,6 +74,7 @@ class Checkpoints:
         # A callback may have taken files out of it since.
         return self._world.all(records.has_files(path, sizes)) and self.call.has_saved(step)
 
+    @steps.saving()
     def save(self, state: dict[str, Any] | None, phase: str, *args: Any, **kwargs: Any) -> None:
         """The program's own. Nothing is pushed or rotated away until every rank has finished."""
         trainer, later = self._trainer, list[Callable[[], Any]]()
@@ -107,6 +108,7 @@ class Checkpoints:
         for function in later:
             function()
 
+    @steps.saving()
     def save_own(self, state: dict[str, Any] | None, phase: str, also_marked: str = "") -> None:
         """One that the program cannot see. `phase` keeps it from overwriting the one before."""
         step = self._trainer.state.global_step
