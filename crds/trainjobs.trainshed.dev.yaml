@@ -860,12 +860,16 @@ spec:
                     lost:
                       description: It went away or evicted a pod, so it may come back sound.
                       type: boolean
+                    leaving:
+                      type: boolean
+                      description: Pods that are there work on until others are ready to take their places.
                   required:
                   - name
                   - reason
                   type: object
                 type: array
-                description: Nodes that were lost or kept failing. The job's new pods keep off them.
+                description: Nodes that were lost, failed, or are unhealthy or slow. The job's new pods
+                  keep off them.
               failures:
                 properties:
                   worker:
@@ -1614,11 +1618,42 @@ spec:
                         type: integer
                       node:
                         type: string
-                        description: Where the latest began.
+                        description: Where the latest began, if that may have been its cause.
+                      rank:
+                        type: integer
+                        description: The rank of the first that began there.
                       strikes:
                         description: How many in a row began there.
                         type: integer
                     type: object
+                  suspicion:
+                    properties:
+                      reason:
+                        description: The latest ground for it.
+                        type: string
+                      nodes:
+                        description: The nodes in doubt. Empty if it may be any of them, or a link.
+                        items:
+                          type: string
+                        type: array
+                    required:
+                    - reason
+                    type: object
+                    description: Why the pods are to be tested before the next attempt.
+                  moves:
+                    properties:
+                      count:
+                        description: How many have followed closely on each other.
+                        type: integer
+                      time:
+                        description: When the latest began.
+                        format: date-time
+                        type: string
+                    required:
+                    - count
+                    - time
+                    type: object
+                    description: The latest drains that took the job off a node.
                   suspending:
                     description: The pods are being released for Suspended.
                     type: boolean

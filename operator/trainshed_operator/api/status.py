@@ -15,6 +15,7 @@ from trainshed_operator.api.record import Attempt, Files, Goodput, Progress, Rec
 from trainshed_operator.api.replicas import Replicas
 from trainshed_operator.api.runtime_ref import TakenRuntime
 from trainshed_operator.api.starts import FailedStarts, Stuck
+from trainshed_operator.api.suspicion import Moves, Suspicion
 from trainshed_operator.api.time_use import TimeUse
 
 FORMAT_VERSION = 1
@@ -174,7 +175,9 @@ class Streak(Model):
     errors: int = 0
     """How often in a row that has come."""
     node: str | None = None
-    """Where the latest began."""
+    """Where the latest began, if that may have been its cause."""
+    rank: int | None = None
+    """The rank of the first that began there."""
     node_failures: int = Field(0, alias="strikes")
     """How many in a row began there."""
 
@@ -197,6 +200,8 @@ class AvoidedNode(Model):
     """False once a pod has fitted nowhere else, which makes it a preference."""
     lost: bool = False
     """It went away or evicted a pod, so it may come back sound."""
+    leaving: bool | None = None
+    """Pods that are there work on until others are ready to take their places."""
 
 
 class ControllerStatus(Model):
@@ -316,6 +321,14 @@ class ControllerStatus(Model):
     streak: Streak | None = None
     """The latest worker failures that were alike."""
 
+    # failures.suspicion
+    suspicion: Suspicion | None = None
+    """Why the pods are to be tested before the next attempt."""
+
+    # scaling.moves
+    moves: Moves | None = None
+    """The latest drains that took the job off a node."""
+
     # phases.suspending and phases.ending: where the job is bound
     suspending: bool = False
     """The pods are being released for Suspended."""
@@ -367,7 +380,7 @@ class Status(Model):
     spare_pods: int | None = None
     """Spare pods that are ready."""
     avoided_nodes: list[AvoidedNode] | None = None
-    """Nodes that were lost or kept failing. The job's new pods keep off them."""
+    """Nodes that were lost, failed, or are unhealthy or slow. The job's new pods keep off them."""
     failures: Failures = Field(default_factory=Failures)
     """Failures so far, by budget."""
     last_failure: LastFailure | None = None

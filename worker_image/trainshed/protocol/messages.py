@@ -133,6 +133,7 @@ class Failure:
     detail: str = ""  # the end of the traceback or of the output; a few kilobytes at most
     time: float = 0.0  # Unix time
     collateral: bool = False  # it only says that a peer has gone, like a collective's broken pipe
+    timed_out: bool = False  # it is collateral, and says that the wait for a peer took too long
     permanent: bool = False  # another attempt cannot help, like a missing module
     exit_code: int = 0  # the worker's own, if it has exited with another than `summary` implies
     collectives: int = 0  # for a Hang, how many the rank had begun: the one with fewest is stuck

@@ -125,7 +125,8 @@ class Draft:
         if not self.spares:
             return []
         listed = set(self.controller.pods.spares)
-        sound = (spare for spare in self.sound(self.spares) if spare.id in listed)
+        left = self.nodes_being_left()
+        sound = (s for s in self.sound(self.spares) if s.id in listed and s.node not in left)
         return sorted(sound, key=lambda spare: (not spare.warm, not spare.ready, not spare.node))
 
     # The excluded nodes, which `failures.node_exclusion` chooses.
@@ -135,3 +136,6 @@ class Draft:
 
     def excluded_nodes(self) -> list[str]:
         return [entry.name for entry in self.status.avoided_nodes or () if entry.strict]
+
+    def nodes_being_left(self) -> list[str]:
+        return [entry.name for entry in self.status.avoided_nodes or () if entry.leaving]

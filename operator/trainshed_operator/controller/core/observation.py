@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import enum
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from trainshed.protocol.messages import AgentState
 from trainshed_operator.api.gpu_defaults import GpuDefaults
@@ -89,6 +90,13 @@ class NodeNotice:
     given_at: datetime.datetime | None = None  # set if it is going, and no one evicts its pods
 
 
+class Ailment(NamedTuple):
+    """A sign that a node is unhealthy."""
+
+    summary: str
+    taint: fit.Taint | None = None  # a job that tolerates this does not mind
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Agent:
     """The latest message from a pod's agent. It is kept when the connection breaks."""
@@ -140,6 +148,7 @@ class Observation:
     pods: Mapping[str, Pod] = dataclasses.field(default_factory=dict)
     agents: Mapping[str, Agent] = dataclasses.field(default_factory=dict)
     notices: Mapping[str, NodeNotice] = dataclasses.field(default_factory=dict)  # by node
+    ailments: Mapping[str, tuple[Ailment, ...]] = dataclasses.field(default_factory=dict)  # too
     refusal: Refusal | None = None
     queue_message: str | None = None  # why a queue or a gang scheduler keeps the pods waiting
     verdict: Verdict = dataclasses.field(default_factory=Verdict)

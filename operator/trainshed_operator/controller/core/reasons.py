@@ -44,6 +44,7 @@ class Reason(enum.StrEnum):
     SIDECAR_FAILED = "SidecarFailed"
     INIT_CONTAINER_FAILED = "InitContainerFailed"
     HANG = "Hang"
+    COLLECTIVE_TIMEOUT = "CollectiveTimeout"
     DEADLINE_EXCEEDED = "DeadlineExceeded"
     INTERRUPTED = "Interrupted"
 

@@ -21,6 +21,7 @@ _WORKER_CAUSES: dict[str, RestartCause] = {
     "Signal": RestartCause.SIGNAL,
     Reason.OOM_KILLED: RestartCause.OOM_KILLED,
     Reason.HANG: RestartCause.HANG,
+    Reason.COLLECTIVE_TIMEOUT: RestartCause.HANG,
 }
 _PREEMPTION_CAUSES: dict[str, RestartCause] = {
     Reason.NODE_LOST: RestartCause.NODE_LOST,
