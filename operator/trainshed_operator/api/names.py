@@ -16,6 +16,7 @@ RUNTIME_ANNOTATION = f"{GROUP}/runtime"  # on such a request: the status.runtime
 STORAGE_POD_LABEL = f"{GROUP}/storage-pod"  # a hash of that request
 PROBE_LABEL = f"{GROUP}/probe"  # on the TrainJobs of `trainshed doctor`
 SLOT_LABEL = f"{GROUP}/slot"
+SPARE_SLOT = "spare"  # its value on a pod that has none
 GROUPS_ANNOTATION = f"{GROUP}/scheduling-groups"  # as in kueue=NAME,volcano=NAME
 
 TRAINER_CONTAINER = "trainer"

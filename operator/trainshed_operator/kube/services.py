@@ -8,7 +8,7 @@ from trainshed.protocol.pacing import Allowance
 from trainshed_operator.callbacks.dispatcher import CallbackFactory
 from trainshed_operator.callbacks.events import Event
 from trainshed_operator.callbacks.schedulers import SchedulerCallback
-from trainshed_operator.controller.core.observation import NodeNotice
+from trainshed_operator.controller.core.observation import Ailment, NodeNotice
 from trainshed_operator.kube.api.client import Client
 from trainshed_operator.kube.cache.agent_config_maps import AgentConfigMaps
 from trainshed_operator.kube.cache.node_leases import NodeLeases
@@ -34,6 +34,7 @@ class Services:
     gang_schedulers: Mapping[str, str]  # a pod's schedulerName -> a scheduler callback's name
     positions: QueuePositions = dataclasses.field(default_factory=QueuePositions)
     notices: Mapping[str, NodeNotice] = dataclasses.field(default_factory=dict)  # by node
+    ailments: Mapping[str, tuple[Ailment, ...]] = dataclasses.field(default_factory=dict)  # too
     agents: AgentConfigMaps = dataclasses.field(default_factory=AgentConfigMaps)
     runtimes: RuntimeLists = dataclasses.field(default_factory=RuntimeLists)
     # Each status write is synced by etcd and sent to every watcher, and each pass takes our CPU.

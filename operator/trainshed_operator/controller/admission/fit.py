@@ -58,7 +58,7 @@ def capacity(needs: Needs, node: Node) -> int:
     labels = {**node.labels, NODE_NAME: node.name}
     if not any(all(_holds(each, labels.get(each.key)) for each in term) for term in needs.terms):
         return 0
-    if not all(_is_tolerated(taint, needs.tolerations) for taint in node.taints):
+    if not all(is_tolerated(taint, needs.tolerations) for taint in node.taints):
         return 0
     return min(node.allocatable.get(name, 0) // amount for name, amount in needs.requests)
 
@@ -76,7 +76,7 @@ def _holds(requirement: Requirement, value: str | None) -> bool:
     return difference > 0 if requirement.operator == "Gt" else difference < 0
 
 
-def _is_tolerated(taint: Taint, tolerations: tuple[Toleration, ...]) -> bool:
+def is_tolerated(taint: Taint, tolerations: tuple[Toleration, ...]) -> bool:
     return any(
         all(wanted in (None, given) for wanted, given in zip(toleration, taint, strict=True))
         for toleration in tolerations

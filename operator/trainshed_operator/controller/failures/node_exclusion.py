@@ -7,10 +7,12 @@ from trainshed_operator.api.status import AvoidedNode
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.observation import Pod, Stage
+from trainshed_operator.controller.failures import suspicion
 
 MAX_AVOIDED_NODES = 16
 # A pod that has fitted nowhere else for this long may go to an avoided node after all.
 RELAX_AFTER = datetime.timedelta(seconds=60)
+_MAX_REASON_CHARACTERS = 200
 _NO_START = "a pod did not start there: "
 
 
@@ -19,15 +21,42 @@ def exclude(
 ) -> None:
     if any(member.node == node and draft.holds_files(member) for member in draft.members):
         return  # the job would have to leave them behind
-    others = [entry for entry in draft.status.avoided_nodes or () if entry.name != node]
-    entries = [*others, AvoidedNode(name=node, reason=reason, lost=lost, strict=strict)]
-    draft.status.avoided_nodes = entries[-MAX_AVOIDED_NODES:]
+    _add(draft, AvoidedNode(name=node, reason=reason, lost=lost, strict=strict))
+
+
+def leave(draft: Draft, node: str, reason: str) -> None:
+    """Have `scaling.moves` take the job off a node where its pods still work."""
+    leaving = draft.nodes_being_left()
+    if node in leaving or draft.excludes(node):
+        return
+    # It would push another out, which would be added again in the next step.
+    if len(draft.status.avoided_nodes or ()) >= MAX_AVOIDED_NODES:
+        avoided = draft.status.avoided_nodes or []
+        used = {member.node for member in draft.members + draft.spares}
+        if not (unused := [e.name for e in avoided if not e.leaving and e.name not in used]):
+            return
+        clear(draft, unused[0])
+    _add(draft, AvoidedNode(name=node, reason=reason, strict=False, leaving=True))
+    if any(member.node == node for member in draft.members):
+        suspicion.note(draft, node, f"{node} is to be left, as {reason}")
+
+
+def have_left(draft: Draft, node: str) -> None:
+    for entry in draft.status.avoided_nodes or ():
+        if entry.name == node:
+            _add(draft, AvoidedNode(name=node, reason=entry.reason))
+
+
+def _add(draft: Draft, new: AvoidedNode) -> None:
+    new.reason = redaction.without_credentials(new.reason)[:_MAX_REASON_CHARACTERS]
+    others = [entry for entry in draft.status.avoided_nodes or () if entry.name != new.name]
+    draft.status.avoided_nodes = [*others, new][-MAX_AVOIDED_NODES:]
 
 
 def exclude_if_at_fault(draft: Draft, member: Member) -> None:
     """Exclude the node of a lost pod, if the loss was its doing."""
     if member.loss and member.loss.blames_node and member.node and not draft.excludes(member.node):
-        reason = redaction.without_credentials(f"pod {member.name} {member.loss.summary}")[:200]
+        reason = f"pod {member.name} {member.loss.summary}"
         exclude(draft, member.node, reason, lost=member.loss.is_preemption)
 
 
@@ -47,8 +76,7 @@ def may_leave(draft: Draft, node: str) -> bool:
 
 def avoid_for_start(draft: Draft, node: str, why: str) -> None:
     """Without evidence against the node, the next try merely prefers another."""
-    reason = redaction.without_credentials(_NO_START + why)[:200]
-    exclude(draft, node, reason, strict=draft.excludes(node) or may_leave(draft, node))
+    exclude(draft, node, _NO_START + why, strict=draft.excludes(node) or may_leave(draft, node))
 
 
 def clear_started(draft: Draft) -> None:

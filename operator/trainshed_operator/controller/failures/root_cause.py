@@ -16,6 +16,8 @@ from trainshed_operator.controller.core.reasons import Reason
 _SILENT = Loss(Budget.PREEMPTION, Reason.POD_UNREACHABLE, "stopped answering")
 _TERMINATED = Loss(Budget.PREEMPTION, Reason.POD_DELETED, "was terminated")
 LINK_LOST = ("LeaderLost", "PeerLost")
+# gloo fails in the rank that expected less, whichever of the two made the wrong call.
+_MISMATCH = re.compile(r"op\.preamble\.length <= op\.nbytes|distributed collective mismatch")
 _ENDING = re.compile(r"exited with code (?P<code>\d{1,3})|was killed by (?P<signal>SIG\w+)")
 
 
@@ -32,6 +34,8 @@ class Cause:
     container: str | None = None
     exit_code: int | None = None  # None for a secondary failure, which no policy is about
     at_start: bool = False  # the pod had a node, and never got as far as running workers
+    is_secondary: bool = False  # its rank only waited for another, or lost it
+    blames_node: bool = False
 
 
 def find(members: Sequence[Member], workers_per_pod: int, announced: bool) -> Cause | None:
@@ -67,14 +71,26 @@ def find(members: Sequence[Member], workers_per_pod: int, announced: bool) -> Ca
     if not own_fault and (cut := [pair for pair in failures if pair[1].reason in LINK_LOST]):
         # Every agent is back and none saw a fault of its own, so the network had one.
         return dataclasses.replace(_of_failure(*cut[0]), budget=Budget.PREEMPTION)
+    if not own_fault and (timeouts := [pair for pair in failures if pair[1].timed_out]):
+        return _of_timeout(*timeouts[0])
     return _of_failure(*failures[0]) if failures else None
 
 
-def _suspicion(failure: Failure) -> tuple[bool, bool, int, float, int]:
+def is_symptom(failure: Failure) -> bool:
+    """Whether it leaves open which rank is at fault."""
+    return failure.collateral or failure.reason == Reason.HANG or _is_mismatch(failure)
+
+
+def _is_mismatch(failure: Failure) -> bool:
+    return bool(_MISMATCH.search(failure.summary))
+
+
+def _suspicion(failure: Failure) -> tuple[bool, bool, bool, int, float, int]:
     """The lowest is the likeliest cause."""
     return (
         not failure.permanent,
         failure.collateral,
+        is_symptom(failure),
         failure.collectives,
         failure.time,
         failure.rank,
@@ -120,7 +136,17 @@ def _of_failure(member: Member, failure: Failure) -> Cause:
         failure.summary,
         container=names.TRAINER_CONTAINER,
         exit_code=None if failure.collateral else _exit_code(failure),
+        is_secondary=failure.collateral or _is_mismatch(failure),
     )
+
+
+def _of_timeout(member: Member, failure: Failure) -> Cause:
+    """It names no rank, pod or node: those that it could name have only waited."""
+    summary = (
+        "a wait for other ranks timed out, which is only a symptom, and no rank is known to be at"
+        f" fault: rank {failure.rank} in pod {member.name} {failure.summary}"
+    )
+    return Cause(Budget.WORKER, Reason.COLLECTIVE_TIMEOUT, summary, failure.detail)
 
 
 def _exit_code(failure: Failure) -> int | None:

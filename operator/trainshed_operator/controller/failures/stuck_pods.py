@@ -17,6 +17,8 @@ from trainshed_operator.controller.failures.root_cause import Cause
 
 # A node that cannot pull an image that other nodes run is left after this long.
 MOVE_AFTER = datetime.timedelta(seconds=60)
+# A missing Secret or ConfigMap, or a malformed name, is the same on every node.
+_OWN_MISTAKES = ("CreateContainerConfigError", "InvalidImageName")
 
 
 class Overdue(NamedTuple):
@@ -47,7 +49,8 @@ def find_overdue(draft: Draft, members: list[Member]) -> Overdue | None:
         return None
     draft.controller.stuck = None
     fails_everywhere = len({each.node for each in stuck.values()}) > 1
-    if node_exclusion.stands_out(draft, node) or not fails_everywhere:
+    is_the_specs = pod.stuck_on in _OWN_MISTAKES
+    if not is_the_specs and (node_exclusion.stands_out(draft, node) or not fails_everywhere):
         node_exclusion.avoid_for_start(draft, node, summary)
     if is_overdue:
         summary = f"after {timeout.total_seconds():g} s, {summary}"

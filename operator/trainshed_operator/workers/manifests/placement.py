@@ -25,7 +25,7 @@ def apply(pod_spec: Manifest, job: TrainJob, settings: PodSettings, *, spare: bo
     if config.accelerator_type:
         _require(pod_spec, _accelerator_labels(config.accelerator_type, settings))
     for node in job.status.avoided_nodes or ():
-        _avoid(pod_spec, node)
+        _avoid(pod_spec, node, strictly=node.strict or bool(spare and node.leaving))
     # A spare on the node of the pod that it is to replace would be lost with it. One that the
     # job is to grow into belongs with the others.
     most = scaling_policy.bounds(config, job.status.workers_per_pod or 1).most
@@ -33,7 +33,7 @@ def apply(pod_spec: Manifest, job: TrainJob, settings: PodSettings, *, spare: bo
     apart = apart and job.status.controller.pods.count >= most
     # Twice, since the scheduler also counts the workers' wish to be near it, at the same weight.
     for strategy in ("SPREAD", "SPREAD") if apart else (config.placement_strategy,):
-        _apply_strategy(pod_spec, strategy, job)
+        _apply_strategy(pod_spec, strategy, job, spare=spare)
 
 
 def tolerate(pod_spec: Manifest, resource: str) -> None:
@@ -70,9 +70,9 @@ def _require(pod_spec: Manifest, selector: Mapping[str, str]) -> None:
         _add_to_every_term(pod_spec, "matchExpressions", expression)
 
 
-def _avoid(pod_spec: Manifest, node: AvoidedNode) -> None:
+def _avoid(pod_spec: Manifest, node: AvoidedNode, *, strictly: bool) -> None:
     elsewhere = {"key": "metadata.name", "operator": "NotIn", "values": [node.name]}
-    if node.strict:
+    if strictly:
         _add_to_every_term(pod_spec, "matchFields", elsewhere)
     else:
         preferred = template.items(
@@ -91,13 +91,14 @@ def _add_to_every_term(pod_spec: Manifest, kind: str, requirement: Manifest) -> 
         template.items(term, kind).append(requirement)
 
 
-def _apply_strategy(pod_spec: Manifest, strategy: str, job: TrainJob) -> None:
+def _apply_strategy(pod_spec: Manifest, strategy: str, job: TrainJob, *, spare: bool) -> None:
     # Not an earlier group's pods: stuck Terminating on a dead node, they would draw ours there.
     group = str(job.status.controller.pods.base_serial)
-    term = {
-        "labelSelector": {"matchLabels": {names.JOB_UID_LABEL: job.uid, names.GROUP_LABEL: group}},
-        "topologyKey": "kubernetes.io/hostname",
-    }
+    labels = {names.JOB_UID_LABEL: job.uid, names.GROUP_LABEL: group}
+    is_moving = any(node.leaving for node in job.status.avoided_nodes or ())
+    if spare and is_moving and strategy == "STRICT_PACK":  # they gather on the next node
+        labels[names.SLOT_LABEL] = names.SPARE_SLOT
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}
     kind = "podAffinity" if strategy.endswith("PACK") else "podAntiAffinity"
     affinity = template.mapping(pod_spec, "affinity", kind)
     if strategy.startswith("STRICT_"):

@@ -86,7 +86,7 @@ def build_from(
 
 
 def slot_label(slot: int | None) -> str:
-    return "spare" if slot is None else str(slot)
+    return names.SPARE_SLOT if slot is None else str(slot)
 
 
 def assets_name(job: TrainJob) -> str:

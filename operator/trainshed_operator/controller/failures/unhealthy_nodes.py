@@ -1,0 +1,29 @@
+"""Keeps the job's avoided nodes in step with what the cluster says of their health."""
+
+from trainshed_operator.controller.admission import fit
+from trainshed_operator.controller.core.draft import Draft
+from trainshed_operator.controller.failures import node_exclusion
+
+_UNHEALTHY = "it is unhealthy: "
+
+
+def note(draft: Draft) -> None:
+    for entry in draft.status.avoided_nodes or ():
+        if entry.reason.startswith(_UNHEALTHY) and not ailment(draft, entry.name):
+            node_exclusion.clear(draft, entry.name)
+    if draft.observation.ailments:
+        nodes = {member.node: None for member in draft.members + draft.spares if not member.loss}
+        for node in filter(None, nodes):
+            if why := ailment(draft, node):
+                node_exclusion.leave(draft, node, _UNHEALTHY + why)
+
+
+def ailment(draft: Draft, node: str | None) -> str | None:
+    """The first of the node's that the job does not tolerate."""
+    if not (ailments := draft.observation.ailments.get(node or "")):
+        return None
+    needs = next(filter(None, (pod.needs for pod in draft.observation.pods.values())), None)
+    for summary, taint in ailments:
+        if not (taint and needs and fit.is_tolerated(taint, needs.tolerations)):
+            return summary
+    return None
