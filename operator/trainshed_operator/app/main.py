@@ -128,6 +128,7 @@ async def _run_until_broken(options: argparse.Namespace, stop: Callable[[], None
             pods=jobs.pods,
             positions=jobs.positions,
             notices=jobs.notices,
+            ailments=jobs.ailments,
             nodes=NodeLeases(api, api_health),
             keys=Keys(await startup.prepare(api, jobs.namespaces, api_health)),
             pod_settings=_pod_settings(options),

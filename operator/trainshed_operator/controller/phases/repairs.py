@@ -188,9 +188,7 @@ def _judge(draft: Draft, index: int, members: list[Member], repair: Repair) -> b
         assert draft.status.last_failure
         draft.status.last_failure.attempt = replicas.of(draft).attempt_of(index)
         replicas.update(draft, outage=Outage(budget=cause.budget, until=draft.now + OUTAGE_TIME))
-    node = crash_loop.suspected_node(cause)
-    if node and repair.setbacks + 1 == crash_loop.FAILURES_TO_EXCLUDE_A_NODE:
-        node_exclusion.exclude(draft, node, f"replica group {index} kept failing there")
+    crash_loop.note_in_group(draft, cause, index, repair.setbacks + 1)
     _enter(draft, index, RepairPhase.STOPPED)
     _hold_back(draft, index, cause.summary, repair.setbacks)
     _fire(draft, index, Hook.BEFORE_REPLICA_GROUP_SHUTDOWN)

@@ -10,7 +10,7 @@ from trainshed_operator.controller.core.wording import count
 from trainshed_operator.controller.failures import hangs, secondary_failure, sidecars, stuck_pods
 from trainshed_operator.controller.phases import draining, ending, repairs, stopping
 from trainshed_operator.controller.run import files, pins, progress, resuming
-from trainshed_operator.controller.scaling import obstacles, resizing, spares, yielding
+from trainshed_operator.controller.scaling import moves, obstacles, resizing, spares, yielding
 
 
 def watch(draft: Draft) -> None:
@@ -60,7 +60,7 @@ def describe(draft: Draft) -> str:
         parts.append(f"attempt {status.attempt}")
     if resumed := resuming.describe(draft):
         parts.append(resumed)
-    if avoided := [node.name for node in status.avoided_nodes or ()]:
+    if avoided := [node.name for node in status.avoided_nodes or () if not node.leaving]:
         parts.append(f"avoiding {' and '.join(avoided[-3:])}")
     return ", ".join(parts)
 
@@ -101,6 +101,7 @@ def _report(draft: Draft) -> None:
     else:
         parts = [
             describe(draft),
+            moves.describe(draft),
             sidecars.describe_kept(draft),
             resizing.describe_wait(draft),
             files.describe_risk(draft),

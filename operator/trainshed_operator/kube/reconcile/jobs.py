@@ -8,7 +8,7 @@ from typing import Any
 from trainshed_operator.api import names
 from trainshed_operator.api.job import NewerFormatError, TrainJob
 from trainshed_operator.controller.core import pod_set
-from trainshed_operator.controller.core.observation import NodeNotice
+from trainshed_operator.controller.core.observation import Ailment, NodeNotice
 from trainshed_operator.kube.api.client import NotLeaderError
 from trainshed_operator.kube.api.routes import NODES, Route
 from trainshed_operator.kube.cache import restores
@@ -18,7 +18,7 @@ from trainshed_operator.kube.cache.restores import RestoredError
 from trainshed_operator.kube.reconcile.reconciler import Reconciler
 from trainshed_operator.kube.services import Services
 from trainshed_operator.runtime import clock, logs, tasks
-from trainshed_operator.workers.observing import node_notices
+from trainshed_operator.workers.observing import node_health, node_notices
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ class Jobs:
         self.pods = PodCache()
         self.positions = QueuePositions()
         self.notices: dict[str, NodeNotice] = {}  # of the nodes that have one
+        self.ailments: dict[str, tuple[Ailment, ...]] = {}  # likewise
         self.restored = asyncio.Event()  # the API server has gone back, so no cache can be trusted
         self._services: Services | None = None  # while we lead
         # Every job is in one of these four, by UID.
@@ -79,14 +80,28 @@ class Jobs:
         if not gone and (notice := node_notices.of_node(body)):
             self.notices[name] = notice
             if notice.given_at and notice != known:
-                for uid, each in self._reconcilers.items():
-                    pods = self.pods.of_job(each.job.namespace, uid).values()
-                    if any(pod.node == name for pod in pods):
-                        each.wake()
+                self._wake_jobs_on(name)
+        self._note_ailments(name, () if gone else node_health.of_node(body))
 
     def keep_only_nodes(self, listed: Sequence[Body], list_version: str) -> None:
         for name in self.positions.keep_only_nodes(listed, list_version):
             self.notices.pop(name, None)
+            self._note_ailments(name, ())
+
+    def _note_ailments(self, node: str, ailments: tuple[Ailment, ...]) -> None:
+        known = self.ailments.pop(node, ())
+        if ailments:
+            self.ailments[node] = ailments
+        if ailments != known:
+            self._wake_jobs_on(node)
+
+    def _wake_jobs_on(self, node: str) -> None:
+        """And those that avoid it, which may now return."""
+        for uid, each in self._reconcilers.items():
+            avoided = (entry.name for entry in each.job.status.avoided_nodes or ())
+            pods = self.pods.of_job(each.job.namespace, uid).values()
+            if node in avoided or any(pod.node == node for pod in pods):
+                each.wake()
 
     def stale_pods(self, listed: Iterable[Body]) -> dict[tuple[str, str], set[str]]:
         """As `PodCache.find_stale`, but for those that we have seen and could not read."""

@@ -83,6 +83,7 @@ class Observer:
             pods=pods,
             agents=self.links.follow(pods),
             notices=services.notices,
+            ailments=services.ailments,
             position=services.positions.of_job(job.uid),
         )
 
