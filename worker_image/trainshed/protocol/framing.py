@@ -44,6 +44,7 @@ class Role(enum.IntEnum):
     TUNNEL = 4  # another pod, for a worker that wants the lighthouse or the election
     LEARNER = 5  # a pod that waits, and asks what its standbys should import
     COPIER = 6  # another pod, which pulls files
+    CHECKER = 7  # another pod, to agree on how they test their link
 
 
 @dataclasses.dataclass(frozen=True)

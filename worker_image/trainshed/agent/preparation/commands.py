@@ -6,6 +6,7 @@ import os
 import pathlib
 import re
 import signal
+import socket
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -37,15 +38,20 @@ async def run(
     argv: Sequence[str],
     variables: Mapping[str, str],
     directory: pathlib.Path,
+    channel: socket.socket | None = None,
 ) -> Outcome:
+    """The program takes `channel` over."""
     reading, writing = os.pipe()
     pump = output.Pump(reading, log.STDERR, b"")
     try:
-        child = tree.spawn(argv, variables, directory, writing, writing, [])
+        passed = [channel.fileno()] if channel else []
+        child = tree.spawn(argv, variables, directory, writing, writing, passed)
     except (OSError, ValueError) as error:
         return Outcome(127, f"cannot run {argv[0]}: {getattr(error, 'strerror', error)}")
     finally:
         os.close(writing)
+        if channel:
+            channel.close()
     tree.spare(child.pid)  # an attempt that is stopped meanwhile leaves it to finish
     try:
         code = await asyncio.shield(child.exit_code)

@@ -25,7 +25,7 @@ async def run(pod: Pod, tree: processes.Tree, grant: gpus.Grant) -> str | None:
     """Returns and raises as `gpu_verdict.judge` does."""
     if gpus.are_hidden(os.environ):
         return "CUDA_VISIBLE_DEVICES hides the job's GPUs from it"
-    python = _interpreter(pod)
+    python = interpreter(pod)
     probe = functools.partial(_probe, pod, tree, python, grant.number)
     driver = await probe("driver")
     if driver is None:
@@ -48,7 +48,7 @@ async def run(pod: Pod, tree: processes.Tree, grant: gpus.Grant) -> str | None:
     return warning
 
 
-def _interpreter(pod: Pod) -> str:
+def interpreter(pod: Pod) -> str:
     """The program's, if the command tells."""
     try:
         command = programs.resolve(pod.job, pod.work_dir, os.environ).command
