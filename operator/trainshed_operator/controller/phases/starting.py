@@ -24,7 +24,7 @@ from trainshed_operator.controller.phases import (
     waiting,
 )
 from trainshed_operator.controller.run import files, pins, replicas
-from trainshed_operator.controller.scaling import slot_assignment, spares, yielding
+from trainshed_operator.controller.scaling import moves, slot_assignment, spares, yielding
 
 REFUSALS_BEFORE_RELEASE = 3
 
@@ -116,7 +116,7 @@ def place(draft: Draft) -> None:
         if draft.controller.setbacks == 1:
             draft.controller.not_before = None
         draft.say(f"replacing a pod: {root_cause.of_loss(*lost[0]).summary}", Reason.POD_REPLACED)
-    else:
+    elif not moves.holds_start(draft):
         slot_assignment.arrange(draft)
         if all(member.ready for member in draft.members):
             _gather(draft)
