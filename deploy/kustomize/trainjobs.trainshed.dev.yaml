@@ -574,6 +574,11 @@ spec:
                         type: integer
                         description: Seconds that a surviving rank has to save the last step after a failure.
                           120 if unset; 0 turns that off. A change applies from the next attempt on.
+                      checkNodes:
+                        type: boolean
+                        description: Have the pods test their devices and links before the workers start
+                          on new nodes, and replace a pod that fails. If unset, they do so only after
+                          a node has come under suspicion; if false, never.
                     type: object
                     description: How many failures of each kind the job survives.
                 type: object
@@ -870,6 +875,61 @@ spec:
                 type: array
                 description: Nodes that were lost, failed, or are unhealthy or slow. The job's new pods
                   keep off them.
+              nodeCheck:
+                properties:
+                  result:
+                    description: Failed if a pod was shown to be at fault. Inconclusive if a test was
+                      not made, or went badly with no culprit.
+                    enum:
+                    - Passed
+                    - Failed
+                    - Inconclusive
+                    type: string
+                  cause:
+                    description: Why the nodes were checked.
+                    type: string
+                  message:
+                    description: What was measured.
+                    type: string
+                  time:
+                    description: When the check ended.
+                    format: date-time
+                    type: string
+                  seconds:
+                    description: How long it took.
+                    type: number
+                  failedPods:
+                    items:
+                      properties:
+                        pod:
+                          description: The pod.
+                          type: string
+                        node:
+                          description: Its node.
+                          type: string
+                        message:
+                          description: What was measured there, beside what its peers reached.
+                          type: string
+                        replaced:
+                          description: False if the job trains with it, for the reason that the message
+                            gives.
+                          type: boolean
+                      required:
+                      - pod
+                      - node
+                      - message
+                      - replaced
+                      type: object
+                    type: array
+                    description: The latest eight pods that have failed this check or an earlier one.
+                required:
+                - result
+                - cause
+                - message
+                - time
+                - seconds
+                type: object
+                description: The latest check of the pods' devices and links.
               failures:
                 properties:
                   worker:
@@ -1511,6 +1571,47 @@ spec:
                     format: date-time
                     type: string
                     description: When the back-off ends.
+                  checks:
+                    additionalProperties:
+                      description: The latest check of pods that have yet to start their workers.
+                      properties:
+                        cause:
+                          description: Why it is made.
+                          type: string
+                        tries:
+                          description: How many checks these pods and those that they replaced have begun.
+                          type: integer
+                        pods:
+                          description: A hash of the pods' names.
+                          type: integer
+                        started:
+                          description: When it began.
+                          format: date-time
+                          type: string
+                        round:
+                          type: integer
+                          description: The round that is under way. Unset once the check has ended.
+                        since:
+                          description: When that round began.
+                          format: date-time
+                          type: string
+                        busy:
+                          description: The slots whose pods were storing files, and so may have slow links.
+                          items:
+                            type: integer
+                          type: array
+                      required:
+                      - cause
+                      - tries
+                      - pods
+                      - started
+                      - since
+                      type: object
+                    type: object
+                    description: The checks before the next start, of the job or of replica groups.
+                  checkedNodes:
+                    type: integer
+                    description: A hash of the nodes that the latest start with checkNodes had.
                   sparesNotBefore:
                     format: date-time
                     type: string

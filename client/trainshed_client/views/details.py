@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from trainshed_client import text
 from trainshed_client.job import Job
 from trainshed_client.kube.api import Body
-from trainshed_client.views import files, summary, time_use
+from trainshed_client.views import files, node_check, summary, time_use
 from trainshed_operator.api import names
 from trainshed_operator.api.status import Checkpoint
 
@@ -49,6 +49,7 @@ def describe(job: Job, pods: Sequence[Body], now: datetime.datetime) -> list[str
         "Where the time went": time_use.table(job, now),
         "Attempts": attempts(job, now),
         "Pods": pod_table(pods, now, _MOST_PODS),
+        "Node check": node_check.lines(job, now),
         "Avoided nodes": text.columns((n.name, n.reason) for n in status.avoided_nodes or ()),
     }
     lines = text.columns(((f"{name}:", value) for name, value in facts.items() if value), gap=2)

@@ -10,6 +10,7 @@ from trainshed_operator.api.drain import Drain
 from trainshed_operator.api.gpu_defaults import GpuDefaults
 from trainshed_operator.api.ledger import Ledger
 from trainshed_operator.api.model import JsonObject, JsonValue, Model
+from trainshed_operator.api.node_check import Checking, NodeCheck
 from trainshed_operator.api.pinned_defaults import PinnedDefaults
 from trainshed_operator.api.record import Attempt, Files, Goodput, Progress, Recovery
 from trainshed_operator.api.replicas import Replicas
@@ -265,6 +266,12 @@ class ControllerStatus(Model):
     not_before: datetime.datetime | None = None
     """When the back-off ends."""
 
+    # phases.checking
+    checks: dict[str, Checking] | None = None
+    """The checks before the next start, of the job or of replica groups."""
+    checked_nodes: int | None = None
+    """A hash of the nodes that the latest start with checkNodes had."""
+
     # scaling.spares
     spares_not_before: datetime.datetime | None = None
     """When to try again after a spare pod failed or was refused."""
@@ -381,6 +388,8 @@ class Status(Model):
     """Spare pods that are ready."""
     avoided_nodes: list[AvoidedNode] | None = None
     """Nodes that were lost, failed, or are unhealthy or slow. The job's new pods keep off them."""
+    node_check: NodeCheck | None = None
+    """The latest check of the pods' devices and links."""
     failures: Failures = Field(default_factory=Failures)
     """Failures so far, by budget."""
     last_failure: LastFailure | None = None

@@ -27,12 +27,13 @@ class Event:
     reason: str
     message: str
     warning: bool
+    key: str = ""  # tells apart those that come between two hooks
 
     @property
     def name(self) -> str:
         """The same when a hook is repeated, so the API server drops the second copy."""
         sequence = self.job.status.controller.hooks.sequence
-        return f"{self.job.child_prefix}.{sequence:04d}.{self.reason.lower()}"
+        return f"{self.job.child_prefix}.{sequence:04d}.{self.reason.lower()}{self.key}"
 
 
 class EventsCallback(ControllerCallback):
@@ -40,9 +41,11 @@ class EventsCallback(ControllerCallback):
         super().__init__(context)
         self._post = post
         self._stuck_on: str | None = None
+        self._node_check = context.job.status.node_check
 
     def after_controller_state_update(self, previous_state: State, current_state: State) -> None:
         status = self.job.status
+        self._tell_of_node_check()
         stuck_on = status.reason if status.reason in reasons.STUCK else None
         if current_state is not previous_state:
             warning = current_state is State.ERRORED
@@ -50,6 +53,13 @@ class EventsCallback(ControllerCallback):
         elif stuck_on and stuck_on != self._stuck_on:
             self._post(Event(self.job, stuck_on, status.message, warning=True))
         self._stuck_on = stuck_on
+
+    def _tell_of_node_check(self) -> None:
+        check, told = self.job.status.node_check, self._node_check
+        self._node_check = check
+        if check and check != told:
+            reason, key = f"NodeCheck{check.result}", f".{check.time.timestamp():.3f}"
+            self._post(Event(self.job, reason, check.message, check.result != "Passed", key))
 
     def before_controller_execute_failure_decision(self, failure_decision: FailureDecision) -> None:
         if failure := self.job.status.last_failure:

@@ -10,6 +10,7 @@ import dataclasses
 from typing import Any, Literal
 
 from trainshed.protocol import typed
+from trainshed.protocol.checks import Checks, Trial
 from trainshed.protocol.steps import Steps
 
 # An agent calls its workers quiet when they have shown no sign of progress for this long.
@@ -118,6 +119,7 @@ class Order:
     lighthouse: Lighthouse | None = None  # where it is now, whatever the verb
     # For a pod that waits. It comes with a `stop` of attempt 0, which means nothing to any agent.
     teacher: Teacher | None = None
+    trial: Trial | None = None  # so does this
     pins: Pins = Pins()  # those in the status, whatever the verb
     # Entries of the status's history, for one pod to store in the run's record.
     attempts: list[dict[str, Any]] = dataclasses.field(default_factory=list)
@@ -224,6 +226,7 @@ class Preparation:
     doing: str | None = None  # it follows "pod x is ". None once the pod is ready.
     found: Pins = Pins()
     warning: str | None = None
+    checks: Checks | None = None  # None from an agent that knows of none
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ class Reason(enum.StrEnum):
     SPEC_EDITED = "SpecEdited"
     NO_PROGRESS = "NoProgress"
     PREPARING = "Preparing"
+    CHECKING_NODES = "CheckingNodes"
     BACK_OFF = "BackOff"
     DRAINING = "Draining"
     SUSPENDING = "Suspending"

@@ -11,6 +11,7 @@ from typing import Any
 import pydantic
 
 from trainshed.protocol import framing, redaction
+from trainshed.protocol.checks import MAX_ROUNDS, Checks, Device, Reading
 from trainshed.protocol.messages import (
     AgentState,
     CheckpointSummary,
@@ -37,12 +38,15 @@ MAX_FILES_NAMED = 5
 MAX_NAME_CHARACTERS = 200
 MAX_WARNING_CHARACTERS = 400
 MAX_PACKAGES = 600
+MAX_DEVICES = 64
 
 _LARGEST_INTEGER = 2**31 - 1
 _LARGEST_SIZE = 2**46  # the sum over every pod and attempt must fit in 64 bits
 _LARGEST_STEP = 2**53
 _LONGEST_TIME_S = 1e10  # and the latest: a date must be able to hold a few of them
 _MAX_HASH_CHARACTERS = 32
+_LONGEST_ROUND_S = 300.0
+_GREATEST_SPEED = 1e18
 _AGENT_STATE = pydantic.TypeAdapter(AgentState)
 _REASON = re.compile(r"[A-Z][A-Za-z0-9]{0,62}")
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -85,7 +89,29 @@ def _preparation(told: Preparation) -> Preparation:
         doing=told.doing and _text(told.doing, MAX_LINE_CHARACTERS),
         found=Pins(commit=commit, packages=packages),
         warning=told.warning and _text(told.warning, MAX_WARNING_CHARACTERS),
+        checks=told.checks and _checks(told.checks),
     )
+
+
+def _checks(told: Checks) -> Checks:
+    def speed(number: float) -> float:
+        return min(_seconds(number), _GREATEST_SPEED)
+
+    def device(one: Device) -> Device:
+        name = _text(one.name, MAX_METRIC_CHARACTERS)
+        return dataclasses.replace(one, name=name, speed=speed(one.speed))
+
+    def reading(one: Reading) -> Reading:
+        devices = list(map(device, one.devices[:MAX_DEVICES]))
+        medium = _text(one.medium, MAX_METRIC_CHARACTERS)
+        return dataclasses.replace(one, devices=devices, medium=medium, speed=speed(one.speed))
+
+    bounded = dataclasses.replace(
+        told,
+        patience_s=min(_seconds(told.patience_s), _LONGEST_ROUND_S),
+        readings=list(map(reading, told.readings[:MAX_ROUNDS])),
+    )
+    return bounded.with_errors(lambda error: _text(error, MAX_NAME_CHARACTERS))
 
 
 def _steps(told: Steps, show_path: ShowPath) -> Steps:

@@ -76,6 +76,7 @@ class Mask:
 
     def state(self, state: AgentState) -> AgentState:
         cold, preparing = state.standby.problem, state.preparation.doing
+        checks = state.preparation.checks
         return dataclasses.replace(
             state,
             failure=state.failure and self._failure(state.failure),
@@ -84,7 +85,9 @@ class Mask:
             work_dir=self._work_dir(state.work_dir),
             standby=dataclasses.replace(state.standby, problem=cold and self.text(cold)),
             preparation=dataclasses.replace(
-                state.preparation, doing=preparing and self.text(preparing)
+                state.preparation,
+                doing=preparing and self.text(preparing),
+                checks=checks and checks.with_errors(self.text),
             ),
             steps=state.steps and self._steps(state.steps),
         )
