@@ -13,6 +13,7 @@ from trainshed_operator.controller.admission.queue import Position
 from trainshed_operator.controller.core import pod_set
 from trainshed_operator.controller.core.observation import (
     Agent,
+    Ailment,
     Loss,
     Observation,
     Pod,
@@ -30,6 +31,8 @@ OOM_KILLED = Loss(
 SIDECAR_DEAD = Loss(
     Budget.WORKER, "SidecarFailed", "has a dead sidecar", "oops", container="side", exit_code=7
 )
+LAUNCH_FAILURE = "raised AcceleratorError: CUDA error: unspecified launch failure"
+ECC_ERROR = "raised AcceleratorError: CUDA error: uncorrectable ECC error encountered"
 INIT_FAILED = Loss(
     Budget.CONTROLLER, "InitContainerFailed", "failed", "no data", container="fetch", exit_code=3
 )
@@ -49,6 +52,7 @@ class World:
         self.agents = {}
         self.deaf = set()  # pods whose agents the operator cannot reach
         self.notices = {}
+        self.ailments = {}
         self.drain_kind = "checkpoint"  # what the agents answer a drain with; a released one, None
         self.told = False  # the program knows of the drain, so it cannot be taken back
         self.created = []
@@ -95,6 +99,7 @@ class World:
             watched_since=self.watched_since,
             pods=dict(self.pods),
             agents=dict(self.agents),
+            ailments=dict(self.ailments),
             position=self.position,
             **self.once,
         )
@@ -188,6 +193,9 @@ class World:
 
     def lose(self, name, loss):
         self.change(name, stage=Stage.ENDED, loss=loss)
+
+    def sicken(self, node):
+        self.ailments[node] = (Ailment("its condition KernelDeadlock is True"),)
 
     def kill_sidecar(self, name):
         """Its agent and its workers live on."""

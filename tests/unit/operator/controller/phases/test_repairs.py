@@ -6,6 +6,7 @@ import pytest
 
 from tests.unit.operator.controller.world import (
     EVICTED,
+    LAUNCH_FAILURE,
     NODE_LOST,
     OOM_KILLED,
     START_TIMEOUT_S,
@@ -139,13 +140,13 @@ def test_separate_failures_spend_the_budget():
 def test_a_replacement_that_keeps_failing_backs_off_and_leaves_its_node():
     world = Replicated()
     first = world.name(1)
-    world.fail(1)
+    world.fail(1, LAUNCH_FAILURE)
     world.settle()
-    world.fail(1)
+    world.fail(1, LAUNCH_FAILURE)
     world.settle()
     assert (world.running(), failures(world)) == ([1, 0, 1], {"worker": 2})
     world.wait(1)
-    world.fail(1)
+    world.fail(1, LAUNCH_FAILURE)
     world.wait(2)
     world.start()
     assert (world.running(), world.status.avoided_nodes[0].name) == ([1, 4, 1], f"node of {first}")
@@ -312,7 +313,7 @@ def test_groups_that_must_share_a_node_drain_before_they_leave_it():
         world.change(name, node="bad")
     old = set(world.pods)
     for _ in range(3):
-        world.fail(1)
+        world.fail(1, LAUNCH_FAILURE)
         world.wait(3)
     assert (world.running(), len(world.notices)) == ([1, 0, 1], 2)
     world.reach_checkpoint()
