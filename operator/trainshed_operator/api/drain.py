@@ -25,7 +25,7 @@ class DrainMethod(enum.StrEnum):
 
 class Drain(Model):
     reason: DrainReason
-    """Why the workers are asked to stop. Move takes a STRICT_PACK job off a node that it avoids."""
+    """Why the workers are asked to stop. Move takes the job off a node in avoidedNodes."""
     method: DrainMethod | None = None
     """How: they save their next step, stop at their next checkpoint, have been sent SIGTERM, or are
     only told by get_preemption_info(). Unset until the pods have answered."""

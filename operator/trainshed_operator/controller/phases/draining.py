@@ -11,7 +11,7 @@ from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.failures import hangs
 from trainshed_operator.controller.phases import stopping
 from trainshed_operator.controller.run import files
-from trainshed_operator.controller.scaling import resizing, spares
+from trainshed_operator.controller.scaling import moves, resizing, spares
 
 # It counts a pod's grace period from the deletion, a little before we begin the drain.
 _KUBELETS_HEAD_START = datetime.timedelta(seconds=2)
@@ -125,7 +125,9 @@ def _reason(draft: Draft) -> DrainReason | None:
 
 
 def must_move(draft: Draft) -> bool:
-    return _lacks_a_group(draft) and draft.must_move_together(draft.members)
+    return moves.is_due(draft) or (
+        _lacks_a_group(draft) and draft.must_move_together(draft.members)
+    )
 
 
 def _lacks_a_group(draft: Draft) -> bool:
@@ -224,4 +226,6 @@ def _describe_aim(draft: Draft, reason: DrainReason) -> str:
         return "suspending"
     if reason is DrainReason.RESIZE and resizing.is_still_wanted(draft):
         return resizing.describe_change(draft)
-    return "moving to another node" if reason is DrainReason.MOVE else "stopping"
+    if reason is DrainReason.MOVE:
+        return moves.describe(draft) or "moving to another node"
+    return "stopping"

@@ -7,7 +7,7 @@ from trainshed_operator.api.status import Phase
 from trainshed_operator.controller.core import pod_set
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.failures import node_exclusion
-from trainshed_operator.controller.scaling import external_queue
+from trainshed_operator.controller.scaling import external_queue, moves
 
 # A spare that fails or is refused is no reason to hurry, and costs no budget.
 RETRY_INTERVAL = datetime.timedelta(seconds=15)
@@ -27,7 +27,8 @@ def tend(draft: Draft) -> None:
     alone = [spare for spare in existing if external_queue.is_alone(draft, spare)]
     if controller.phase is Phase.PLACING:  # sparePods are kept, but must not take the group's room
         growth = 0 if external_queue.awaits_admission(draft) else _for_growth(draft)
-        wanted = min(wanted, max(growth, len(existing), seats + len(alone)))
+        moving = moves.replacements_wanted(draft)
+        wanted = min(wanted, max(growth, moving, len(existing), seats + len(alone)))
     wanted = max(wanted, seats)
     surplus = {spare.id for spare in alone[wanted - seats :]}
     existing = [spare for spare in existing if spare.id not in surplus]
@@ -87,6 +88,7 @@ def _wanted(draft: Draft) -> int:
         if pod_revision.conflict:
             return 0
         leaving = 0  # their replacements will inherit their quota
+    leaving += moves.replacements_wanted(draft)
     if draft.controller.yielded_since:
         return leaving
     return _for_growth(draft) + max(draft.spec.scaling_config.spare_pods, leaving)
