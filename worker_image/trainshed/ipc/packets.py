@@ -50,6 +50,7 @@ class Kind(str, enum.Enum):
     HOLD = "hold"  # timeout_s: keep out of `report()` until RELEASE or STOP. Also the answer.
     RELEASE = "release"
     STOP = "stop"  # faults, as (rank, summary): you are about to be killed
+    CLEAN_UP = "clean_up"  # see `ipc.clean_up`
     UNWINDING = "unwinding"  # wait: an exception is on its way up, or a hook is running
     RESCUE = "rescue"  # save the last step, if you can. From the program: stage, outcome
     READY = "ready"  # there is nothing more to tell

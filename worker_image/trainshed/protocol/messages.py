@@ -24,6 +24,8 @@ STANDBY_UNFIT = "StandbyUnfit"
 # How a pod's workers are drained: they stop at their next checkpoint, they have been sent SIGTERM,
 # both of these, they only ask for the notice, or an adapter saves their next step.
 DrainKind = Literal["checkpoint", "signal", "both", "notice", "step"]
+# What a program is doing that has an exception which will end it.
+CleanUpStage = Literal["working", "blocked"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -249,6 +251,7 @@ class AgentState:
     continued: int = 0  # the `generation` of the order that took the last drain back
     drained: bool = False  # its workers are gone, and it was a drain that ended them
     rescuing: bool = False  # its workers have been given time to save their last step
+    clean_up: CleanUpStage | None = None  # working, if any of its programs is
     progressed: bool = False  # a worker has shown a sign of progress in this attempt
     quiet: bool = False  # none has for `QUIET_AFTER_S`
     storage_problem: str | None = None  # why a worker of the pod waits for storage
