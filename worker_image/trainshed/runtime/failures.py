@@ -10,36 +10,27 @@ from types import TracebackType
 from trainshed import errors
 from trainshed.protocol import redaction
 from trainshed.protocol.messages import STORAGE_UNREACHABLE, Failure
-from trainshed.runtime import mount, ray_errors
+from trainshed.runtime import mount, ray_errors, symptoms
 
 MAX_SUMMARY_CHARACTERS = 400
 MAX_DETAIL_CHARACTERS = 4000
+UNSEEN_END = "was killed by a signal, or ended in native code"
 
 _LINES_BEFORE_A_KILL = 3
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
-# Each needs a word of torch's own: a bare "Connection reset by peer" may be the user's database.
-_PEER_GONE = re.compile(
-    r"""
-      gloo\b.*( Connection\ (closed|reset)\ by\ peer | Connection\ refused | Broken\ pipe
-              | Socket\ (unexpectedly\ )?closed | Read\ error )
-    | Dist(Network|Store)Error:.*( Connection\ (reset|refused) | Broken\ pipe
-                                 | Failed\ to\ (recv|send) | failed\ to\ connect )
-    | Did\ the\ remote\ server\ shutdown\ or\ crash
-    | nccl.*( remote\ process\ exit | Connection\ (closed|reset)\ by\ (remote\ )?peer )
-    | ncclRemoteError
-    | trainshed\.errors\.PeerLostError
-    """,
-    re.VERBOSE | re.IGNORECASE | re.DOTALL,
-)
 # The last line of a traceback, or C++'s account of an uncaught exception.
 _ERROR_LINE = re.compile(r"^(?:\[rank\d+\]: )?(?:[\w.]*(?:Error|Exception)\b| +what\(\):).*", re.M)
+# What a library says as it aborts: an uncaught exception of C++, or a fatal line of torch's log.
+_LAST_WORDS = re.compile(r"^(?:\[rank\d+\]:)? *(?:what\(\):|\[F\d+ [^\]\n]*\]) +(.+)", re.M)
 _LAUNCHER_ERROR = re.compile(r"\b(ChildFailedError|CalledProcessError|SignalException)\b")
 
 
 def from_exception(error: BaseException, rank: int, now: float) -> Failure | None:
     """`None` for a `sys.exit` that means success."""
-    collateral = any(map(_says_peer_has_gone, _chain(error)))
+    collateral = any(map(_is_symptom, chain(error)))
+    if collateral and (masked := _masked_by(error, rank, now)):
+        return masked
     if isinstance(error, SystemExit):
         if error.code is None or (isinstance(error.code, int) and error.code % 256 == 0):
             return None
@@ -59,6 +50,7 @@ def from_exception(error: BaseException, rank: int, now: float) -> Failure | Non
         detail=as_detail(detail),
         time=now,
         collateral=collateral,
+        timed_out=collateral and any(symptoms.TIMED_OUT.search(_text(e)) for e in chain(error)),
         permanent=isinstance(error, errors.PermanentError),
         later_attempt=later_attempt(error),
     )
@@ -83,10 +75,21 @@ def with_output(failure: Failure, stderr: str) -> Failure:
         stderr = "\n".join(stderr.rstrip().splitlines()[-_LINES_BEFORE_A_KILL:])
     said = [line for line in _ERROR_LINE.findall(stderr) if not _LAUNCHER_ERROR.search(line)]
     # A library that has lost its peer exits or aborts. Any other signal has another cause.
-    explained = failure.reason == "ExitCode" or failure.summary.endswith("SIGABRT")
-    collateral = explained and bool(said) and all(map(_PEER_GONE.search, said))
+    may_have_aborted = failure.summary.endswith(("SIGABRT", UNSEEN_END))
+    summary = failure.summary
+    # They are in the summary because the stacks that follow push them out of the detail.
+    if (may_have_aborted or failure.reason == "ExitCode") and (last := _LAST_WORDS.findall(stderr)):
+        # A launcher's output is that of several ranks.
+        said = last[-1:] if may_have_aborted else said + last[-1:]
+        summary = _one_line(f"{summary}: {last[-1]}") if may_have_aborted else summary
+    explained = may_have_aborted or failure.reason == "ExitCode"
+    collateral = explained and bool(said) and all(map(symptoms.is_symptom, said))
     return dataclasses.replace(
-        failure, detail=as_detail(stderr), collateral=failure.collateral or collateral
+        failure,
+        summary=summary,
+        detail=as_detail(stderr),
+        collateral=failure.collateral or collateral,
+        timed_out=failure.timed_out or (collateral and any(map(symptoms.TIMED_OUT.search, said))),
     )
 
 
@@ -111,26 +114,40 @@ def _traceback(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, user_frames(error.__traceback__)))
 
 
-def _chain(error: BaseException | None) -> list[BaseException]:
-    chain: list[BaseException] = []
-    while error is not None and not any(error is seen for seen in chain):
-        chain.append(error)
+def chain(error: BaseException | None) -> list[BaseException]:
+    """It, and those that led to it."""
+    found: list[BaseException] = []
+    while error is not None and not any(error is seen for seen in found):
+        found.append(error)
         error = error.__cause__ or error.__context__
-    return chain
+    return found
 
 
 def later_attempt(error: BaseException) -> int:
     """The one that a `checkpoints.SupersededError` among the causes names, or 0."""
-    named = (vars(cause).get("later_attempt") for cause in _chain(error))
+    named = (vars(cause).get("later_attempt") for cause in chain(error))
     return next((attempt for attempt in named if type(attempt) is int), 0)
 
 
-def _says_peer_has_gone(error: BaseException) -> bool:
+def _masked_by(error: BaseException, rank: int, now: float) -> Failure | None:
+    """A clean-up that calls a collective fails too, and its error takes the place of the cause."""
+    if error.__context__ is None:
+        return None
+    from trainshed.runtime import fates  # noqa: PLC0415 (the agent has no use for it)
+
+    earlier = fates.interrupted_by(error)
+    failure = earlier and from_exception(earlier, rank, now)
+    return failure if failure and not failure.collateral else None
+
+
+def _is_symptom(error: BaseException) -> bool:
     if isinstance(error, errors.PeerLostError) or ray_errors.says_peer_has_gone(error):
         return True
-    return isinstance(error, RuntimeError) and bool(
-        _PEER_GONE.search(headline(error)[:MAX_DETAIL_CHARACTERS])
-    )
+    return isinstance(error, RuntimeError) and symptoms.is_symptom(_text(error))
+
+
+def _text(error: BaseException) -> str:
+    return headline(error)[:MAX_DETAIL_CHARACTERS]
 
 
 def _one_line(text: str) -> str:

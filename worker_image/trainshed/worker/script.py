@@ -12,7 +12,7 @@ import types
 from typing import Any
 
 from trainshed.launchers.python_command import PythonCommand
-from trainshed.runtime import entry, failures
+from trainshed.runtime import entry, failures, fates
 
 
 def run(command: PythonCommand) -> None:
@@ -46,6 +46,7 @@ def install_main_module() -> dict[str, Any]:
 
 def _load_string(source: str, _namespace: dict[str, Any]) -> types.CodeType:
     _prepend_to_path("")
+    fates.command = source
     return compile(source, "<string>", "exec", dont_inherit=True)
 
 

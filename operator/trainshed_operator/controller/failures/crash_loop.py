@@ -140,7 +140,3 @@ def _seems_to_progress(draft: Draft, cause: Cause) -> bool:
     # A kill from outside says nothing about the next attempt, if this one was under way.
     under_way = any(member.state and member.state.progressed for member in draft.members)
     return lasted or (under_way and "SIGKILL" in cause.error)
-
-
-def suspected_node(cause: Cause) -> str | None:
-    return cause.node if node_evidence.weigh(cause) >= Evidence.HARDWARE else None

@@ -195,5 +195,5 @@ class ScriptPrograms:
         # One that still runs has only closed the socket.
         if channel.announced_code == 0 or processes.is_running(channel.pid):
             return None
-        summary = "was killed by a signal, or ended in native code"
+        summary = failures.UNSEEN_END
         return Failure(rank=self._rank, reason="Signal", summary=summary, time=time.time())

@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from trainshed.agent import log
 from trainshed.agent.ipc.channel import EXIT_WAIT_S, Channel, any_of
@@ -134,10 +134,12 @@ class Worker:
         if not (self._exited.is_set() or self._terminating or self._stopping):
             self._terminating = asyncio.create_task(self._termination.drain())
 
-    async def stop(self, faults: dict[int, str]) -> None:
+    async def stop(
+        self, faults: dict[int, str], clean_up: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
         """Kill the worker, once it has nothing to finish or has had its time.
 
-        `faults` says how other ranks have failed.
+        `faults` says how other ranks have failed. `clean_up` waits for one that is at work.
         """
         self._stopping = True
         if self._terminating:
@@ -149,6 +151,8 @@ class Worker:
                 self._fail(failure)
         if self._is_failing():
             await any_of([self._exited], EXIT_WAIT_S)
+        if clean_up and not self._terminating:
+            await clean_up()
         if self._terminating:  # the drain's time is over
             await termination.within(
                 termination.GRACE_S, self._termination.await_saves(by_files_alone=True)
