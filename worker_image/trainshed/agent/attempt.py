@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
 
@@ -89,6 +90,7 @@ class Attempt:
             continued=self._draining.continued,
             drained=ended and self._draining.begun and not (succeeded or by_own_fault),
             rescuing=self._board.rescues.is_slow and not ended,
+            clean_up=None if ended or self._draining.signalled else self._board.clean_ups.stage,
             progressed=self._monitor.progressed,
             quiet=self._monitor.quiet and not ended and work_dir.stage != "saving",
             work_dir=work_dir,
@@ -197,11 +199,17 @@ class Attempt:
         self._workdir.storing.halt(may_defer=self._may_restart_at_once())
         if self._hung and any(worker.is_running for worker in self._workers):
             self._own_failure = await hangs.diagnose(self._workers, self._board.stacks)
+        if (raised := self._board.clean_ups.failure) and not self._draining.signalled:
+            own = self._own_failure
+            if not (own and own.permanent) and not (own and raised.collateral):
+                self._own_failure = raised
         if not self._is_last:
             await self._board.rescues.run(self.config.assignment.rescue_timeout_s)
         leftovers.note_use(self._tree.descendants)
         faults = self.collective_server.faults if self.collective_server else {}
-        await asyncio.gather(*(worker.stop(faults) for worker in self._workers))
+        limit_s = 0 if self._is_last else self.config.assignment.rescue_timeout_s
+        clean_up = functools.partial(self._board.clean_ups.wait, limit_s)
+        await asyncio.gather(*(worker.stop(faults, clean_up) for worker in self._workers))
         await self._tree.kill_all()
         await asyncio.gather(*(worker.close() for worker in self._workers))
         await self._draining.close()

@@ -10,6 +10,7 @@ from trainshed.agent.ipc.channels import Channels
 from trainshed.agent.ipc.progress import PodProgress
 from trainshed.agent.ipc.rpc import Router
 from trainshed.agent.parts import Parts
+from trainshed.agent.workers.clean_ups import CleanUps
 from trainshed.agent.workers.draining import Draining
 from trainshed.agent.workers.rescues import Rescues
 from trainshed.agent.workers.worker import Worker
@@ -48,6 +49,7 @@ class Switchboard:
         self.router = Router()
         self.progress = PodProgress()
         self.rescues = Rescues(on_change)
+        self.clean_ups = CleanUps(workers, on_change)
         self.stacks = stacks.StackTaker(parts.pod, parts.tree, self.channels)
         self._attempt = attempt
         self._pod, self._gateway, self._recorder = parts.pod, parts.gateway, parts.recorder
@@ -62,6 +64,7 @@ class Switchboard:
         if packet is None:
             self.router.remove(program)
             self.rescues.note(program, "over")
+            self.clean_ups.note(program, {})
             self._gateway.leave_election(program)
             self.progress.note_storage(program, busy=False, problem=None)
             return
@@ -99,6 +102,8 @@ class Switchboard:
                 self._standbys.note_unfit(program.pid, packet.fields)
             case Kind.RESCUE:
                 self.rescues.note(program, **packet.fields)
+            case Kind.CLEAN_UP:
+                self.clean_ups.note(program, packet.fields)
             case Kind.SAVED:
                 self._workdir.note_saved(packet.fields["step"])
             case Kind.RESUME_DIR:

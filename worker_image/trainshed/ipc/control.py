@@ -5,22 +5,19 @@ the process group, the other ranks fail, and the attempt is stopped. So a thread
 when the main one sits in a collective, looks for an exception on its way up.
 """
 
-import ast
 import atexit
 import contextlib
 import dataclasses
-import linecache
 import os
-import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
 
-from trainshed.ipc import activity, channel, metric_log, probe, stacks, steps
+from trainshed.ipc import activity, channel, clean_up, metric_log, probe, stacks, steps
 from trainshed.ipc.packets import Kind, Packet
 from trainshed.protocol.messages import Failure
-from trainshed.runtime import background, failures
+from trainshed.runtime import background, failures, fates
 
 UNWIND_WAIT_S = 1.0
 
@@ -38,7 +35,7 @@ is_draining = False
 class Control:
     def __init__(self) -> None:
         self.rank = 0
-        self.has_reported = False
+        self.reported: Failure | None = None
         self.pid = os.getpid()
         self._main_thread = threading.main_thread().ident or 0
         self._observer = activity.Observer(self._main_thread)
@@ -62,10 +59,14 @@ class Control:
     def report(self, failure: Failure) -> None:
         """Tell the agent of this worker's first failure."""
         # The exceptions of a child that the program forked come up through the runner too.
-        if os.getpid() == self.pid and not self.has_reported:
-            self.has_reported = True
+        if os.getpid() == self.pid and not self.reported:
+            self.reported = failure
             self._send_last_probe()
             channel.send(Kind.FAILURE, dataclasses.asdict(failure))
+
+    @property
+    def has_reported(self) -> bool:
+        return self.reported is not None
 
     def announce_exit(self, code: int) -> None:
         self._send_last_probe()
@@ -123,13 +124,13 @@ class Control:
             self._prepare_for_kill(stop)
 
     def _prepare_for_kill(self, stop: Packet) -> None:
-        error = self._exception_in_flight()
+        error = clean_up.in_flight(self._main_thread)
         failure = error and failures.from_exception(error, self.rank, time.time())
-        if error and failure and not failure.collateral and not _is_being_handled(error):
+        if error and failure and not failure.collateral and fates.is_passed_on(error):
             self._ask_for_time()
             # Time to reach the top, or a handler further up.
             time.sleep(UNWIND_WAIT_S)
-            if self._exception_in_flight() is error and not _is_being_handled(error):
+            if clean_up.in_flight(self._main_thread) is error and fates.is_passed_on(error):
                 self.report(failure)
         if before_kill:
             before_kill(dict(stop.fields["faults"]), self._ask_for_time)
@@ -137,11 +138,6 @@ class Control:
 
     def _ask_for_time(self) -> None:
         channel.send(Kind.UNWINDING)
-
-    def _exception_in_flight(self) -> BaseException | None:
-        found: object = sys._current_exceptions().get(self._main_thread)  # type: ignore[attr-defined,unused-ignore]
-        error = found[1] if isinstance(found, tuple) else found  # a tuple before Python 3.12
-        return error if isinstance(error, BaseException) else None
 
 
 _control: Control | None = None
@@ -152,27 +148,11 @@ def start(name: bytes = channel.NO_RUNNER) -> Control:
     global _control
     if not (_control and _control.pid == os.getpid()):
         _control = Control()
-        channel.current(name)
+        if channel.current(name):
+            background.start_with_signals_blocked(clean_up.Watcher(_control).run)
     return _control
 
 
 def _note_drain(packet: Packet) -> None:
     global is_draining
     is_draining = packet.kind is Kind.DRAIN
-
-
-def _is_being_handled(error: BaseException) -> bool:
-    """Whether `error` has reached an `except` block that will swallow it. In doubt, it has."""
-    if error.__traceback__ is None:
-        return True
-    frame = error.__traceback__.tb_frame
-    try:
-        tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
-    except (SyntaxError, ValueError):
-        return True
-    return not tree.body or any(
-        isinstance(node, ast.ExceptHandler)
-        and node.lineno <= (frame.f_lineno or 0) <= (node.end_lineno or 0)
-        and not isinstance(node.body[-1], ast.Raise)
-        for node in ast.walk(tree)
-    )

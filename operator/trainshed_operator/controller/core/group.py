@@ -155,7 +155,8 @@ class Member(NamedTuple):
 
     @property
     def rescuing(self) -> bool:
-        return self.reachable and self.state is not None and self.state.rescuing
+        state = self.state if self.reachable else None
+        return state is not None and (state.rescuing or state.clean_up == "working")
 
     @property
     def settled(self) -> bool:

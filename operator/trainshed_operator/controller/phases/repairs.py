@@ -16,6 +16,7 @@ from trainshed_operator.controller.core.hooks import Hook
 from trainshed_operator.controller.core.observation import Stage
 from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.failures import (
+    clean_ups,
     crash_loop,
     failed_starts,
     failure_policy,
@@ -145,7 +146,9 @@ def _notice_failure(
     if broken:
         if secondary_failure.awaits_primary(draft, broken):
             return
-    elif not (repair and unheard and draft.lasted(repair.since, waiting.LAUNCH_TIMEOUT)):
+    elif not clean_ups.are_blocked(members) and not (
+        repair and unheard and draft.lasted(repair.since, waiting.LAUNCH_TIMEOUT)
+    ):
         # While the others wait for it too, there is no telling which group is the cause.
         hung = others_are_busy and hangs.is_hung(draft, members)
         if not hung:

@@ -7,7 +7,13 @@ from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.core.wording import count
-from trainshed_operator.controller.failures import hangs, secondary_failure, sidecars, stuck_pods
+from trainshed_operator.controller.failures import (
+    clean_ups,
+    hangs,
+    secondary_failure,
+    sidecars,
+    stuck_pods,
+)
 from trainshed_operator.controller.phases import draining, ending, repairs, stopping
 from trainshed_operator.controller.run import files, pins, progress, resuming
 from trainshed_operator.controller.scaling import moves, obstacles, resizing, spares, yielding
@@ -22,6 +28,8 @@ def watch(draft: Draft) -> None:
             _report(draft)
     elif broken:
         _meet(draft, broken)
+    elif clean_ups.are_blocked(draft.members):
+        stopping.stop(draft, clean_ups.BLOCKED)
     elif draft.spec.suspend:
         draining.begin(draft, DrainReason.SUSPENSION)
     elif draining.must_move(draft):
@@ -40,6 +48,9 @@ def watch(draft: Draft) -> None:
 
 
 def watch_drain(draft: Draft) -> None:
+    if clean_ups.are_blocked(draft.members):
+        stopping.stop(draft, clean_ups.BLOCKED)  # no checkpoint is coming
+        return
     if not draining.is_withdrawn(draft):
         draining.proceed(draft)
         return
