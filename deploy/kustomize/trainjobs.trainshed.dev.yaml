@@ -780,8 +780,7 @@ spec:
                     - Resize
                     - Move
                     type: string
-                    description: Why the workers are asked to stop. Move takes a STRICT_PACK job off a
-                      node that it avoids.
+                    description: Why the workers are asked to stop. Move takes the job off a node in avoidedNodes.
                   method:
                     description: 'How: they save their next step, stop at their next checkpoint, have
                       been sent SIGTERM, or are only told by get_preemption_info(). Unset until the pods
@@ -930,6 +929,39 @@ spec:
                 - seconds
                 type: object
                 description: The latest check of the pods' devices and links.
+              slowRanks:
+                items:
+                  properties:
+                    rank:
+                      description: The rank.
+                      type: integer
+                    node:
+                      description: Its node.
+                      type: string
+                    pod:
+                      description: Its pod.
+                      type: string
+                    percentSlower:
+                      description: How much longer it works in a step than its peers, apart from waiting.
+                      type: integer
+                    since:
+                      description: When it was named.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Whether the job moves off that node, or why not.
+                      type: string
+                  required:
+                  - rank
+                  - node
+                  - pod
+                  - percentSlower
+                  - since
+                  - message
+                  type: object
+                type: array
+                description: 'Ranks that stay slower than their peers and hold them back: at most the
+                  16 slowest.'
               failures:
                 properties:
                   worker:
@@ -1619,6 +1651,35 @@ spec:
                   sparesSetback:
                     type: string
                     description: What happened to it.
+                  slowWait:
+                    properties:
+                      seconds:
+                        description: How much longer the job's steps have taken for its slow ranks.
+                        type: number
+                      counted:
+                        type: integer
+                        description: The steps of this attempt that this covers. Unset while no rank is
+                          slow.
+                    type: object
+                    description: How long the job has waited for slow ranks.
+                  slowMoves:
+                    items:
+                      properties:
+                        rank:
+                          description: The slow rank.
+                          type: integer
+                        node:
+                          description: The node that the job has left for it, or is leaving.
+                          type: string
+                        followed:
+                          description: The rank was slow on another node too.
+                          type: boolean
+                      required:
+                      - rank
+                      - node
+                      type: object
+                    type: array
+                    description: The nodes that it has left for them.
                   gatheringSince:
                     format: date-time
                     type: string

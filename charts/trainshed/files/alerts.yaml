@@ -102,6 +102,19 @@ groups:
             Workers of {{ $labels.namespace }}/{{ $labels.trainjob }} have been down for
             {{ $value | humanizeDuration }}. Its status says what they wait for.
 
+      # A job that can move does so within this time.
+      - alert: TrainshedJobSlowRank
+        expr: |
+          max by (namespace, trainjob, node) (trainshed_slow_rank_ratio{job="trainshed-system/trainshed"}) - 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A slow rank holds a TrainJob back.
+          description: >-
+            A rank of {{ $labels.namespace }}/{{ $labels.trainjob }} on {{ $labels.node }} is
+            {{ $value | humanizePercentage }} slower than its peers. Its status.slowRanks says why
+            the job has not moved.
+
       # Not the checkpoint's age, which also grows while a job is suspended or has ended.
       - alert: TrainshedJobCheckpointStale
         expr: |

@@ -46,6 +46,7 @@ def describe(job: Job, pods: Sequence[Body], now: datetime.datetime) -> list[str
     sections = {
         "Failed first" if job.state == "Errored" else "Last failure": summary.failure(job),
         "Warnings": status.warnings or [],
+        "Slow ranks": slow_ranks(job),
         "Where the time went": time_use.table(job, now),
         "Attempts": attempts(job, now),
         "Pods": pod_table(pods, now, _MOST_PODS),
@@ -158,6 +159,14 @@ def checkpoint(saved: Checkpoint | None, now: datetime.datetime) -> str:
     step = "" if saved.step is None else f"step {saved.step}"
     notes = "; ".join(filter(None, [step, age, text.metrics(saved.metrics)]))
     return f"{saved.path} ({notes})" if notes else saved.path
+
+
+def slow_ranks(job: Job) -> list[str]:
+    rows = [
+        (slow.rank, slow.node, f"{slow.percent_slower}%", slow.message)
+        for slow in job.status.slow_ranks or ()
+    ]
+    return text.columns([("RANK", "NODE", "SLOWER BY", "MESSAGE"), *rows]) if rows else []
 
 
 def attempts(job: Job, now: datetime.datetime) -> list[str]:

@@ -15,6 +15,7 @@ from trainshed_operator.api.pinned_defaults import PinnedDefaults
 from trainshed_operator.api.record import Attempt, Files, Goodput, Progress, Recovery
 from trainshed_operator.api.replicas import Replicas
 from trainshed_operator.api.runtime_ref import TakenRuntime
+from trainshed_operator.api.slowness import SlowMove, SlowRank, SlowWait
 from trainshed_operator.api.starts import FailedStarts, Stuck
 from trainshed_operator.api.suspicion import Moves, Suspicion
 from trainshed_operator.api.time_use import TimeUse
@@ -278,6 +279,12 @@ class ControllerStatus(Model):
     spares_setback: str | None = None
     """What happened to it."""
 
+    # scaling.slow_nodes
+    slow_wait: SlowWait | None = None
+    """How long the job has waited for slow ranks."""
+    slow_moves: list[SlowMove] | None = None
+    """The nodes that it has left for them."""
+
     # scaling.slot_assignment
     gathering_since: datetime.datetime | None = None
     """Since when there are enough pods to start or to grow, while more may come."""
@@ -390,6 +397,8 @@ class Status(Model):
     """Nodes that were lost, failed, or are unhealthy or slow. The job's new pods keep off them."""
     node_check: NodeCheck | None = None
     """The latest check of the pods' devices and links."""
+    slow_ranks: list[SlowRank] | None = None
+    """Ranks that stay slower than their peers and hold them back: at most the 16 slowest."""
     failures: Failures = Field(default_factory=Failures)
     """Failures so far, by budget."""
     last_failure: LastFailure | None = None

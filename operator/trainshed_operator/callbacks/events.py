@@ -8,7 +8,7 @@ from trainshed_operator.api.job import TrainJob
 from trainshed_operator.api.status import Budget, State
 from trainshed_operator.callbacks.interfaces import ControllerCallback
 from trainshed_operator.callbacks.views import TrainRunContext
-from trainshed_operator.controller.core import reasons
+from trainshed_operator.controller.core import reasons, wording
 from trainshed_operator.controller.failures.failure_policy import FailureDecision
 
 logger = logging.getLogger(__name__)
@@ -42,10 +42,12 @@ class EventsCallback(ControllerCallback):
         self._post = post
         self._stuck_on: str | None = None
         self._node_check = context.job.status.node_check
+        self._slow: set[str] = set()
 
     def after_controller_state_update(self, previous_state: State, current_state: State) -> None:
         status = self.job.status
         self._tell_of_node_check()
+        self._tell_of_slow_ranks()
         stuck_on = status.reason if status.reason in reasons.STUCK else None
         if current_state is not previous_state:
             warning = current_state is State.ERRORED
@@ -53,6 +55,14 @@ class EventsCallback(ControllerCallback):
         elif stuck_on and stuck_on != self._stuck_on:
             self._post(Event(self.job, stuck_on, status.message, warning=True))
         self._stuck_on = stuck_on
+
+    def _tell_of_slow_ranks(self) -> None:
+        status = self.job.status
+        slow = {f".{one.rank}.{one.since.timestamp():.0f}": one for one in status.slow_ranks or ()}
+        for key in slow.keys() - self._slow:
+            message = f"{wording.sentence(str(slow[key]))} than its peers. {slow[key].message}"
+            self._post(Event(self.job, "SlowRank", message, warning=True, key=key))
+        self._slow = set(slow)
 
     def _tell_of_node_check(self) -> None:
         check, told = self.job.status.node_check, self._node_check

@@ -43,6 +43,7 @@ FAMILIES = {
     "loss": ("gauge", "The one of the job's metrics that seems to be the training loss."),
     "metric": ("gauge", "A number that the program has logged or reported, under its own name."),
     "warnings": ("gauge", "Untested versions of libraries, and hooks that do not fit."),
+    "slow_rank_ratio": ("gauge", "A slow rank's own time in a step, over that of its peers."),
     "standby_ready": ("gauge", "1 while a restart would be warm."),
     "standby_memory_bytes": ("gauge", "What the processes that wait for a restart hold."),
     "failures": ("counter", "Failures, by the budget that they were counted against."),
@@ -184,6 +185,9 @@ def _training(status: Status) -> Iterator[Sample]:
         yield "loss", "", {}, float(status.loss or "")
     if status.warnings:
         yield "warnings", "", {}, len(status.warnings)
+    for slow in status.slow_ranks or ():
+        labels = {"rank": str(slow.rank), "node": slow.node}
+        yield "slow_rank_ratio", "", labels, 1 + slow.percent_slower / 100
     if status.standby:
         yield "standby_ready", "", {}, float(status.standby.ready)
         yield "standby_memory_bytes", "", {}, status.standby.memory_bytes

@@ -27,6 +27,7 @@ def is_only_progress(stored: Status, new: Status) -> bool:
     put_back: dict[str, object] = {
         "progress_written": before.progress_written,
         "ledger": before.ledger,
+        "slow_wait": before.slow_wait,
     }
     if after.hooks.sequence == before.hooks.sequence:
         put_back["hooks"] = before.hooks

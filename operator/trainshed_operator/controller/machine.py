@@ -24,7 +24,7 @@ from trainshed_operator.controller.phases import (
     suspending,
 )
 from trainshed_operator.controller.run import files, pins, progress, resuming, standby
-from trainshed_operator.controller.scaling import moves, yielding
+from trainshed_operator.controller.scaling import moves, slow_nodes, yielding
 from trainshed_operator.controller.status import conditions, goodput, history
 
 _RULES: dict[Phase, Callable[[Draft], None]] = {
@@ -57,6 +57,7 @@ def step(job: TrainJob, observation: Observation, now: datetime.datetime) -> Ste
     progress.note_failure_limits(draft)
     resuming.note(draft)
     pods_before = draft.members + draft.spares
+    slow_nodes.note(draft)
     moves.note(draft)
     _advance(draft)
     if draft.controller.phase is not Phase.DRAINING:

@@ -13,6 +13,7 @@ from trainshed.integrations.torch import (
     store_wait,
 )
 from trainshed.integrations.torchft import patches as torchft
+from trainshed.ipc import pace
 
 
 @functools.cache
@@ -23,6 +24,7 @@ def install() -> None:
     store_wait.install()
     ddp_teardown.install()
     optimizer.install()
+    pace.install()
     saves.install()
     tempfile.install()
     rich.install()

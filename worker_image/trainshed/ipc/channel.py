@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from trainshed import errors
+from trainshed.ipc import step_timer
 from trainshed.ipc.packets import READ_BYTES, Assembler, Kind, Packet, Pattern
 from trainshed.runtime import attempt_config, background, ranks
 
@@ -244,7 +245,8 @@ def collective(operation: str, pattern: Pattern, payload: bytes = b"") -> list[b
                 f"{operation}() was called by a signal handler that interrupted another such call: "
                 "have the handler set a flag, and make the call in the training loop"
             )
-        answer = _exchange(require(f"{operation}()"), call)
+        with step_timer.waiting():
+            answer = _exchange(require(f"{operation}()"), call)
     if answer.kind is Kind.ERROR:
         error = errors.PeerLostError if answer.fields["collateral"] else errors.CollectiveError
         raise error(answer.fields["message"])

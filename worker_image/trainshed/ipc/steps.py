@@ -10,12 +10,13 @@ import sys
 import threading
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from trainshed.ipc import channel, saves
 from trainshed.ipc.packets import Kind
 from trainshed.protocol import redaction
+from trainshed.protocol.pace import Pace
 from trainshed.protocol.steps import MAX_WARNINGS, Saved, Source, Steps
 from trainshed.runtime import attempt_config, ranks
 
@@ -23,6 +24,10 @@ _WINDOW = 16  # steps that share a median, which must follow the pace when a ran
 _MAX_METRICS = 32
 _SAVE_INTERVAL_S = 0.5
 _BRIEF_SAVE_S = 0.05
+
+# Set by `ipc.pace`, so that the agent imports none of that. A step has a loop's number and count.
+on_step: Callable[[int, int], None] = lambda *_: None  # noqa: E731
+paces: Callable[[], list[Pace]] = list
 
 
 class Loop:
@@ -49,6 +54,8 @@ class Loop:
             self._window = earlier_s + _WINDOW * _median(gaps[:_WINDOW]), gaps[_WINDOW:]
         self.step, self.last_at = step, now
         self.count += 1
+        if self is _this.loop:
+            on_step(_this.loops, self.count)
 
     def seconds(self) -> float:
         """The first step has no gap of its own, and is taken to be like the others."""
@@ -197,7 +204,7 @@ def flush(timeout_s: float = 1) -> None:
 
 def _snapshot() -> Steps:
     config, place, loop = attempt_config.current(), ranks.current(), _this.loop
-    told = Steps(warnings=list(_this.warnings))
+    told = Steps(warnings=list(_this.warnings), paces=paces())
     if place.local_rank or not config:
         return told
     told = dataclasses.replace(told, leads=place.rank == 0, **_this.facts)

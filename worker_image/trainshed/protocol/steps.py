@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Literal
 
+from trainshed.protocol.pace import Pace
+
 MAX_WARNINGS = 8
 UNKNOWN_WEIGHTS = "?"
 
@@ -59,3 +61,4 @@ class Steps:
     resumed_from: str | None = None
     kept_dir: str | None = None  # the working directory, as those three name it
     warnings: list[str] = dataclasses.field(default_factory=list)  # of all the pod's ranks
+    paces: list[Pace] = dataclasses.field(default_factory=list)  # the same

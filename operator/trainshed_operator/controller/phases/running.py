@@ -16,7 +16,14 @@ from trainshed_operator.controller.failures import (
 )
 from trainshed_operator.controller.phases import draining, ending, repairs, stopping
 from trainshed_operator.controller.run import files, pins, progress, resuming
-from trainshed_operator.controller.scaling import moves, obstacles, resizing, spares, yielding
+from trainshed_operator.controller.scaling import (
+    moves,
+    obstacles,
+    resizing,
+    slow_nodes,
+    spares,
+    yielding,
+)
 
 
 def watch(draft: Draft) -> None:
@@ -113,6 +120,7 @@ def _report(draft: Draft) -> None:
         parts = [
             describe(draft),
             moves.describe(draft),
+            slow_nodes.describe(draft),
             sidecars.describe_kept(draft),
             resizing.describe_wait(draft),
             files.describe_risk(draft),

@@ -24,6 +24,7 @@ from trainshed.protocol.messages import (
     WorkDir,
     WorkerTimes,
 )
+from trainshed.protocol.pace import MAX_PACES, Pace
 from trainshed.protocol.steps import MAX_WARNINGS, Saved, Saves, Steps
 from trainshed_operator.api.spec import UNLIMITED
 
@@ -148,6 +149,21 @@ def _steps(told: Steps, show_path: ShowPath) -> Steps:
         resumed_from=told.resumed_from and path(told.resumed_from),
         kept_dir=told.kept_dir and path(told.kept_dir),
         warnings=[_text(one, MAX_WARNING_CHARACTERS) for one in told.warnings[:MAX_WARNINGS]],
+        paces=[_pace(one) for one in told.paces[:MAX_PACES]],
+    )
+
+
+def _pace(told: Pace) -> Pace:
+    times = ("own_s", "low_s", "high_s", "best_s", "model_s", "wait_s")
+    bounded: dict[str, Any] = {n: min(_seconds(getattr(told, n)), _LONGEST_TIME_S) for n in times}
+    return dataclasses.replace(
+        told,
+        rank=_count(told.rank),
+        role=_text(told.role, _MAX_HASH_CHARACTERS),
+        step=_step(told.step),
+        steps=_count(told.steps),
+        work=_seconds(told.work),
+        **bounded,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from trainshed.agent import log
 from trainshed.agent.ipc.channel import Channel
 from trainshed.protocol.messages import CheckpointSummary, Progress, WorkerTimes
+from trainshed.protocol.pace import MAX_PACES, Pace
 from trainshed.protocol.steps import MAX_WARNINGS, Saved, Saves, Steps
 
 _OVERDUE_S = 2.0  # on top of the time of three steps
@@ -21,6 +22,7 @@ class PodProgress:
         self._steps: Steps | None = None  # its own
         self._earlier = Steps()  # the totals of the programs that a script ran before it
         self._warnings: list[str] = []
+        self._paces: dict[int, Pace] = {}
         self._times: dict[int, WorkerTimes] = {}
         self._at_storage: dict[Channel, str | None] = {}  # who is in a call to it, and any problem
 
@@ -41,6 +43,7 @@ class PodProgress:
             has_optimizer=earlier.has_optimizer or told.has_optimizer,
             resting=time.time() - last_at > _OVERDUE_S + 3 * told.period_s,
             warnings=self._warnings,
+            paces=[*self._paces.values()][:MAX_PACES],
         )
 
     @property
@@ -67,6 +70,7 @@ class PodProgress:
     def note_steps(self, program: Channel, fields: dict[str, Any]) -> None:
         for key in ("checkpoint", "best_checkpoint"):
             fields[key] = fields[key] and Saved(**fields[key])
+        self._paces |= {pace["rank"]: Pace(**pace) for pace in fields.pop("paces", ())}
         told = Steps(**fields | {"saves": Saves(**fields["saves"])})
         self.stepping = {one for one in (*self.stepping, program) if not one.closed.is_set()}
         self._warnings = [*dict.fromkeys(self._warnings + told.warnings)][:MAX_WARNINGS]
