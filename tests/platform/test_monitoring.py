@@ -45,6 +45,11 @@ def unsaved():
         trainshed.report({})
         time.sleep(1)
 
+def lopsided():
+    while True:
+        time.sleep(0.5 + trainshed.get_context().get_world_rank() / 2)
+        trainshed.report({})
+
 def crashing():
     for _ in range(3):
         trainshed.report({})
@@ -60,6 +65,7 @@ JOB_ALERTS = {
     ("TrainshedJobRestartingOften", "crashing"),
     ("TrainshedJobLowGoodput", "crashing"),
     ("TrainshedJobCheckpointStale", "unsaved"),
+    ("TrainshedJobSlowRank", "lopsided"),
     ("TrainshedCallbackBlocked", "block"),
 }
 SOUND_JOBS = ("healthy", "finished", "suspended")
@@ -101,6 +107,7 @@ def tenant(api, prometheus, tmp_path_factory):
         return jobs.submit(name, code=TRAINER, **options)
 
     try:
+        jobs.submit("lopsided", code=TRAINER, workers=2, trainLoopPerWorker="train:lopsided")
         train("healthy", "healthy", checkpointConfig={"numToKeep": 1})
         train("finished", "save")
         train("unsaved", "unsaved")

@@ -9,7 +9,7 @@ from typing import Any
 
 from trainshed import errors
 from trainshed.checkpoints import Checkpoint, layout
-from trainshed.ipc import channel, draining
+from trainshed.ipc import channel, draining, pace
 from trainshed.runtime import background
 from trainshed.training import session, storage_faults, worker_session
 from trainshed.training.options import (
@@ -79,6 +79,7 @@ def get_checkpoint() -> Checkpoint | None:
     active = worker_session.current()
     if active.storage and not active.is_inherited:
         draining.promise_checkpoints()
+        pace.note_resuming()
     return active.reporter.checkpoint
 
 

@@ -12,8 +12,8 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from trainshed.integrations.torch import gpu_use
-from trainshed.ipc import steps
+from trainshed.integrations.torch import gpu_use, roles, timers
+from trainshed.ipc import pace, steps
 from trainshed.protocol.steps import UNKNOWN_WEIGHTS
 from trainshed.runtime import import_hooks
 
@@ -35,6 +35,7 @@ class _Counter:
 
     def after_step(self, optimizer: Any) -> None:
         gpu_use.check_training(self._torch)
+        timers.optimizers[id(optimizer)] = optimizer
         # Of nested calls, as in a wrapper or in `super().step()`, the innermost counts.
         is_innermost, self.has_entered = self.has_entered, False
         if not is_innermost or steps.is_in_call():
@@ -129,7 +130,7 @@ def _patch(torch: Any) -> None:
         if not is_compiling() or type(optimizer).__module__.startswith("torch."):
             count(optimizer)
 
-    def precede(owner: type, name: str, note: Callable[..., None]) -> None:
+    def precede(owner: type, name: str, note: Callable[..., object]) -> None:
         method = getattr(owner, name)
 
         @functools.wraps(method)
@@ -140,6 +141,14 @@ def _patch(torch: Any) -> None:
 
         setattr(owner, name, noted)
 
+    def patch_dynamo(eval_frame: Any) -> None:
+        if compiled := getattr(eval_frame, "OptimizedModule", None):
+            precede(compiled, "__init__", timers.note_compiled_module)
+
+    pace.make_timer = functools.partial(timers.make, torch)
+    ddp = torch.nn.parallel.DistributedDataParallel
+    precede(ddp, "__init__", lambda model, *_: roles.ddp_models.setdefault(id(model), model))
+    import_hooks.after_import({"torch._dynamo.eval_frame": patch_dynamo})
     module.register_optimizer_step_pre_hook(before_step)
     module.register_optimizer_step_post_hook(after_step)
     precede(module.Optimizer, "__init__", counter.note_optimizer)
