@@ -177,6 +177,9 @@ bench-resize: setup tools ## Time the pause in training when an elastic job resi
 bench-replicas: setup tools $(TORCHFT)/.installed ## Time the survivors' pause when a replica group is lost
 	hack/sandbox run sh -c 'hack/install-chart && python -m benchmarks.replica_pause'
 
+bench-stragglers: setup tools ## Time the naming of a slow rank, and count false alarms (slow); STAGES=...
+	hack/sandbox run sh -fc 'hack/install-chart && python -m benchmarks.stragglers $(STAGES)'
+
 bench-scale: setup tools ## Measure the operator with 10,000 simulated pods (slow); STAGES=...
 	$(BIN)/python -m benchmarks.scale $(STAGES)
 
