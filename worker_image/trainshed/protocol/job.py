@@ -25,6 +25,7 @@ RESUME_DIR = ".trainshed-resume"  # in the working directory: see `trainshed.res
 HELD_DIR = "held"  # in the scratch directory: the pods share it, and no storage keeps it
 # The time of a file in the working directory that has come from storage with another checksum.
 ALTERED_NS = 86_407 * 10**9
+USER_NAME = "trainer"  # for a user that the image does not know
 LEAST_FREE_SHARE = 0.15  # of a disk: by default a kubelet evicts pods below this
 
 # The environment of the agent's container.
