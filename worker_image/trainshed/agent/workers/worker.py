@@ -134,9 +134,7 @@ class Worker:
         if not (self._exited.is_set() or self._terminating or self._stopping):
             self._terminating = asyncio.create_task(self._termination.drain())
 
-    async def stop(
-        self, faults: dict[int, str], clean_up: Callable[[], Awaitable[None]] | None = None
-    ) -> None:
+    async def stop(self, faults: dict[int, str], clean_up: Callable[[], Awaitable[None]]) -> None:
         """Kill the worker, once it has nothing to finish or has had its time.
 
         `faults` says how other ranks have failed. `clean_up` waits for one that is at work.
@@ -151,7 +149,7 @@ class Worker:
                 self._fail(failure)
         if self._is_failing():
             await any_of([self._exited], EXIT_WAIT_S)
-        if clean_up and not self._terminating:
+        if not self._terminating:
             await clean_up()
         if self._terminating:  # the drain's time is over
             await termination.within(

@@ -1,0 +1,103 @@
+"""Programs with an exception in flight, under real agents. The cases of a test run side by side."""
+
+import asyncio
+
+import pytest
+
+from tests.agent import harness
+from trainshed.ipc import clean_up
+
+LONGER_THAN_A_BLOCK_S = clean_up.BLOCKED_AFTER_S + 3
+PRELUDE = f"""
+import atexit, contextlib, pathlib, subprocess, sys, threading, time
+import helpers
+
+LONG = {LONGER_THAN_A_BLOCK_S}
+
+def fail(): raise ValueError("bad batch")
+def block(): threading.Event().wait()
+
+def write(path):
+    for _ in range(int(LONG * 2)):
+        with open(path, "ab") as file: file.write(b"x")
+        time.sleep(0.5)
+
+def compute():
+    end = time.monotonic() + LONG
+    while time.monotonic() < end: sum(range(100_000)), time.sleep(0.005)
+
+def upload(): time.sleep(LONG)
+"""
+BLOCKS = "try: fail()\nfinally: block()"
+
+
+@pytest.fixture
+async def pods(tmp_path):
+    started = harness.Pods(tmp_path)
+    yield started
+    started.close()
+
+
+async def start(pods, source, **program):
+    program = program or {"command": ["python", "train.py"]}
+    group = await pods.start(files={"train.py": PRELUDE + source}, **program)
+    group.order_run()
+    return group
+
+
+async def test_a_blocked_clean_up_is_told_of_and_its_exception_is_the_failure(pods):
+    async def check(source, **program):
+        group = await start(pods, source, **program)
+        await group[0].operator.wait_for(lambda state: state.clean_up == "blocked")
+        group.order_stop()
+        [state] = await group.ended()
+        assert state.failure.summary == "raised ValueError: bad batch", (source, program)
+        assert "in fail" in state.failure.detail
+
+    in_generator = "@contextlib.contextmanager\ndef c():\n  try: yield\n  finally: block()\n"
+    excused = ["sh", "-c", "python train.py || true"]
+    await asyncio.gather(
+        check(in_generator + "with c():\n  fail()"),
+        check(
+            "def main():\n try: fail()\n except Exception: block(); raise", train_loop="train:main"
+        ),
+        check(BLOCKS, command=["sh", "-c", "python train.py | cat"]),
+        check("", command=["python", "-c", PRELUDE + BLOCKS]),
+        check("atexit.register(block); fail()", command=excused),
+        check("threading.Thread(target=block).start(); fail()", command=excused),
+    )
+
+
+async def test_a_program_that_recovers_is_left_alone(pods):
+    async def check(source):
+        group = await start(pods, source)
+        [state] = await group.ended()
+        assert state.succeeded, source
+        assert not any(one.clean_up for one in group[0].operator.states), source
+
+    await asyncio.gather(
+        check("try: fail()\nexcept ValueError: time.sleep(LONG)"),
+        check(
+            "def f():\n try: fail()\n finally: time.sleep(LONG)\ntry: f()\nexcept Exception: pass"
+        ),
+        check("try: sys.exit(0)\nfinally: time.sleep(LONG)"),
+    )
+
+
+async def test_a_clean_up_that_works_is_not_cut_short_even_by_a_stop(pods):
+    async def check(work):
+        source = f"try: fail()\nfinally:\n  helpers.put('begun')\n  {work}\n  helpers.put('done')"
+        group = await start(pods, source)
+        await group.get("begun")
+        group.order_stop()
+        [state] = await group.ended()
+        assert (group.shared / "done").exists(), work
+        assert state.failure.summary == "raised ValueError: bad batch"
+        assert all(one.clean_up != "blocked" for one in group[0].operator.states), work
+
+    await asyncio.gather(
+        check("write('model.pt')"),
+        check("compute()"),
+        check("thread = threading.Thread(target=upload); thread.start(); thread.join()"),
+        check("subprocess.run(['sleep', str(LONG)])"),
+    )

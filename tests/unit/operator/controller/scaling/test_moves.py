@@ -1,0 +1,153 @@
+"""Getting off unhealthy nodes."""
+
+from tests.unit.operator.controller.world import EVICTED, World, started
+from trainshed.protocol.messages import Files, WorkDir
+from trainshed_operator.api.status import Failures
+from trainshed_operator.controller.admission import fit
+from trainshed_operator.controller.core.observation import Ailment
+
+
+def sicken(world, slot=1):
+    node = world.pods[world.name(slot)].node
+    world.sicken(node)
+    world.settle()
+    return node
+
+
+def nodes(world):
+    return [world.pods[world.name(slot)].node for slot in range(world.status.controller.pods.count)]
+
+
+def move(world, node=None):
+    world.boot_all(node)
+    assert world.settle().drain.reason == "Move"
+    world.reach_checkpoint()
+    return world.settle()
+
+
+def test_the_job_drains_once_a_replacement_is_ready_and_pays_nothing():
+    world = started(maxFailures=0, maxPreemptionFailures=0)
+    kept, sick = world.name(0), sicken(world)
+    assert (world.status.drain, len(world.unplaced())) == (None, 1)
+    status = move(world, "sound")
+    assert (status.state, status.attempt, status.failures) == ("Running", 2, Failures())
+    assert (world.name(0), nodes(world)[1], len(world.pods)) == (kept, "sound", 2)
+    assert [(node.name, node.strict) for node in status.avoided_nodes] == [(sick, True)]
+    world.ailments.clear()
+    assert world.settle().avoided_nodes is None
+
+
+def test_with_nowhere_to_go_it_trains_on_also_after_a_failure():
+    world = started(maxFailures=1)
+    pod, sick = world.name(1), sicken(world)
+    world.turn_down()
+    status = world.wait(3600)
+    assert (status.attempt, status.drain, world.wake_at) == (1, None, None)
+    assert f"leaving {sick} (it is unhealthy: its condition KernelDeadlock" in status.message
+    assert "Insufficient gpu" in status.message
+    world.fail(0)
+    assert (world.settle().state, world.status.attempt, world.name(1)) == ("Running", 2, pod)
+
+
+def test_a_node_that_recovers_takes_the_drain_back():
+    world = started()
+    sicken(world)
+    world.boot_all()
+    assert world.settle().drain
+    world.ailments.clear()
+    status = world.settle()
+    assert (status.drain, status.attempt, len(world.pods)) == (None, 1, 2)
+
+
+def test_a_spare_on_an_unhealthy_node_is_not_used():
+    world = World()
+    world.edit(scalingConfig={"sparePods": 1})
+    world.start()
+    world.boot_all("spare's")
+    assert world.settle().spare_pods == 1
+    world.sicken("spare's")
+    world.lose(world.name(1), EVICTED)
+    status = world.start()
+    assert status.attempt == 2
+    assert "spare's" not in {pod.node for pod in world.pods.values()}
+
+
+def test_a_pod_that_lands_on_one_is_replaced_before_it_runs():
+    world = World()
+    world.sicken("sick")
+    world.settle()
+    world.boot(world.name(0), "sound")
+    world.boot(world.name(1), "sick")
+    assert world.settle().attempt == 0
+    world.boot_all("sound")
+    assert (world.settle().attempt, nodes(world)) == (1, ["sound", "sound"])
+
+
+def test_a_cluster_of_unhealthy_nodes_still_runs_the_job():
+    world = World()
+    world.sicken("sick")
+    world.settle()
+    world.boot_all("sick")
+    world.settle()
+    world.turn_down()
+    assert (world.settle().state, nodes(world)) == ("Running", ["sick", "sick"])
+
+
+def test_an_elastic_job_shrinks_if_it_finds_no_room():
+    world = World()
+    world.resize(1, 2)
+    world.start()
+    world.boot_all()
+    assert world.wait(60).workers == 2
+    sick = sicken(world)
+    assert world.status.drain is None
+    world.turn_down()
+    assert world.settle().drain.reason == "Move"
+    world.reach_checkpoint()
+    world.settle()
+    world.turn_down()
+    status = world.wait(30)
+    assert (status.state, status.workers, status.failures) == ("Running", 1, Failures())
+    assert sick not in nodes(world)
+
+
+def test_pods_that_must_share_a_node_move_together():
+    world = World()
+    world.edit(scalingConfig={"placementStrategy": "STRICT_PACK"})
+    world.settle()
+    world.boot_all("first")
+    world.settle()
+    sicken(world)
+    world.boot(world.unplaced()[0], "second")
+    assert world.settle().drain is None
+    assert (move(world, "second").attempt, nodes(world)) == (2, ["second", "second"])
+
+
+def test_a_pod_with_unsaved_files_stays():
+    world = started()
+    world.tell(world.name(1), work_dir=WorkDir(unsaved=Files(count=1, size=1, paths=["a.pt"])))
+    sicken(world)
+    assert not world.unplaced()
+    assert "has files that no storage keeps" in world.status.message
+
+
+def test_a_tolerated_taint_is_no_reason_to_leave():
+    world, taint = started(), fit.Taint("gpu-unhealthy", "", "NoSchedule")
+    for name in world.pods:
+        world.change(name, needs=fit.Needs(requests=(), tolerations=(fit.Toleration(taint.key),)))
+    world.ailments[nodes(world)[1]] = (Ailment("it has the taint gpu-unhealthy", taint),)
+    assert (world.settle().avoided_nodes, world.unplaced()) == (None, [])
+
+
+def test_trouble_that_follows_the_job_moves_it_ever_less_often():
+    world, hours = started(), []
+    sicken(world)
+    for hour in range(32):
+        while world.unplaced():
+            hours.append(hour)
+            move(world)
+            world.ailments.clear()
+            world.wait(1)
+            sicken(world)
+        world.wait(3600)
+    assert hours == [0, 0, 0, 1, 3, 7, 15, 31]
