@@ -84,6 +84,7 @@ def adapt(job: TrainJob, host: Host, volumes: pathlib.Path, *, any_size: bool) -
 
     spec.suspend, spec.pod_template = False, {}
     spec.scaling_config.spare_pods, spec.scaling_config.placement_strategy = 0, "PACK"
+    spec.run_config.failure_config.check_nodes = False
     return Adaptation(
         job=dataclasses.replace(job, spec=spec),
         trainer=trainer,
@@ -160,6 +161,7 @@ def _unhonoured(job: TrainJob, host: Host) -> Iterator[str]:
         "labelSelector": scaling.label_selector,
         "acceleratorType": scaling.accelerator_type,
         "sparePods": scaling.spare_pods,
+        "checkNodes": spec.run_config.failure_config.check_nodes,
     }
     if spec.runtime_ref:
         yield f"runtimeRef ({spec.runtime_ref.name}): runtimes are in the cluster"

@@ -77,6 +77,7 @@ class Request:
     keep: Sequence[str] = ()
     run_name: str | None = None
     max_failures: int | None = None
+    check_nodes: bool | None = None
     queue: str | None = None
     volumes: Sequence[str] = ()
     requirements: str | None = None
@@ -125,7 +126,9 @@ class Request:
             "name": self.run_name,
             "storagePath": self.storage,
             "keepPaths": [*self.keep] or None,
-            "failureConfig": _given({"maxFailures": self.max_failures}),
+            "failureConfig": _given(
+                {"maxFailures": self.max_failures, "checkNodes": self.check_nodes}
+            ),
         }
         size = self.size.changes(present.get("scalingConfig", {}))
         rest = {

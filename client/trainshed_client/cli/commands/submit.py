@@ -57,6 +57,9 @@ def _shared(
     keep: options.Keep = None,
     run_name: options.RunName = None,
     max_failures: options.MaxFailures = None,
+    check_nodes: Annotated[
+        bool | None, option(says="Test devices and links first, and replace a bad pod.")
+    ] = None,
     queue: Annotated[str | None, option(says="The Kueue queue to wait in.")] = None,
     label: Annotated[
         list[str] | None, option("--label", "-l", takes="NAME=VALUE", says="A label for the job.")

@@ -20,11 +20,13 @@ from trainshed.agent.preparation import commands
 from trainshed.agent.process import processes
 from trainshed.checkpoints import outages
 from trainshed.protocol import gpus
+from trainshed.protocol.checks import Checks
 from trainshed.protocol.messages import Order, Pins, Preparation
 from trainshed.workdir.io_thread import IoThread
 from trainshed.workdir.placement import Mode
 
 if TYPE_CHECKING:
+    from trainshed.agent.preparation.checker import Checker
     from trainshed.agent.preparation.installing import Installation
 
 _SPARES_RETRY_S = 120.0
@@ -37,7 +39,7 @@ class Preparer:
     def __init__(self, pod: Pod, tree: processes.Tree, on_change: Callable[[], None]) -> None:
         job = pod.job
         takes_time = job.snapshot or job.git_url or job.has_environment
-        self.state = Preparation(doing=_FETCHING if takes_time else None)
+        self.state = Preparation(doing=_FETCHING if takes_time else None, checks=Checks())
         self._pod, self._tree, self._on_change = pod, tree, on_change
         self._io = IoThread(self._note_outage, "fetch the code")
         self._pinned: Pins | None = None  # until the first order
@@ -53,6 +55,21 @@ class Preparer:
         self._pinned = order.pins
         self._is_spare |= order.teacher is not None
         self._ordered.set()
+        if order.trial:
+            self.checker.follow(order.trial)
+        elif order.verb in ("run", "exit") and self.state.checks and self.state.checks.check:
+            self.checker.stop()
+
+    @functools.cached_property
+    def checker(self) -> "Checker":
+        from trainshed.agent.preparation.checker import Checker
+
+        return Checker(self._pod, self._tree, self._grant, lambda told: self._update(checks=told))
+
+    @property
+    def _grant(self) -> gpus.Grant:
+        job, given = self._pod.job, gpus.Grant.of(os.environ)
+        return given if given.number else gpus.Grant(job.gpus_per_worker * job.workers_per_pod)
 
     async def wait(self) -> None:
         """Raises `PermanentError` if the pod cannot run the job."""
@@ -78,6 +95,7 @@ class Preparer:
                 self._error = error
             except OSError as error:
                 self._error = errors.PermanentError("StartError", f"could not be prepared: {error}")
+            self._update(checks=Checks(stage="unable" if self._error else "ready"))
             if self._error:
                 log.say(f"this pod {self._error.summary}")
             if not (self._error and self._is_spare) or self._needed.is_set():
@@ -113,8 +131,7 @@ class Preparer:
             await self._check_gpus()
 
     async def _check_gpus(self) -> None:
-        job, given = self._pod.job, gpus.Grant.of(os.environ)
-        grant = given if given.number else gpus.Grant(job.gpus_per_worker * job.workers_per_pod)
+        grant = self._grant
         if grant.number and not gpus.is_check_off(os.environ):
             self._checking = self._checking or asyncio.create_task(self._try_gpus(grant))
             await asyncio.shield(self._checking)
