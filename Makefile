@@ -174,6 +174,9 @@ bench-submit: setup tools ## Time `submit` of 200 MiB of code, and `logs --tail`
 bench-resize: setup tools ## Time the pause in training when an elastic job resizes
 	hack/sandbox run sh -c 'hack/install-chart && python -m benchmarks.resize'
 
+bench-check: setup tools ## Time the check of the nodes, with one slow link among four pods
+	hack/sandbox run sh -c 'hack/install-chart && python -m benchmarks.node_check'
+
 bench-replicas: setup tools $(TORCHFT)/.installed ## Time the survivors' pause when a replica group is lost
 	hack/sandbox run sh -c 'hack/install-chart && python -m benchmarks.replica_pause'
 

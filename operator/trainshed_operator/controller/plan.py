@@ -15,6 +15,7 @@ from trainshed_operator.controller import orders
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.observation import Pod, Stage
+from trainshed_operator.controller.phases import checking
 from trainshed_operator.controller.run import files, pins
 from trainshed_operator.controller.scaling import external_queue
 
@@ -97,6 +98,7 @@ def _actions(draft: Draft) -> Iterator[Action]:
         wanted = members + spares
         yield from (SendOrder(pod, order) for pod, order in orders.due(draft))
         yield from (SendOrder(pod, order) for pod, order in orders.for_those_that_wait(draft))
+        yield from (SendOrder(pod, order) for pod, order in checking.orders(draft))
         yield from _creations(draft)
         yield from _labels(draft, wanted)
 

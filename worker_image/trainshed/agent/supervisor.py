@@ -18,6 +18,7 @@ from trainshed.agent.process import processes
 from trainshed.agent.recording import Recorder
 from trainshed.agent.replicas.gateway import Gateway
 from trainshed.agent.standby.pool import Pool
+from trainshed.protocol import stream
 from trainshed.protocol.job import EXIT_ORDERED, EXIT_WEDGED
 from trainshed.protocol.messages import AgentState, Order
 
@@ -108,6 +109,9 @@ class Supervisor:
         while self._attempt is None or self._attempt.number < attempt:
             await self._changed.wait()
         return self._attempt.collective_server if self._attempt.number == attempt else None
+
+    async def meet_checker(self, link: stream.Stream) -> None:
+        await self._preparer.checker.serve(link)
 
     def _fail_attempt(self, error: errors.PermanentError) -> None:
         if self._attempt:

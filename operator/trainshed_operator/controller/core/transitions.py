@@ -39,7 +39,7 @@ PHASE_TRANSITIONS: dict[tuple[Phase, Phase], str] = {
     (Phase.DOWN, Phase.DOWN): "kept pods released to suspend",
     (Phase.SELECTING, Phase.PLACING): "the pods are chosen",
     (Phase.SELECTING, Phase.DOWN): "spec.suspend",
-    (Phase.PLACING, Phase.LAUNCHING): "all agents ready",
+    (Phase.PLACING, Phase.LAUNCHING): "all agents ready, and any check of the nodes over",
     (Phase.PLACING, Phase.DOWN): "start failed, gave way, spec edited, or spec.suspend",
     (Phase.LAUNCHING, Phase.TRAINING): "all agents answered, or one failed",
     (Phase.LAUNCHING, Phase.STOPPED): "an agent did not answer",

@@ -27,7 +27,7 @@ from trainshed_operator.controller.failures import (
     stuck_pods,
 )
 from trainshed_operator.controller.failures.root_cause import Cause
-from trainshed_operator.controller.phases import ending, stopping, waiting
+from trainshed_operator.controller.phases import checking, ending, stopping, waiting
 from trainshed_operator.controller.run import replicas
 from trainshed_operator.controller.run.replicas import Groups
 from trainshed_operator.controller.scaling import external_queue, yielding
@@ -239,7 +239,13 @@ def _place(draft: Draft, index: int, members: list[Member], repair: Repair) -> b
     if refusal and any(member.uncreated for member in members):
         _hold_back(draft, index, f"its pods are refused: {refusal.message}", repair.setbacks + 1)
         return False  # the same refusal may be other groups' too
+    if checking.is_under_way(draft, members):
+        checking.proceed(draft, members)
+        return draft.controller.pods != draft.job.status.controller.pods
     if all(member.ready for member in members):
+        if checking.holds_start(draft, members):
+            return False
+        checking.note_launch(draft, members)
         _launch(draft, index)
         return True
     if _assign_spares(draft, members) or _release_if_partial(draft, index, members, repair):

@@ -68,6 +68,8 @@ class Server:
                 await teaching.teach(link, self._pod, self._agent.standbys.known())
             elif link.session.their_role is framing.Role.COPIER:
                 self._agent.workdir.directories.serve(link)
+            elif link.session.their_role is framing.Role.CHECKER:
+                await self._agent.meet_checker(link)
             else:
                 await peers.serve(link, self._agent.collective_server_for)
 
