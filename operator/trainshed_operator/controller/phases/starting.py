@@ -18,6 +18,7 @@ from trainshed_operator.controller.failures import (
 from trainshed_operator.controller.failures.root_cause import Cause
 from trainshed_operator.controller.phases import (
     awaiting_runtime,
+    checking,
     ending,
     running,
     stopping,
@@ -48,6 +49,7 @@ def schedule(draft: Draft) -> None:
         return
     if draft.status.state is State.SUSPENDED:
         failed_starts.forget(draft)
+        checking.forget(draft)
     size = slot_assignment.possible_size(draft)
     workers = size * draft.observation.pod_revision.workers_per_pod
     draft.controller.active_since = draft.controller.active_since or draft.now
@@ -116,6 +118,8 @@ def place(draft: Draft) -> None:
         if draft.controller.setbacks == 1:
             draft.controller.not_before = None
         draft.say(f"replacing a pod: {root_cause.of_loss(*lost[0]).summary}", Reason.POD_REPLACED)
+    elif checking.is_under_way(draft, members):
+        checking.proceed(draft, members)
     elif not moves.holds_start(draft):
         slot_assignment.arrange(draft)
         if all(member.ready for member in draft.members):
@@ -176,7 +180,8 @@ def _gather(draft: Draft) -> None:
     if storing := files.describe_storing(draft, sorted(others)):
         draft.say(f"waiting to start: {storing}", Reason.WAITING_FOR_PODS)
     elif slot_assignment.has_gathered(draft, len(draft.members), draft.sound_spares()):
-        launch(draft)
+        if not checking.holds_start(draft, draft.members):
+            launch(draft)
     else:
         progress = f"{len(draft.members)} of up to {draft.bounds.most} pods ready"
         draft.say(f"{progress}: giving the others a moment", Reason.WAITING_FOR_PODS)
@@ -187,6 +192,7 @@ def launch(draft: Draft) -> None:
     spares.forget_uncreated(draft)
     failed_starts.forget(draft)
     node_exclusion.clear_started(draft)
+    checking.note_launch(draft, draft.members)
     draft.status.attempt += 1
     replicas.begin(draft)
     draft.status.start_time = draft.status.start_time or draft.now

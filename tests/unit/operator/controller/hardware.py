@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 
+from tests.unit.operator.controller.world import World
 from trainshed.protocol.checks import Checks, Device, Reading
 from trainshed.protocol.messages import Preparation
 
@@ -48,8 +49,8 @@ class Hardware:
         return [*found[:-1], dataclasses.replace(found[-1], **fault)]
 
 
-class CheckingAgents:
-    """For a `World`: its agents can check their nodes, and answer when `measure` is called."""
+class CheckingWorld(World):
+    """Its agents can check their nodes, and answer when `measure` is called."""
 
     def __init__(self, *args, **options):
         self.hardware = Hardware()

@@ -11,6 +11,7 @@ import random
 import sys
 
 from tests.unit.operator.controller.audit import Audit
+from tests.unit.operator.controller.hardware import DOWN, SLOW, CheckingWorld
 from tests.unit.operator.controller.world import EVICTED, NODE_LOST, OOM_KILLED, World, exit_rule
 from trainshed.protocol.messages import CheckpointSummary, Progress
 from trainshed_operator.api.status import TERMINAL_STATES, Phase, State
@@ -19,6 +20,7 @@ from trainshed_operator.controller.admission.queue import Position, Rival
 from trainshed_operator.controller.core import group, pod_set
 from trainshed_operator.controller.core.hooks import Hook
 from trainshed_operator.controller.core.observation import Agent, Refusal, Stage
+from trainshed_operator.controller.phases import checking
 
 FINAL_CODE, FREE_CODE = 2, 42
 
@@ -33,7 +35,11 @@ class History:
         if chance.random() < 0.3:
             config["controllerFailureLimit"] = None
         self.per_pod = chance.choice([1, 2])
-        self.world = World(chance.randint(1, 4) * self.per_pod, self.per_pod, **config)
+        self.checks = seed % 5 == 4  # the other worlds' agents know of no check
+        if self.checks:
+            config["checkNodes"] = chance.choice([True, True, None])
+        kind = CheckingWorld if self.checks else World
+        self.world = kind(chance.randint(1, 4) * self.per_pod, self.per_pod, **config)
         if chance.random() < 0.4:
             self.resize(elastic=True, elasticResizeMonitorIntervalS=chance.choice([0, 60]))
         self.world.drain_kind = chance.choice([*["checkpoint"] * 4, "both", "signal", None])
@@ -66,6 +72,9 @@ class History:
             self.report,
             self.change_mind,
         ]
+        if self.checks:
+            moves += [self.world.measure] * 6 + [self.spoil_hardware]
+            length *= 2
         for _ in range(length):
             self.random.choice(moves)()
         self.calm_down()
@@ -137,6 +146,13 @@ class History:
             if pod.stage < Stage.RUNNING and self.random.random() < 0.8:
                 self.world.boot(name, pod.node or self.random.choice("ab"))
                 self.world.change(name, has_running_sidecar=self.has_sidecars)
+
+    def spoil_hardware(self):
+        hardware, part = self.world.hardware, self.random.choice([*self.world.pods, "a", "b"])
+        if self.random.random() < 0.5:
+            hardware.links[part] = self.random.choice([SLOW, DOWN])
+        else:
+            hardware.devices[part] = {"error": "wrong", "miscalculates": True}
 
     def break_a_start(self):
         """Or bring the late reason for a pod that was given up."""
@@ -261,6 +277,7 @@ class History:
         self.audit.check(before, after, world.now)
         self.check_drain(before, after)
         self.check_failure(before, after)
+        self.check_node_check(before, after)
         if self.final:
             assert (after.state, after.attempt, after.failures) == self.final
             assert not any(isinstance(action, plan.CreatePod) for action in actions)
@@ -293,6 +310,14 @@ class History:
         holds = {condition.type for condition in after.conditions if condition.status == "True"}
         assert not {"Reconciling", "Stalled"} <= holds
         assert ("Done" in holds) == (after.state in TERMINAL_STATES)
+
+    def check_node_check(self, before, after):
+        for check in (after.controller.checks or {}).values():
+            assert check.tries <= checking.MAX_TRIES
+            assert after.attempt == before.attempt, "a check outlived its start"
+        if self.checks and after.node_check != before.node_check:
+            self.tally[f"checks {after.node_check.result}"] += 1
+            assert (after.failures, after.attempt) == (before.failures, before.attempt)
 
     def check_failure(self, before, after):
         failure = after.last_failure
@@ -360,6 +385,8 @@ class History:
                 strike(name, self.random.choice("abc"))
             if not strike:
                 world.boot_all()
+            if self.checks:
+                world.measure()
             world.reach_checkpoint()
             self.report()
             for slot in range(world.status.controller.pods.count):

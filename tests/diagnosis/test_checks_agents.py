@@ -1,0 +1,97 @@
+"""What real agents measure in a check of the nodes."""
+
+import os
+import signal
+
+import pytest
+
+from tests.agent.conftest import pods
+from tests.agent.harness import is_alive, until
+from tests.support import trials
+from trainshed.agent.process import processes
+from trainshed.protocol import framing, stream
+
+__all__ = ["pods"]
+
+IDLE = "def main(): pass"
+
+
+def children(pid):
+    everyone = filter(None, map(processes.status, processes.visible_pids()))
+    return [each.pid for each in everyone if each.parent == pid and not each.exiting]
+
+
+def assert_sound(group, readings, medium):
+    for reading, other in zip(readings, reversed(group.agents), strict=True):
+        assert (reading.partner, reading.medium, reading.error) == (other.name, medium, None)
+        assert [device.error for device in reading.devices] == [None]
+        assert min(reading.speed, reading.devices[0].speed) > 0
+
+
+def on_path(directory, **sources):
+    for name, source in sources.items():
+        (directory / f"{name}.py").write_text(source)
+    return {"PYTHONPATH": str(directory)}
+
+
+@pytest.mark.parametrize(("backend", "medium"), [(None, "TCP"), ("gloo", "gloo")])
+async def test_one_process_serves_all_rounds_and_ends_when_the_workers_start(pods, backend, medium):
+    group = await pods.function(IDLE, 2, backend=backend)
+    assert_sound(group, await trials.together(group), medium)
+    [process] = children(group[0].process.pid)
+    assert_sound(group, await trials.together(group, 2), medium)
+    assert children(group[0].process.pid) == [process]
+    await group.succeed()
+    await until(lambda: not is_alive(process))
+
+
+async def test_an_image_without_torch_is_checked_over_tcp(pods, tmp_path):
+    env = on_path(tmp_path, torch="raise ModuleNotFoundError('torch')")
+    group = await pods.function(IDLE, 2, backend="gloo", env=env)
+    assert_sound(group, await trials.together(group), "TCP")
+
+
+async def test_a_pod_waits_for_a_partner_whose_import_is_slow(pods, tmp_path):
+    """For longer than a link has to connect."""
+    slow = "import os, time\nif 'pod-1' in os.getcwd(): time.sleep(12)\nraise ImportError"
+    group = await pods.function(IDLE, 2, backend="gloo", env=on_path(tmp_path, torch=slow))
+    assert_sound(group, await trials.together(group), "TCP")
+
+
+async def test_a_wrong_product_is_told_and_no_link_is_tried(pods, tmp_path):
+    flipping = (
+        "import os, sys\n"
+        "if 'pod-0' in os.getcwd() and 'check_process' in ' '.join(sys.orig_argv):\n"
+        "    import torch\n"
+        "    torch.Tensor.__matmul__ = lambda a, b: torch.mm(a, b) + torch.eye(len(a))\n"
+    )
+    env = on_path(tmp_path, sitecustomize=flipping)
+    bad, good = await trials.together(await pods.function(IDLE, 2, backend="gloo", env=env))
+    assert [one.devices[0].miscalculates for one in (bad, good)] == [True, False]
+    assert (bad.partner, good.partner, good.error) == (None, None, None)
+
+
+async def test_a_process_that_has_died_is_no_evidence_and_is_started_again(pods):
+    group = await pods.function(IDLE, 2)
+    await trials.together(group)
+    [process] = children(group[0].process.pid)
+    os.kill(process, signal.SIGKILL)
+    dead, other = await trials.together(group, 2)
+    assert (dead.devices, dead.partner, other.partner) == ([], None, None)
+    assert_sound(group, await trials.together(group, 3), "TCP")
+
+
+@pytest.mark.parametrize("survivor", [0, 1])
+async def test_a_partner_that_has_gone_is_an_error_of_the_link(pods, survivor):
+    group = await pods.function(IDLE, 2)
+    await trials.ready(group)
+    group[1 - survivor].kill()
+    trials.order(group[survivor], 1, group[1 - survivor])
+    reading = await trials.reading(group[survivor], 1)
+    assert reading.error.startswith("the agents' connection failed")
+
+
+async def test_a_partner_needs_the_jobs_key(pods):
+    group = await pods.function(IDLE)
+    with pytest.raises(stream.ERRORS):
+        await group[0].dial(framing.Role.CHECKER, key=b"another job's")
