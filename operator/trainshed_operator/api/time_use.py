@@ -25,6 +25,9 @@ class TimeStage(enum.StrEnum):
     UNRECORDED = "Unrecorded"  # under an operator that kept no such record
 
 
+_BEFORE_STEPS = TimeStage.NO_STEPS_SEEN, TimeStage.START_UP, TimeStage.RECOVERY
+
+
 class TimeParts(NamedTuple):
     """In seconds, which add up to the job's time."""
 
@@ -73,9 +76,8 @@ class TimeUse(Model):
         figures = (goodput or Goodput(time=moment)).at(moment)
         seconds["saves"] = self.save_seconds if goodput else 0
         other = training - figures.productive_seconds - figures.lost_seconds - seconds["saves"]
-        # Steps count at their median time. What that adds to Training was measured elsewhere.
-        lenders = self.first_step_in, TimeStage.NO_STEPS_SEEN, "saves", TimeStage.RECOVERY
-        for name in filter(None, (*lenders, *seconds)):
+        # If the steps do not fit, an attempt's training began earlier than we were able to tell.
+        for name in filter(None, (self.first_step_in, *_BEFORE_STEPS, "saves", *seconds)):
             lent = min(max(-other, 0), seconds[name])
             seconds[name], other = seconds[name] - lent, other + lent
         return TimeParts(
