@@ -1,23 +1,13 @@
 """One call of `Trainer.fit`. Each handler takes, as `proceed`, the method that it stands in for."""
 
 import contextlib
-import inspect
 import os
-import pickle
 import time
-from collections.abc import Callable
 from typing import Any
 
-from trainshed.integrations.lightning import (
-    figures,
-    files,
-    identity,
-    memory,
-    places,
-    reported,
-    rescue,
-)
+from trainshed.integrations.lightning import figures, files, memory, places, reported, rescue
 from trainshed.integrations.lightning.data import Data
+from trainshed.integrations.lightning.loading import KEY, Loading, Proceed
 from trainshed.integrations.lightning.model_checkpoint import ModelCheckpoints
 from trainshed.integrations.lightning.places import Place
 from trainshed.integrations.lightning.reentry import Reentry
@@ -27,30 +17,16 @@ from trainshed.resuming.call import Call
 from trainshed.resuming.world import World
 from trainshed.runtime import attempt_config
 
-KEY = "trainshed"  # what a checkpoint gains
-FORMAT_VERSION = 1
-
 _METRICS_INTERVAL_S = 1.0
-
-Proceed = Callable[..., Any]
 
 
 class Fit:
     def __init__(self, pl: Any, trainer: Any, model: Any) -> None:
         self.trainer = trainer
-        self.reentry: Reentry | None = None  # until its state is restored
         self._pl = pl
-        self._shape = identity.shape(trainer, model)
-        self._details = identity.more(trainer, model)
         self._checkpoints = ModelCheckpoints(pl, trainer)
         self._data = Data(pl, trainer)
-        self._call: Call | None = None
-        self._name = self._settings = ""
-        self._own_choice: Any = None
-        self._resumed_from: str | None = None
-        self._is_loading = False
-        self._has_own_state = False  # the checkpoint is one of this very call
-        self._is_trusted = False  # this run wrote the checkpoint
+        self.loading = Loading(pl, trainer, model, self._data, self._checkpoints)
         self._depth = 0  # of fit loops: the Tuner's callbacks run their own
         self._is_ready = False  # for the real one
         self._step_before_batch = 0
@@ -65,39 +41,9 @@ class Fit:
         self._rescue: rescue.Rescue | None = None
         self._until_the_end = contextlib.ExitStack()
 
-    def load(self, proceed: Proceed, own: Any = None, weights_only: bool | None = None) -> None:
-        self._own_choice = path = own
-        if identity.is_the_jobs_training(self.trainer):
-            path = self._choose(own)
-        choice: contextlib.AbstractContextManager[Any] = contextlib.nullcontext(path)
-        if self._call and not own:
-            choice = reported.if_later(self.trainer, self._call.world, self._name, path)
-        with choice as path:
-            self._resumed_from = path and str(path)
-            # Hyperparameters may be of any class, and the program never asked to load them.
-            self._is_trusted = weights_only is False or (weights_only is None and path is not own)
-            is_asked = "weights_only" in inspect.signature(proceed).parameters
-            self._is_loading = True
-            proceed(path, *[False if self._is_trusted else weights_only] * is_asked)
-
-    def take_state(self, proceed: Proceed) -> None:
-        checkpoint = self.trainer._checkpoint_connector._loaded_checkpoint
-        is_loading, self._is_loading = self._is_loading, False
-        if is_loading and self._call and checkpoint.get(KEY, {}).get("call") == self._name:
-            self._checkpoints.keep_directories(checkpoint.get("callbacks", {}))
-            self._plan_reentry(self._call.world, checkpoint)
-        proceed()
-
-    def restore_for_tuner(self, proceed: Proceed, *args: Any, **kwargs: Any) -> None:
-        """A finder would have Lightning forget the checkpoint that it has loaded only half of."""
-        connector = self.trainer._checkpoint_connector
-        loaded = {"_loaded_checkpoint": connector._loaded_checkpoint} if self.reentry else {}
-        with places.replaced(connector, **loaded):
-            proceed(*args, **kwargs)
-
     def check_sanity(self, proceed: Proceed) -> None:
         self._is_ready = True
-        if not self.reentry:
+        if not self.loading.reentry:
             proceed()
 
     def run_loop(self, proceed: Proceed) -> None:
@@ -118,7 +64,7 @@ class Fit:
         return self._data.iterate(proceed) if self._call else proceed()
 
     def start_loop(self, proceed: Proceed) -> None:
-        if self._is_training and (reentry := self.reentry):
+        if self._is_training and (reentry := self.loading.reentry):
             self._restore(reentry, proceed)
             self._guard()
             reentry.finish_epoch()
@@ -186,7 +132,7 @@ class Fit:
         weights_only = args[0] if args else kwargs.get("weights_only")
         trainer, call = self.trainer, self._call
         self._is_saved = False
-        if weights_only or not (call and self._is_training) or self.reentry:
+        if weights_only or not (call and self._is_training) or self.loading.reentry:
             return save()
         place = places.find(self._pl, trainer)
         if not places.all_ranks_save(trainer, place):
@@ -220,17 +166,13 @@ class Fit:
             checkpoint[KEY] = self._addition
         return checkpoint
 
-    def may_remove(self, proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
-        """Lightning spares the file that a call resumed from, so each restart leaves one."""
-        connector = self.trainer._checkpoint_connector
-        spared = None if self._has_own_state else connector._ckpt_path
-        with places.replaced(connector, _ckpt_path=spared):
-            return proceed(*args, **kwargs)
-
     def close(self) -> None:
         self._data.close()
-        if self._call:
-            self.trainer._checkpoint_connector._ckpt_path = self._own_choice
+        self.loading.close()
+
+    @property
+    def _call(self) -> Call | None:
+        return self.loading.call
 
     @property
     def _is_training(self) -> bool:
@@ -241,56 +183,8 @@ class Fit:
         """If not, gradients are waiting for a step."""
         return bool(self.trainer.global_step != self._step_before_batch)
 
-    def _choose(self, own: Any) -> Any:
-        trainer = self.trainer
-        leads_pod = trainer.local_rank == 0
-        world = World(rank=trainer.global_rank, size=trainer.world_size, leads_pod=leads_pod)
-        output = self._checkpoints.named_directory or trainer.default_root_dir
-        call = Call(world, output, self._shape, self._details)
-        chosen = call.choose(own and os.fspath(own), files.step_if_whole)
-        if not call.is_kept:
-            return own
-        self._call = call
-        self._name = world.ask_rank_zero(lambda: identity.name(call, self._shape))
-        self._settings = identity.settings(trainer, trainer.lightning_module)
-        is_own = chosen and own and os.path.realpath(chosen) == os.path.realpath(own)
-        is_stale = world.ask_rank_zero(
-            lambda: (
-                chosen and not is_own and identity.is_another_trial(call, chosen, self._settings)
-            )
-        )
-        return own if is_own or is_stale else chosen
-
-    def _plan_reentry(self, world: World, checkpoint: dict[str, Any]) -> None:
-        self._has_own_state = True
-        trainer, state = self.trainer, None
-        ranks = checkpoint[KEY]["ranks"] if checkpoint[KEY]["version"] == FORMAT_VERSION else []
-        try:
-            if ranks:
-                packed = ranks[world.rank % len(ranks)]
-                state = memory.unpack(packed, trainer.strategy.root_device, not self._is_trusted)
-        except pickle.UnpicklingError:  # a loader's own state holds more than tensors
-            pass
-        if not (world.all(state is not None) and state):
-            steps.warn("it resumed as Lightning does by itself, which repeats or skips batches")
-            return
-        if len(ranks) != world.size:
-            state["memory"]["gradients"] = []
-        elif not (state["has_stepped"] or state["memory"]["gradients"]):
-            steps.warn("it resumed from between two steps, without the gradients of that one")
-        self._data.is_asleep = True
-        self.reentry = Reentry(
-            pl=self._pl,
-            trainer=trainer,
-            data=self._data,
-            checkpoints=self._checkpoints,
-            checkpoint=checkpoint,
-            state=state,
-            old_size=len(ranks),
-        )
-
     def _train(self, proceed: Proceed) -> None:
-        trainer, call, reentry = self.trainer, self._call, self.reentry
+        trainer, call, reentry = self.trainer, self._call, self.loading.reentry
         self._memory = memory.Memory(self._pl, trainer)
         if reentry:
             reentry.prepare()
@@ -298,7 +192,7 @@ class Fit:
         first_step = trainer.global_step
         self._step_before_batch = first_step - (reentry.state["has_stepped"] if reentry else 1)
         self._checkpoints.note_kept()
-        steps.begin(first_step, figures.total_steps(trainer), self._resumed_from)
+        steps.begin(first_step, figures.total_steps(trainer), self.loading.resumed_from)
         try:
             if reentry and reentry.place == places.END:
                 return self._restore(reentry, proceed)
@@ -325,7 +219,7 @@ class Fit:
     def _guard(self) -> None:
         if self._call and self._is_training:
             parts = self._pl, self.trainer, self._data, self._memory
-            self._rescue = rescue.Rescue(*parts, self._describe, self._add_ranks)
+            self._rescue = rescue.Rescue(*parts, self._describe, self.loading.addition)
             self._rescue.begin(self._call, self._until_the_end)
 
     def _mark(self, stage: int) -> None:
@@ -342,12 +236,12 @@ class Fit:
     def _restore(self, reentry: Reentry, start: Proceed) -> None:
         reentry.restore(start, self._memory)
         self._buckets = reentry.state["buckets"]
-        self.reentry = None
+        self.loading.reentry = None
         self._note_validation()  # it may be within one
         has_reporter = any(map(reported.is_reporter, self.trainer.callbacks))
         is_rescued = self._call and self._call.rescued
-        if self._resumed_from and not (has_reporter or is_rescued):  # neither kind lasts
-            steps.note_checkpoint(self._resumed_from)
+        if self.loading.resumed_from and not (has_reporter or is_rescued):  # neither kind lasts
+            steps.note_checkpoint(self.loading.resumed_from)
         self._note_metrics()
 
     def _pause(self, call: Call, place: str) -> None:
@@ -385,17 +279,13 @@ class Fit:
     def _gather(self, world: World, place: Place, path: str) -> Any:
         """What every rank needs to go on from `place`."""
         if place.name == places.ELSEWHERE:
-            return self._add_ranks([])[KEY]
+            return self.loading.addition([])[KEY]
         if not self._buckets and self._has_ever_stepped:
             self._buckets = buckets.order(self.trainer.model)
         state = self._describe(place, path, self._has_stepped)
         if place.name == places.BEFORE_VALIDATION:
             state["random"] = self._before_validation["random"]
-        return self._add_ranks(world.gather(memory.pack(state)))[KEY]
-
-    def _add_ranks(self, states: list[bytes]) -> dict[str, Any]:
-        addition = {"version": FORMAT_VERSION, "call": self._name, "settings": self._settings}
-        return {KEY: addition | {"ranks": list(map(memory.as_tensor, states))}}
+        return self.loading.addition(world.gather(memory.pack(state)))[KEY]
 
     def _describe(self, place: Place, path: str, has_stepped: bool = True) -> dict[str, Any]:
         state: dict[str, Any] = {

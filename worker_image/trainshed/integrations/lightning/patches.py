@@ -11,6 +11,7 @@ from typing import Any
 
 from trainshed.integrations.lightning import figures, files
 from trainshed.integrations.lightning.fit import Fit
+from trainshed.integrations.lightning.loading import Loading
 from trainshed.resuming import hooks
 
 OLDEST = NEWEST = "2.6"
@@ -19,12 +20,14 @@ _CONNECTOR = "trainer.connectors.checkpoint_connector._CheckpointConnector"
 _FIT_LOOP = "loops.fit_loop._FitLoop"
 _EPOCH_LOOP = "loops.training_epoch_loop._TrainingEpochLoop"
 _CHECKPOINT = "callbacks.ModelCheckpoint"
+_LOADING_HANDLERS: dict[str, Callable[..., Any]] = {
+    f"{_CONNECTOR}._restore_modules_and_callbacks": Loading.load,
+    f"{_CONNECTOR}.restore_callbacks": Loading.take_state,
+    f"{_CONNECTOR}.restore": Loading.restore_for_tuner,
+}
 _HANDLERS: dict[str, Callable[..., Any]] = {
     "Trainer.save_checkpoint": Fit.save_for_program,
     "Trainer._run_sanity_check": Fit.check_sanity,
-    f"{_CONNECTOR}._restore_modules_and_callbacks": Fit.load,
-    f"{_CONNECTOR}.restore_callbacks": Fit.take_state,
-    f"{_CONNECTOR}.restore": Fit.restore_for_tuner,
     f"{_CONNECTOR}.dump_checkpoint": Fit.add_state,
     f"{_FIT_LOOP}.run": Fit.run_loop,
     f"{_FIT_LOOP}.setup_data": Fit.set_up_data,
@@ -35,6 +38,7 @@ _HANDLERS: dict[str, Callable[..., Any]] = {
     "loops.evaluation_loop._EvaluationLoop.run": Fit.validate,
 }
 _PACKAGE_NEEDS = (
+    *_LOADING_HANDLERS,
     *_HANDLERS,
     f"{_FIT_LOOP}.skip",
     "trainer.connectors.logger_connector.logger_connector._LoggerConnector.log_metrics",
@@ -119,7 +123,11 @@ def _patch(pl: Any) -> None:
 
         setattr(owner, name, method)
 
-    for path, handler in _HANDLERS.items():
+    def of_loading(handler: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda fit, *args, **kwargs: handler(fit.loading, *args, **kwargs)
+
+    loading = {path: of_loading(handler) for path, handler in _LOADING_HANDLERS.items()}
+    for path, handler in (loading | _HANDLERS).items():
         wrap(path, handler, lambda part, trainer: getattr(part, "trainer", part) is trainer)
     wrap(
         "utilities.combined_loader.CombinedLoader.__iter__",
@@ -128,7 +136,7 @@ def _patch(pl: Any) -> None:
     )
     wrap(
         f"{_CHECKPOINT}._should_remove_checkpoint",
-        Fit.may_remove,
+        of_loading(Loading.may_remove),
         lambda callback, trainer: callback in trainer.callbacks,
     )
     call_hooks = pl.trainer.call._call_callback_hooks
@@ -143,5 +151,5 @@ def _patch(pl: Any) -> None:
     loop = pl.loops.fit_loop._FitLoop
     skips = loop.skip.fget
     # A call that has taken its last step may still owe a validation, or the end of its epoch.
-    loop.skip = property(lambda self: not (_current and _current.reentry) and skips(self))
+    loop.skip = property(lambda self: not (_current and _current.loading.reentry) and skips(self))
     files.patch(pl)
