@@ -15,8 +15,6 @@ from trainshed_operator.workers.manifests import template
 
 __all__ = ["Conversion", "convert"]
 
-_TRAINER = "trainer.kubeflow.org"
-
 
 @dataclasses.dataclass
 class Conversion:
@@ -68,7 +66,7 @@ def _convert(
         return pytorch_job.convert(source, entrypoint), source.report(pytorch_job.REASONS), None
     if kind == ("ray.io", "RayJob"):
         return ray_job.convert(source, entrypoint, documents), source.report(ray_job.REASONS), None
-    if kind != (_TRAINER, "TrainJob"):
+    if kind != (checking.KUBEFLOW_GROUP, "TrainJob"):
         return None
     document = kubeflow_train_job.runtime_of(source, documents)
     runtime = Source(document) if document else None

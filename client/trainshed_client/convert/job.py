@@ -7,12 +7,12 @@ from trainshed_client import text
 from trainshed_client.convert.source import Source
 from trainshed_client.documents.problems import FieldPath
 from trainshed_operator.api import names
+from trainshed_operator.api.job import LAST_APPLIED
 from trainshed_operator.callbacks.schedulers import kueue
 
 Manifest = dict[str, Any]
 
 SERVERS_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _SPEC_ORDER = ("image", "command", "launch", "env", "scalingConfig", "runConfig")
 
 
@@ -22,7 +22,7 @@ def start(source: Source) -> Manifest:
         put(metadata, key, source.take(("metadata", key), str))
     for key in ("labels", "annotations"):
         entries = source.take(("metadata", key), dict) or {}
-        entries.pop(_LAST_APPLIED, None)
+        entries.pop(LAST_APPLIED, None)
         put(metadata, key, entries)
     for key in SERVERS_METADATA:
         source.take(("metadata", key), object)

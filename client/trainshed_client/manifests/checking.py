@@ -8,13 +8,13 @@ from trainshed_client.manifests import lint, metadata, pods, rules, schema, shap
 from trainshed_operator.api import names, runtime_ref
 from trainshed_operator.api.runtime import Runtime
 
-_KUBEFLOW = "trainer.kubeflow.org"
+KUBEFLOW_GROUP = "trainer.kubeflow.org"
 
 
 def is_ours(document: dict[str, Any]) -> bool:
     """Also if it was only meant to be: a typo in apiVersion must not pass as another kind."""
     group: str = document["apiVersion"].partition("/")[0]
-    if group != _KUBEFLOW and document["kind"].lower() == names.KIND.lower():
+    if group != KUBEFLOW_GROUP and document["kind"].lower() == names.KIND.lower():
         return "." not in group or suggestions.word(group, [names.GROUP]) is not None
     return group == names.GROUP and document["kind"] not in runtime_ref.PLURALS
 

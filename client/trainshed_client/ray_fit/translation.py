@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from trainshed.checkpoints import layout
 from trainshed.dependencies import requirements
 from trainshed_client import variables
 from trainshed_client.credentials import detection
@@ -20,7 +21,6 @@ from trainshed_client.specs.request import merged
 from trainshed_operator.api import names
 
 _IN_THE_SPEC = ("pip", "uv", "working_dir", "excludes")
-_DEFAULT_RUN_NAME = re.compile(r"ray_train_run-\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")
 
 
 def require_trainer(trainer: Any) -> None:
@@ -127,7 +127,7 @@ def _run(run: Any) -> dict[str, Any]:
     limits = run.failure_config
     path = bundle.chosen_storage_path(run)
     return {
-        "name": None if _DEFAULT_RUN_NAME.fullmatch(run.name) else run.name,
+        "name": None if layout.RAYS_OWN_RUN_NAME.fullmatch(run.name) else run.name,
         # A path on the trainer's own filesystem means nothing without it.
         "storagePath": None if run.storage_filesystem else path and os.fspath(path),
         "failureConfig": {

@@ -12,7 +12,7 @@ from trainshed_operator.api.runtime import Runtime
 from trainshed_operator.api.spec import DEFAULT_STORAGE, NO_STORAGE, Spec
 from trainshed_operator.api.status import FORMAT_VERSION, State, Status
 
-_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # a second copy of the whole job
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # a second copy of the whole job
 _GRACE = "terminationGracePeriodSeconds"
 # How long after a job its namespace's default runtime may be applied, as GitOps may order them.
 DEFAULT_RUNTIME_DELAY = datetime.timedelta(seconds=15)
@@ -103,7 +103,9 @@ class TrainJob:
             created=metadata.get("creationTimestamp", ""),
             deleting="deletionTimestamp" in metadata,
             labels=metadata.get("labels", {}),
-            annotations={k: v for k, v in metadata.get("annotations", {}).items() if k != _APPLIED},
+            annotations={
+                k: v for k, v in metadata.get("annotations", {}).items() if k != LAST_APPLIED
+            },
             spec=spec,
             status=stored,
             spec_error=spec_error,

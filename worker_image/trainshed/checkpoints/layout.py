@@ -7,6 +7,8 @@ from trainshed.protocol.job import RECORD_DIR, WORK_DIR
 
 MARKER = ".validate_storage_marker"
 SNAPSHOT = "checkpoint_manager_snapshot.json"
+# What Ray calls a run that has been given no name.
+RAYS_OWN_RUN_NAME = re.compile(r"ray_train_run-\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")
 PRIVATE = ".trainshed"
 CLAIMS = f"{PRIVATE}/claims"
 RECORDS = f"{PRIVATE}/records"

@@ -1,18 +1,18 @@
 """One call of `train()` or `fit()`. Every rank calls the same methods, in the same order."""
 
 import contextlib
-import hashlib
 import os
 import pathlib
 import shutil
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from trainshed.ipc import channel, steps, stop_step
 from trainshed.ipc.packets import Kind
 from trainshed.protocol.job import RESUME_DIR
 from trainshed.resuming import place, records, rescues
+from trainshed.resuming.details import digest
 from trainshed.resuming.records import Record, Save
 from trainshed.resuming.world import World
 from trainshed.runtime import attempt_config
@@ -30,7 +30,7 @@ class Call:
         config = attempt_config.current()
         assert config
         self.world = world
-        self.shape = _digest(shape)
+        self.shape = digest(shape)
         self.rescued: rescues.Rescued | None = None  # what it has resumed from, if so
         self._config = config
         self._steps = 0
@@ -39,10 +39,10 @@ class Call:
         self._directory = pathlib.Path(self._base, RESUME_DIR, config.job.run)
         self._record = Record(
             name="",
-            identity=_digest([sys.argv, self._stored(output), shape]),
+            identity=digest([sys.argv, self._stored(output), shape]),
             shape=self.shape,
             output=self._stored(output),
-            details=_digest(details),
+            details=digest(details),
             job_uid=config.job.uid,
             attempt=config.attempt,
         )
@@ -282,10 +282,6 @@ def _is_url(path: str) -> bool:
 
 def _is_within(path: str, directory: str) -> bool:
     return os.path.commonpath([path, directory]) == directory
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:16]
 
 
 def _copy_if_missing(source: pathlib.Path, target: pathlib.Path) -> None:

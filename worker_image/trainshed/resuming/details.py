@@ -2,9 +2,14 @@
 
 import argparse
 import contextlib
+import hashlib
 from collections.abc import Mapping
 
 _MOST_WRAPPERS = 4  # a dataset and its sampler may hold each other
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:16]
 
 
 def of_data(data: object, depth: int = 0) -> object:

@@ -2,12 +2,12 @@
 
 import copy
 
+from trainshed.protocol.job import USER_NAME
 from trainshed_operator.workers.manifests import merging, template
 from trainshed_operator.workers.manifests.template import Manifest
 
 # As in worker_image/Dockerfile. It is also the user of Ray's images.
 USER_ID = 1000
-USER_NAME = "trainer"
 HOME = "/trainshed/home"
 
 _HOST_NAMESPACES = ("hostIPC", "hostNetwork", "hostPID")

@@ -4,7 +4,7 @@ import getpass
 import os
 import pathlib
 
-USER_NAME = "trainer"
+from trainshed.protocol.job import USER_NAME
 
 
 def provide(scratch: pathlib.Path) -> None:

@@ -1,6 +1,5 @@
 """Whether a `fit()` is one that can be resumed, and what tells it from the program's others."""
 
-import hashlib
 import os
 import re
 from typing import Any
@@ -58,13 +57,13 @@ def name(call: Call, shape: object) -> str:
     """Of the call, in its checkpoints. Any other call resumes from those as Lightning does."""
     config = attempt_config.current()
     base = os.path.realpath((config and config.kept_dir) or "/")
-    return _digest([os.path.relpath(call.own_path(""), base), shape])
+    return details.digest([os.path.relpath(call.own_path(""), base), shape])
 
 
 def settings(trainer: Any, model: Any) -> str:
     """What a search draws at random, and a program may also scale by the size of its world."""
     drawn = sorted((str(key), v) for key, v in model.hparams.items() if isinstance(v, float))
-    return f"trainshed settings {trainer.world_size} {_digest(drawn)}"
+    return f"trainshed settings {trainer.world_size} {details.digest(drawn)}"
 
 
 def is_another_trial(call: Call, path: str, settings: str) -> bool:
@@ -77,7 +76,3 @@ def is_another_trial(call: Call, path: str, settings: str) -> bool:
     outcome = "it starts anew" if is_search else "its optimizer goes on with the old ones"
     steps.warn(f"a restarted fit() has other hyperparameters than before, and {outcome}")
     return is_search
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:16]

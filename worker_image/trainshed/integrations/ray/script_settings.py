@@ -8,13 +8,13 @@ import copy
 import dataclasses
 import logging
 import os
-import re
 from typing import Any, TypeVar
 
 from ray.train import constants
 from ray.train.v2._internal.callbacks import env_callback
 
 from trainshed import collectives, context
+from trainshed.checkpoints import layout
 from trainshed.integrations.ray import conversions, core, data, refusals
 from trainshed.protocol.job import Job
 from trainshed.training import options, storage_faults
@@ -22,7 +22,6 @@ from trainshed.training.settings import RunSettings
 
 _T = TypeVar("_T")
 
-_DEFAULT_NAME = re.compile(r"ray_train_run-\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")
 _FAILURE_LIMITS = ("max_failures", "controller_failure_limit", "max_preemption_failures")
 
 
@@ -87,7 +86,7 @@ def _choose(field: str, spec: _T | None, script: _T | None) -> _T | None:
 
 def _location(run: Any, job: Job) -> tuple[str | None, str | None]:
     """The run's name and storage path, where the script chose them rather than Ray."""
-    name = None if _DEFAULT_NAME.fullmatch(run.name) else run.name
+    name = None if layout.RAYS_OWN_RUN_NAME.fullmatch(run.name) else run.name
     path = None if run.storage_path == constants.DEFAULT_STORAGE_PATH else run.storage_path
     if path and job.storage_is_default and not _is_usable(os.fspath(path), run, job):
         refusals.note(
