@@ -34,7 +34,7 @@ def note(draft: Draft) -> None:
     booked = booking.book(stored, told, groups.first_attempt if groups else None)
     rate = round(_flow(told) * share, 3) if is_ticking else None
     figures = before
-    if booked.ledger != stored or rate != (before.rate if before else None):
+    if booked.ledger != stored or rate != (before.rate if before else None) or _new_wait(draft):
         figures = _add(draft, before or Goodput(time=draft.now), booked, rate)
     is_seen = figures is not None and bool(figures.productive_seconds or figures.lost_seconds)
     is_seen = is_seen and not booked.ledger.hidden
@@ -64,6 +64,12 @@ def _flow(told: Told | None) -> float:
     return min(told.steps.step_s / told.steps.period_s, 1)
 
 
+def _new_wait(draft: Draft) -> float:
+    """The wait for slow ranks that has been found in this step."""
+    before, after = draft.job.status.controller.slow_wait, draft.controller.slow_wait
+    return (after.seconds if after else 0) - (before.seconds if before else 0)
+
+
 def _add(draft: Draft, before: Goodput, booked: booking.Booking, rate: float | None) -> Goodput:
     # While steps keep coming, the figures are those at the last one that we have heard of.
     figures = before.at((rate and booked.ledger.stepped_at) or draft.now)
@@ -75,11 +81,15 @@ def _add(draft: Draft, before: Goodput, booked: booking.Booking, rate: float | N
     unsaved = min(booking.unsaved_seconds(booked.ledger), productive)
     if draft.controller.ending in (State.ERRORED, State.ABORTED):
         productive, lost = productive - unsaved, lost + unsaved
+    # Steps that are lost take their share of the wait along.
+    kept_share = productive / (productive + lost) if lost else 1
+    waiting = min((before.waiting_seconds + _new_wait(draft)) * kept_share, productive)
     return Goodput(
         productive_seconds=round(productive, 3),
         elapsed_seconds=figures.elapsed_seconds,
         lost_seconds=round(before.lost_seconds + lost, 3),
         unsaved_seconds=0 if draft.controller.ending else round(unsaved, 3),
+        waiting_seconds=round(waiting, 3),
         time=figures.time,
         rate=rate,
     )

@@ -5,6 +5,7 @@ import datetime
 
 import pytest
 
+from tests.unit.operator.controller.scaling import test_slow_nodes
 from tests.unit.operator.controller.world import (
     EPOCH,
     NODE_LOST,
@@ -197,3 +198,18 @@ def test_time_under_the_first_release_is_named_as_such_and_costs_a_job_at_rest_n
     world.start()
     world.train(10)
     assert parts(world) == {"unrecorded": 600, "queueing": 30, "steps": 10}
+
+
+def test_the_wait_for_a_slow_rank_comes_out_of_the_steps_and_is_lost_with_them():
+    world = test_slow_nodes.job(spares=0, maxFailures=1)
+    world.train(100)
+    for _ in range(2):
+        test_slow_nodes.train(world, 2, seconds=50)
+    waited_s = world.status.controller.slow_wait.seconds
+    assert waited_s > 15
+    assert parts(world) == pytest.approx({"steps": 200 - waited_s, "slow_ranks": waited_s})
+    world.fail(1)
+    world.train(10, start=100)
+    kept_s = pytest.approx(waited_s / 2, rel=0.05)
+    assert (parts(world)["slow_ranks"], parts(world)["repeated"]) == (kept_s, 100)
+    assert sum(parts(world).values()) == pytest.approx(210)
