@@ -326,7 +326,6 @@ class Run:
             if odd := self._named.stateful() ^ (self._stateful | self._late):
                 raise _unresumable(min(odd))
 
-    @steps.saving()
     def _save(self, is_drain: bool = False) -> None:
         self._learn_buckets()
         figures.flush()

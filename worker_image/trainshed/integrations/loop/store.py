@@ -151,6 +151,7 @@ class Store:
             " it or give State another directory"
         )
 
+    @steps.saving()
     def save(self, named: Named, place: Place, own: dict[str, Any], is_drain: bool) -> bool:
         """Returns whether the ranks' modules are alike."""
         self.settle()
