@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from trainshed_operator.callbacks.schedulers import base
 from trainshed_operator.callbacks.schedulers.base import GangNeeds, Manifest, SchedulerCallback
 
-_QUEUE = "scheduling.volcano.sh/queue-name"
+QUEUE = "scheduling.volcano.sh/queue-name"
 _GROUP = "scheduling.k8s.io/group-name"
 
 
@@ -19,7 +19,7 @@ class VolcanoCallback(SchedulerCallback):
 
     def terms(self) -> Mapping[str, str]:
         # Left out if unset: Volcano's webhook may then choose the namespace's queue.
-        return {"queue": queue} if (queue := self.setting(_QUEUE)) else {}
+        return {"queue": queue} if (queue := self.setting(QUEUE)) else {}
 
     def conflict(self) -> str | None:
         return self.own_group(_GROUP)

@@ -71,7 +71,8 @@ class PodProgress:
         for key in ("checkpoint", "best_checkpoint"):
             fields[key] = fields[key] and Saved(**fields[key])
         self._paces |= {pace["rank"]: Pace(**pace) for pace in fields.pop("paces", ())}
-        told = Steps(**fields | {"saves": Saves(**fields["saves"])})
+        fields["saves"] = Saves(**fields["saves"])
+        told = Steps(**fields)
         self.stepping = {one for one in (*self.stepping, program) if not one.closed.is_set()}
         self._warnings = [*dict.fromkeys(self._warnings + told.warnings)][:MAX_WARNINGS]
         if program is not self._counter and (known := self.steps):
