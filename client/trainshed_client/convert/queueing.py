@@ -7,8 +7,8 @@ from trainshed_client.convert.job import Manifest
 from trainshed_client.convert.pods import Pod
 from trainshed_client.convert.source import Source
 from trainshed_client.documents.problems import FieldPath, shown
+from trainshed_operator.callbacks.schedulers import volcano
 
-_VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 _LABELS = ("metadata", "labels")
 # YuniKorn reads these from the pods, where KubeRay puts them.
 _YUNIKORN = {"yunikorn.apache.org/app-id": "applicationId", "yunikorn.apache.org/queue": "queue"}
@@ -56,7 +56,7 @@ def of_ray_job(source: Source, ours: Manifest, pod: Pod) -> None:
 
 
 def _use_volcano(source: Source, path: FieldPath, queue: str, ours: Manifest, pod: Pod) -> None:
-    ours["metadata"].setdefault("annotations", {})[_VOLCANO_QUEUE] = queue
+    ours["metadata"].setdefault("annotations", {})[volcano.QUEUE] = queue
     _use_scheduler(source, path, "volcano", pod)
 
 
