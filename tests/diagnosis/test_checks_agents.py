@@ -8,6 +8,7 @@ import pytest
 from tests.agent.conftest import pods
 from tests.agent.harness import is_alive, until
 from tests.support import trials
+from trainshed.agent.preparation import check_process
 from trainshed.agent.process import processes
 from trainshed.protocol import framing, stream
 
@@ -95,3 +96,34 @@ async def test_a_partner_needs_the_jobs_key(pods):
     group = await pods.function(IDLE)
     with pytest.raises(stream.ERRORS):
         await group[0].dial(framing.Role.CHECKER, key=b"another job's")
+
+
+async def test_all_devices_of_both_pods_form_one_group(pods, tmp_path):
+    """Two processes on each pod's CPU stand for its GPUs."""
+    doubling = (
+        "import os, sys\n"
+        "if 'check_process' in ' '.join(sys.orig_argv):\n"
+        "    sys.path.insert(0, os.getcwd())\n"
+        "    from trainshed.agent.preparation.check_torch import Tests\n"
+        "    Tests.count = property(lambda _: 2, lambda *_: None)\n"
+    )
+    env = on_path(tmp_path, sitecustomize=doubling)
+    for reading in await trials.together(await pods.function(IDLE, 2, backend="gloo", env=env)):
+        assert [device.error for device in reading.devices] == [None, None]
+        assert (reading.medium, reading.error, reading.speed > 0) == ("gloo", None, True)
+
+
+def test_a_device_that_hangs_or_crashes_is_told_from_the_others():
+    def trial(index):
+        if index == 1:
+            signal.pause()
+        if index == 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+        yield {"speed": 1}
+
+    assert check_process.run(trial, 3, 5, together=False) == [
+        {"speed": 1},
+        {"error": "no answer within 5 s"},
+        {"error": "the test crashed"},
+    ]
+    assert check_process.run(trial, 3, 60, together=True) == [{"error": "the test crashed"}]

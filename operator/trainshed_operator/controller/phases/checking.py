@@ -107,8 +107,8 @@ def orders(draft: Draft) -> Iterator[tuple[str, Order]]:
         assert check
         assert check.round
         for pod, other in pairing.next_round(_evidence(check, members, check.round - 1)).items():
-            found = pods[other.name] if other else None
-            partner = found and Partner(pod=found.name, host=found.ip or "", port=found.port)
+            peer = pods[other.name] if other else None
+            partner = Partner(pod=peer.name, host=peer.ip or "", port=peer.port) if peer else None
             trial = Trial(check=_id(check), round=check.round, partner=partner)
             yield pod.name, Order(verb="stop", attempt=0, trial=trial)
 

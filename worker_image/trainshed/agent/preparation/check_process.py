@@ -48,7 +48,7 @@ def _in_child(test: Test, index: int, pipe: connection.Connection) -> None:
         pipe.send({"error": line[:_MAX_ERROR_CHARACTERS]})
 
 
-def _run(test: Test, count: int, timeout_s: float, *, together: bool) -> list[Facts]:
+def run(test: Test, count: int, timeout_s: float, *, together: bool) -> list[Facts]:
     """If they work `together`, the first error is the only answer: the others would just wait."""
     forks, children, waiting = multiprocessing.get_context("fork"), [], {}
     for index in range(count):
@@ -81,10 +81,10 @@ def _answer(tests: Tests, request: Facts) -> object:
     if request["test"] == "start":
         return tests.medium
     if request["test"] == "devices":
-        found = _run(tests.device, tests.count, timeout_s, together=False)
+        found = run(tests.device, tests.count, timeout_s, together=False)
         return [facts | {"is_gpu": tests.on_gpus} for facts in found]
     meeting = check_plain.Meeting(**request["meeting"], timeout_s=timeout_s)
-    found = _run(lambda index: tests.link(index, meeting), tests.count, timeout_s, together=True)
+    found = run(lambda index: tests.link(index, meeting), tests.count, timeout_s, together=True)
     return min(found, key=lambda facts: facts.get("speed", 0))
 
 

@@ -113,7 +113,7 @@ class Evidence:
 
     @functools.cached_property
     def _strikes_of_nodes(self) -> dict[str, list[Link]]:
-        found = collections.defaultdict(list)
+        found: dict[str, list[Link]] = collections.defaultdict(list)
         for pod in self.pods:
             if pod.node not in self.cleared_nodes:
                 found[pod.node] += self._strikes_of(pod)

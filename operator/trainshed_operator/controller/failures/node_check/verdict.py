@@ -1,6 +1,5 @@
 """Which pods have failed a check, and what it has measured, in words."""
 
-import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -89,7 +88,8 @@ def _describe_device(evidence: Evidence, pod: Subject) -> str:
 def _measurements(evidence: Evidence) -> Iterator[str]:
     if working := [link for link in evidence.telling if not link.error]:
         speeds = [link.speed for link in working]
-        said = f"links over {working[0].medium} ran at {_bits(statistics.median_high(speeds))}"
+        typical = evidence.expected(min(working, key=lambda link: link.crowd))
+        said = f"links over {working[0].medium} ran at {_bits(typical)}"
         said += f", the slowest at {_bits(min(speeds))}" if speeds[1:] else ""
         yield said + (", with no independent pair to compare" if pairing.hubs(evidence) else "")
     for name, speed in list(evidence.typical_speeds.items())[:2]:
