@@ -1011,6 +1011,37 @@ spec:
                 - message
                 type: object
                 description: The root cause of the latest failure.
+              stall:
+                properties:
+                  reason:
+                    description: NoProgress if it may only be busy; LeftEarly or CollectiveMismatch if
+                      it cannot go on.
+                    type: string
+                  message:
+                    description: Where that rank is, and what the others wait in.
+                    type: string
+                  since:
+                    description: When any rank last made progress.
+                    format: date-time
+                    type: string
+                  rank:
+                    type: integer
+                    description: The rank that the others wait for. Unset if none stands out.
+                  pod:
+                    type: string
+                    description: Its pod.
+                  node:
+                    type: string
+                    description: Its node.
+                  stack:
+                    type: string
+                    description: The end of its main thread's stack, or of two ranks' that disagree.
+                required:
+                - reason
+                - message
+                - since
+                type: object
+                description: Which rank the others wait for, while no rank makes progress.
               history:
                 items:
                   properties:

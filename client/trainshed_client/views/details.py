@@ -44,6 +44,7 @@ def describe(job: Job, pods: Sequence[Body], now: datetime.datetime) -> list[str
         "Returned": None if status.return_value is None else json.dumps(status.return_value),
     }
     sections = {
+        "No progress": stall(job),
         "Failed first" if job.state == "Errored" else "Last failure": summary.failure(job),
         "Warnings": status.warnings or [],
         "Slow ranks": slow_ranks(job),
@@ -57,6 +58,13 @@ def describe(job: Job, pods: Sequence[Body], now: datetime.datetime) -> list[str
     for title, body in sections.items():
         lines += ["", f"{title}:", *text.indented(body)] if body else []
     return lines + (["", *summary.how_to_rerun(job)] if job.state == "Errored" else [])
+
+
+def stall(job: Job) -> list[str]:
+    if not (told := job.status.stall):
+        return []
+    node = f" (node {told.node})" if told.node else ""
+    return [f"{told.message}{node}", *(told.stack or "").splitlines()]
 
 
 def runtime(job: Job) -> str:

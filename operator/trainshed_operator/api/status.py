@@ -16,6 +16,7 @@ from trainshed_operator.api.record import Attempt, Files, Goodput, Progress, Rec
 from trainshed_operator.api.replicas import Replicas
 from trainshed_operator.api.runtime_ref import TakenRuntime
 from trainshed_operator.api.slowness import SlowMove, SlowRank, SlowWait
+from trainshed_operator.api.stall import Stall
 from trainshed_operator.api.starts import FailedStarts, Stuck
 from trainshed_operator.api.suspicion import Moves, Suspicion
 from trainshed_operator.api.time_use import TimeUse
@@ -403,6 +404,8 @@ class Status(Model):
     """Failures so far, by budget."""
     last_failure: LastFailure | None = None
     """The root cause of the latest failure."""
+    stall: Stall | None = None
+    """Which rank the others wait for, while no rank makes progress."""
     history: list[Attempt] | None = None
     """The first attempt and the latest nine, oldest first."""
     restarts: dict[str, int] | None = None

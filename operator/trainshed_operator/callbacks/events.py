@@ -13,6 +13,7 @@ from trainshed_operator.controller.failures.failure_policy import FailureDecisio
 
 logger = logging.getLogger(__name__)
 
+_MAX_MESSAGE_CHARACTERS = 1024
 _FAILURE_REASONS = {
     Budget.WORKER: "WorkerFailed",
     Budget.CONTROLLER: "StartFailed",
@@ -36,6 +37,14 @@ class Event:
         return f"{self.job.child_prefix}.{sequence:04d}.{self.reason.lower()}{self.key}"
 
 
+def _with_stack(message: str, stack: str) -> str:
+    """As many of its last lines as an Event has room for."""
+    lines = stack.splitlines()
+    while lines and len("\n".join([message, *lines])) > _MAX_MESSAGE_CHARACTERS:
+        del lines[0]
+    return "\n".join([message, *lines])
+
+
 class EventsCallback(ControllerCallback):
     def __init__(self, context: TrainRunContext, post: Callable[[Event], None]) -> None:
         super().__init__(context)
@@ -52,6 +61,12 @@ class EventsCallback(ControllerCallback):
         if current_state is not previous_state:
             warning = current_state is State.ERRORED
             self._post(Event(self.job, current_state.value, status.message, warning))
+        elif stuck_on == reasons.Reason.NO_PROGRESS and (stall := status.stall):
+            key = f".{stall.since:%Y%m%d%H%M%S}.{stall.rank or 0}"
+            stuck_on = f"{stuck_on}{key}"
+            if stuck_on != self._stuck_on:
+                message = _with_stack(status.message, stall.stack or "")
+                self._post(Event(self.job, status.reason, message, True, key))
         elif stuck_on and stuck_on != self._stuck_on:
             self._post(Event(self.job, stuck_on, status.message, warning=True))
         self._stuck_on = stuck_on

@@ -16,6 +16,7 @@ _PROGRESS_FIELDS = (
     "time_use",
     "progress",
     "loss",
+    "stall",
     "standby",
     "warnings",
 )

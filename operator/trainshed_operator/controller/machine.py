@@ -12,6 +12,7 @@ from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.hooks import Hook
 from trainshed_operator.controller.core.observation import Observation
 from trainshed_operator.controller.core.reasons import Reason
+from trainshed_operator.controller.failures import hangs
 from trainshed_operator.controller.failures.root_cause import Cause
 from trainshed_operator.controller.phases import (
     catching_up,
@@ -71,6 +72,7 @@ def step(job: TrainJob, observation: Observation, now: datetime.datetime) -> Ste
     files.note(draft, pods_before)
     pins.note(draft)
     standby.note(draft)
+    hangs.note(draft)
     ready_spares = sum(spare.ready for spare in draft.sound_spares() if not draft.controller.ending)
     wanted_spares = job.spec.scaling_config.spare_pods
     draft.status.spare_pods = min(ready_spares, wanted_spares) if wanted_spares else None

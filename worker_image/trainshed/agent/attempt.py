@@ -20,9 +20,9 @@ from trainshed.agent.workers.worker import Worker
 from trainshed.ipc.packets import Kind, Packet
 from trainshed.launchers import sync_points
 from trainshed.protocol.messages import AgentState, Assignment, DrainKind, Failure, Notice, Progress
+from trainshed.protocol.wording import describe_ranks
 from trainshed.runtime import failures, temporary
 from trainshed.runtime.attempt_config import AttemptConfig
-from trainshed.runtime.ranks import describe_ranks
 from trainshed.workdir.exchange.directory import COPY_LOST
 from trainshed.workdir.io_thread import SUPERSEDED
 
@@ -55,7 +55,7 @@ class Attempt:
         self._all_started = self._workers_gone = False
         self._hung = self._is_last = self._is_leaving = False
         self._draining = Draining(self._workers, on_change)
-        self._monitor = hangs.Monitor(on_change)
+        self._monitor = hangs.Monitor(on_change, self._offset)
         self._stopping = asyncio.Event()
         self._starting: asyncio.TimerHandle | None = None
         self._membership: peers.Membership | None = None
@@ -93,6 +93,7 @@ class Attempt:
             clean_up=None if ended or self._draining.signalled else self._board.clean_ups.stage,
             progressed=self._monitor.progressed,
             quiet=self._monitor.quiet and not ended and work_dir.stage != "saving",
+            ranks=self._monitor.ranks,
             work_dir=work_dir,
             in_step=self._board.progress.in_step,
             storage_problem=self._board.progress.storage_problem,
@@ -197,8 +198,10 @@ class Attempt:
             self._membership.close()  # so that the others do not start without us
             self._workdir.storing.note_alone()
         self._workdir.storing.halt(may_defer=self._may_restart_at_once())
-        if self._hung and any(worker.is_running for worker in self._workers):
-            self._own_failure = await hangs.diagnose(self._workers, self._board.stacks)
+        hang = await self._monitor.note_stop(
+            self._workers, self._board.channels, self._board.stacks, hung=self._hung
+        )
+        self._own_failure = hang or self._own_failure
         if (raised := self._board.clean_ups.failure) and not self._draining.signalled:
             own = self._own_failure
             if not (own and own.permanent) and not (own and raised.collateral):
@@ -270,8 +273,11 @@ class Attempt:
             await self._await_workers()
 
     async def _await_workers(self) -> None:
+        board = self._board
         watching = asyncio.create_task(
-            self._monitor.watch(self._workers, self._board.router, self._board.progress)
+            self._monitor.watch(
+                self._workers, board.router, board.progress, board.channels, board.stacks
+            )
         )
         assert self.config
         guarding = asyncio.create_task(

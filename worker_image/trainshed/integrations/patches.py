@@ -6,6 +6,7 @@ from trainshed.integrations import lightning, ray, rich, tempfile, transformers
 from trainshed.integrations.accelerate import patches as accelerate
 from trainshed.integrations.torch import (
     ddp_teardown,
+    exchanges,
     loopback_store,
     optimizer,
     process_group,
@@ -13,11 +14,12 @@ from trainshed.integrations.torch import (
     store_wait,
 )
 from trainshed.integrations.torchft import patches as torchft
-from trainshed.ipc import pace
+from trainshed.ipc import output, pace
 
 
 @functools.cache
 def install() -> None:
+    output.watch()
     ray.install()
     torchft.install()
     loopback_store.install()
@@ -28,6 +30,7 @@ def install() -> None:
     saves.install()
     tempfile.install()
     rich.install()
+    exchanges.install()
     process_group.install()
     accelerate.install()
     lightning.install()

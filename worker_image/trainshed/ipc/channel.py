@@ -168,8 +168,8 @@ _is_fork = False  # of a process that had a channel
 _connecting = threading.RLock()
 _calling = threading.RLock()
 reporting = threading.RLock()  # held within `report()`, so that SIGTERM can come between two
-_in_call = False
 calls_begun = 0
+current_call: str | None = None  # the operation that waits for the other ranks
 in_runner = False  # the runner says how this program ends
 
 
@@ -240,7 +240,7 @@ def collective(operation: str, pattern: Pattern, payload: bytes = b"") -> list[b
         return [] if pattern in (Pattern.BARRIER, Pattern.FINISH) else [payload]
     call = Packet(Kind.CALL, {"operation": operation, "pattern": pattern}, [payload])
     with _calling:
-        if _in_call:  # only a signal handler gets past the lock
+        if current_call:  # only a signal handler gets past the lock
             raise errors.CollectiveError(
                 f"{operation}() was called by a signal handler that interrupted another such call: "
                 "have the handler set a flag, and make the call in the training loop"
@@ -262,9 +262,9 @@ def leave() -> NoReturn:
 
 
 def _exchange(agent: Channel, call: Packet) -> Packet:
-    global _in_call
+    global current_call
     try:
-        _in_call = True
+        current_call = call.fields["operation"]
         agent.send(call)
         return agent.result()
     except BaseException:
@@ -272,12 +272,12 @@ def _exchange(agent: Channel, call: Packet) -> Packet:
         agent.is_rank = False
         raise
     finally:
-        _in_call = False
+        current_call = None
 
 
 def _disown_in_child() -> None:
-    global _current, _is_fork, _connecting, _calling, _in_call, in_runner
-    _connecting, _calling, _in_call = threading.RLock(), threading.RLock(), False
+    global _current, _is_fork, _connecting, _calling, current_call, in_runner
+    _connecting, _calling, current_call = threading.RLock(), threading.RLock(), None
     if _current:
         _current.close()
         _current, _is_fork, in_runner = None, True, False

@@ -40,6 +40,7 @@ class Control:
         self._main_thread = threading.main_thread().ident or 0
         self._observer = activity.Observer(self._main_thread)
         self._released = threading.Event()
+        self._prober = probe.Prober(self._main_thread)
         self._taken = probe.ProbeResult()
         self._probe_has_failed = False
         channel.handlers |= {
@@ -54,7 +55,7 @@ class Control:
             Kind.DRAIN: _note_drain,
             Kind.CONTINUE: _note_drain,
         }
-        atexit.register(self._send_last_probe)
+        atexit.register(self._send_last_probe, is_exiting=True)
 
     def report(self, failure: Failure) -> None:
         """Tell the agent of this worker's first failure."""
@@ -69,22 +70,25 @@ class Control:
         return self.reported is not None
 
     def announce_exit(self, code: int) -> None:
-        self._send_last_probe()
+        self._send_last_probe(is_exiting=True)
         channel.send(Kind.EXITING, {"code": code})
 
-    def _send_last_probe(self) -> None:
+    def send_position(self) -> None:
+        channel.send(Kind.PROBE, dataclasses.asdict(self._take_probe(locate=True)))
+
+    def _send_last_probe(self, *, is_exiting: bool = False) -> None:
         """So that the agent knows whether a handler for SIGTERM may be why this worker exits."""
         if os.getpid() == self.pid:
             for flush in before_last_probe:
                 flush()
             steps.flush()
             metric_log.flush()
-            channel.send(Kind.PROBE, dataclasses.asdict(self._take_probe()))
+            channel.send(Kind.PROBE, dataclasses.asdict(self._take_probe(is_last=is_exiting)))
 
-    def _take_probe(self) -> probe.ProbeResult:
+    def _take_probe(self, *, locate: bool = False, is_last: bool = False) -> probe.ProbeResult:
         """The last one stands in for one that fails: the agent asks no more until it has one."""
         try:
-            self._taken = probe.take(self._main_thread)
+            self._taken = self._prober.take(locate=locate, is_last=is_last)
         except Exception:
             if not self._probe_has_failed:
                 self._probe_has_failed = True
@@ -92,8 +96,8 @@ class Control:
                     traceback.print_exc()
         return self._taken
 
-    def _on_probe(self, _: Packet) -> None:
-        taken = self._take_probe()
+    def _on_probe(self, request: Packet) -> None:
+        taken = self._take_probe(**request.fields)
         try:
             steps.flush(0)  # this thread must wait for nothing
             metric_log.flush()

@@ -44,7 +44,7 @@ class Kind(str, enum.Enum):
     ANSWER = "answer"  # to, number; one part. To ELECTION: number, and answer if there is one.
     LEADER_GONE = "leader_gone"  # rank 0 has exited, and will answer nothing more
     # On a program's channel alone: what the agent asks, and the answers.
-    PROBE = "probe"  # the answer: the fields of a `ProbeResult`
+    PROBE = "probe"  # locate: tell your position too. The answer: the fields of a `ProbeResult`
     STACKS = "stacks"  # the answers: nothing as soon as it has the GIL, and then threads
     ACTIVITY = "activity"  # have you anything to finish? The answer: activity
     HOLD = "hold"  # timeout_s: keep out of `report()` until RELEASE or STOP. Also the answer.

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from trainshed.protocol import typed
 from trainshed.protocol.checks import Checks, Trial
+from trainshed.protocol.stalls import RankReport
 from trainshed.protocol.steps import Steps
 
 # An agent calls its workers quiet when they have shown no sign of progress for this long.
@@ -140,7 +141,7 @@ class Failure:
     timed_out: bool = False  # it is collateral, and says that the wait for a peer took too long
     permanent: bool = False  # another attempt cannot help, like a missing module
     exit_code: int = 0  # the worker's own, if it has exited with another than `summary` implies
-    collectives: int = 0  # for a Hang, how many the rank had begun: the one with fewest is stuck
+    collectives: int = 0  # for a Hang of release 0.1.0, which has no `ranks`: fewest is stuck
     later_attempt: int = 0  # one of this job's that has held the run, and so shuts this one out
 
 
@@ -254,6 +255,8 @@ class AgentState:
     clean_up: CleanUpStage | None = None  # working, if any of its programs is
     progressed: bool = False  # a worker has shown a sign of progress in this attempt
     quiet: bool = False  # none has for `QUIET_AFTER_S`
+    # Where its ranks are, while it has long been quiet and once the attempt has ended.
+    ranks: list[RankReport] = dataclasses.field(default_factory=list)
     storage_problem: str | None = None  # why a worker of the pod waits for storage
     in_step: bool = False  # its replica group has taken a step with the others
     work_dir: WorkDir = WorkDir()

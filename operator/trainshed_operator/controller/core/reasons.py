@@ -46,6 +46,8 @@ class Reason(enum.StrEnum):
     INIT_CONTAINER_FAILED = "InitContainerFailed"
     HANG = "Hang"
     COLLECTIVE_TIMEOUT = "CollectiveTimeout"
+    LEFT_EARLY = "LeftEarly"
+    COLLECTIVE_MISMATCH = "CollectiveMismatch"
     DEADLINE_EXCEEDED = "DeadlineExceeded"
     INTERRUPTED = "Interrupted"
 

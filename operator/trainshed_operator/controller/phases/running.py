@@ -107,7 +107,7 @@ def _report(draft: Draft) -> None:
         draft.say(f"{describe(draft)}, but {trouble}", Reason.WAITING_FOR_STORAGE)
     elif transfer := files.describe_transfer(draft):
         draft.say(f"{describe(draft)}; {transfer}", State.RUNNING)
-    elif silence := hangs.describe_silence(draft):
+    elif silence := hangs.describe_stall(draft):
         detail = f" ({reported.warning})" if reported and reported.warning else ""
         draft.say(f"{describe(draft)}, but {silence}{detail}", Reason.NO_PROGRESS)
     elif wait := files.describe_held_workers(draft):

@@ -27,6 +27,7 @@ from trainshed.protocol.messages import (
 from trainshed.protocol.pace import MAX_PACES, Pace
 from trainshed.protocol.steps import MAX_WARNINGS, Saved, Saves, Steps
 from trainshed_operator.api.spec import UNLIMITED
+from trainshed_operator.workers.agents import rank_reports
 
 MAX_METRICS = 32
 MAX_METRIC_CHARACTERS = 64  # for a name, and again for its value
@@ -67,6 +68,7 @@ def parse(document: dict[str, Any], show_path: ShowPath = str) -> AgentState:
         continued=_count(state.continued),
         storage_problem=state.storage_problem and _text(state.storage_problem, MAX_LINE_CHARACTERS),
         worker_times=[_times(times) for times in state.worker_times[:MAX_WORKER_TIMES]],
+        ranks=rank_reports.bounded(state.ranks, _text),
         failure=state.failure and _failure(state.failure),
         progress=state.progress and _progress(state.progress, show_path),
         work_dir=_work_dir(state.work_dir, show_path),

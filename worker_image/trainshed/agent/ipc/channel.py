@@ -71,11 +71,11 @@ class Channel:
             if not self._is_full:
                 self._flush()
 
-    def probe(self) -> None:
+    def probe(self, *, locate: bool = False) -> None:
         """Renew `last_probe`, and ask for progress. Probes do not pile up at a frozen worker."""
         if not self._probing:
             self._probing = True
-            self._ask(Kind.PROBE)
+            self._ask(Kind.PROBE, locate=locate)
 
     def ask_for_stacks(self) -> None:
         if self.threads is not None:

@@ -25,6 +25,10 @@ class Channels:
         self._open[channel] = None
         return channel
 
+    @property
+    def open(self) -> list[Channel]:
+        return list(self._open)
+
     def of(self, pid: int) -> Channel | None:
         return next((channel for channel in reversed(self._open) if channel.pid == pid), None)
 

@@ -20,6 +20,7 @@ from trainshed.agent.pod import Pod
 from trainshed.protocol import job as layout
 from trainshed.protocol import redaction
 from trainshed.protocol.messages import AgentState, CheckpointSummary, Failure, Progress, WorkDir
+from trainshed.protocol.stalls import RankReport
 from trainshed.protocol.steps import Saved, Steps
 
 MASK = "***"
@@ -80,6 +81,7 @@ class Mask:
         return dataclasses.replace(
             state,
             failure=state.failure and self._failure(state.failure),
+            ranks=list(map(self._rank, state.ranks)),
             storage_problem=state.storage_problem and self.text(state.storage_problem),
             progress=state.progress and self._progress(state.progress),
             work_dir=self._work_dir(state.work_dir),
@@ -91,6 +93,9 @@ class Mask:
             ),
             steps=state.steps and self._steps(state.steps),
         )
+
+    def _rank(self, told: RankReport) -> RankReport:
+        return dataclasses.replace(told, place=self.text(told.place), stack=self.text(told.stack))
 
     def _steps(self, told: Steps) -> Steps:
         def saved(one: Saved | None) -> Saved | None:

@@ -35,7 +35,7 @@ class StateSender:
             return
         payload = self._encode(state)
         if len(payload) > pacing.MAX_STATE_BYTES:  # the times of a thousand workers, on top of all
-            payload = self._encode(dataclasses.replace(state, worker_times=[]))
+            payload = self._encode(dataclasses.replace(state, worker_times=[], ranks=[]))
         if not urgent:
             self._allowance.spend(pacing.cost(self._sent, state, len(payload)), time.monotonic())
         self._sent, self._sent_at = state, time.monotonic()

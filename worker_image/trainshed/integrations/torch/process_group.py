@@ -40,7 +40,7 @@ def fits(here: world.Place, rank: int, size: int) -> bool:
     return rank * here.pods // size == here.config.assignment.pod_rank
 
 
-def _replace(module: Any, name: str, function: Callable[..., Any]) -> None:
+def replace(module: Any, name: str, function: Callable[..., Any]) -> None:
     """Also in the package above, if that has already taken the name."""
     package = sys.modules[module.__package__]
     if vars(package).get(name) is vars(module)[name]:
@@ -77,7 +77,7 @@ def _patch_init(module: Any) -> None:
         here.note_joining()
         return result
 
-    _replace(module, "init_process_group", init_process_group)
+    replace(module, "init_process_group", init_process_group)
 
 
 def _objection(here: world.Place, arguments: dict[str, Any]) -> str | None:
@@ -155,4 +155,4 @@ def _patch_spawn(module: Any) -> None:
             del os.environ["WORLD_SIZE"]
         return start(*args, **kwargs)
 
-    _replace(module, "start_processes", start_processes)
+    replace(module, "start_processes", start_processes)
