@@ -19,8 +19,8 @@ from trainshed.agent.process import processes
 from trainshed.backends import devices
 from trainshed.protocol import job as layout
 from trainshed.protocol.messages import Assignment
+from trainshed.protocol.wording import describe_ranks
 from trainshed.runtime import local_run
-from trainshed.runtime.ranks import describe_ranks
 from trainshed_client.local import keeper
 from trainshed_client.local.adaptation import SETTINGS, Adaptation
 from trainshed_client.local.host import Host

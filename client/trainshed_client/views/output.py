@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterable
 
-from trainshed.runtime.ranks import describe_ranks
+from trainshed.protocol.wording import describe_ranks
 from trainshed_client import text
 from trainshed_client.logs.lines import LogLine
 from trainshed_client.stacks import Stack

@@ -8,6 +8,9 @@ import pytest
 
 from tests.agent import harness
 from trainshed.agent.diagnostics.hangs import Counters, Monitor
+from trainshed_operator.controller.core.group import Member
+from trainshed_operator.controller.core.observation import Agent
+from trainshed_operator.controller.failures import hangs
 
 
 def ranks_shown_in_main(group):
@@ -26,14 +29,15 @@ async def fall_quiet(group):
 
 
 async def culprit(group):
-    """The failure that the operator would choose."""
+    """What the operator would find."""
     for agent in group.agents:
         agent.operator.order("stop", 1, hung=True)
     states = await group.ended()
     assert all(state.progressed for state in states)  # or the restart would be taken for a repeat
     failures = [state.failure for state in states]
     assert {failure.reason for failure in failures} == {"Hang"}
-    return min(failures, key=lambda failure: (failure.collateral, failure.collectives))
+    members = [Member(0, "", "pod", None, Agent(), None, state) for state in states]
+    return hangs.explain(members)
 
 
 async def test_the_rank_that_keeps_a_report_waiting_is_named_despite_its_output(start):
@@ -53,8 +57,8 @@ async def test_the_rank_that_keeps_a_report_waiting_is_named_despite_its_output(
     await fall_quiet(group)
     failure = await culprit(group)
     assert failure.rank == 2
-    assert failure.summary.startswith("hung at train.py:")
-    assert failure.summary.endswith(" in load_batch")
+    assert failure.error.startswith("hung at train.py:")
+    assert failure.error.endswith(" in load_batch")
     assert "load_batch()" in failure.detail
     assert ranks_shown_in_main(group) == ["0", "1", "2", "3"]
 
@@ -80,7 +84,7 @@ async def test_torch_collectives_are_progress_and_the_rank_with_fewest_is_stuck(
     await group.get("stalled")
     await fall_quiet(group)
     failure = await culprit(group)
-    assert (failure.rank, failure.summary) == (1, "hung at train.py:11 in <module>")
+    assert (failure.rank, failure.error) == (1, "hung at train.py:11 in <module>")
     assert " in backward" in group[0].log()
 
 
@@ -101,7 +105,7 @@ async def test_under_a_shell_the_stuck_rank_is_named_and_its_children_show_their
     group.order_run()
     await fall_quiet(group)
     failure = await culprit(group)
-    assert (failure.rank, failure.summary) == (1, "hung at train.py:4 in load_batch")
+    assert (failure.rank, failure.error) == (1, "hung at train.py:4 in load_batch")
     assert "line 5, in load_batch" in group[1].log()
 
 
@@ -191,6 +195,13 @@ async def test_output_is_progress_and_a_frozen_rank_shows_its_stack(pods, comman
         (lambda second: Counters(collectives=min(second, 5), stdout_bytes=second), True, True),
         (lambda second: Counters(collectives=1, stdout_bytes=second), True, False),
         (lambda second: Counters(reporting_s=1, stdout_bytes=second, finished=True), True, False),
+        (lambda second: Counters(collectives=99, last_lines=second, own_output=1), True, True),
+        (lambda second: Counters(collectives=99, last_lines=1, own_output=second), True, True),
+        (
+            lambda second: Counters(collectives=99, last_lines=second, own_output=second),
+            True,
+            False,
+        ),
     ],
     ids=[
         "an import's warning",
@@ -198,6 +209,9 @@ async def test_output_is_progress_and_a_frozen_rank_shows_its_stack(pods, comman
         "a heartbeat through a hang",
         "one barrier, then a log",
         "an export",
+        "a thread's heartbeat after a fast loop",
+        "a retry's one line",
+        "an evaluation's log",
     ],
 )
 def test_what_output_proves(sample, progressed, quiet):

@@ -43,7 +43,7 @@ async def test_probes_are_answered_while_progress_is_being_sent_and_when_they_fa
             progress, probes = worker_session.current()._progress, threading.Semaphore(0)
             with progress._sending:
                 progress.update(reports=1)
-                probe.take = lambda _: 1 / 0
+                probe.Prober.take = lambda *_, **__: 1 / 0
                 control.on_probe.append(lambda _: probes.release())
                 for _ in range(3):
                     probes.acquire()

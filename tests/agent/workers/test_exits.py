@@ -135,7 +135,7 @@ async def test_a_report_from_a_signal_handler_inside_another_is_refused(start):
         from trainshed.ipc import channel
 
         def interrupt():
-            while not channel._in_call:
+            while not channel.current_call:
                 time.sleep(0.01)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
 

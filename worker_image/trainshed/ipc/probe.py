@@ -2,35 +2,98 @@
 
 import contextlib
 import dataclasses
+import itertools
+import math
 import os
 import sys
+import time
+import traceback
 from typing import Any
 
-from trainshed.ipc import channel, sigterm
+from trainshed.ipc import channel, output, position, sigterm
+from trainshed.runtime import exits
 
-_COLLECTIVE_CODE = (channel.__file__, f"{os.sep}torch{os.sep}distributed{os.sep}")
+# A rank that has begun no exchange for so long tells its position, unasked: a watchdog may end it.
+LOCATE_AFTER_S = 5.0
+
+_MAX_FRAMES = 200
+_SUBPROCESS = f"{os.sep}subprocess.py"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ProbeResult:
-    torch_collectives: int = 0  # in all process groups: a sign of progress
-    shared_collectives: int = 0  # those that every rank takes part in, so comparable across ranks
+    exchanges: int = 0  # torch's collectives, sends and receives: a sign of progress
+    own_output: int = 0  # see `output.count`
     sigterm_handler: sigterm.Owner | None = None
     trains: bool = False  # it has had a process group, an optimizer or a training session
-    in_collective: bool = False
+    rank: int | None = None  # in torch's default group
+    # The main thread's, from the innermost, for when it can answer no more: see `read_frames`.
+    frames: str = ""
+    is_still: bool = False  # that thread is at the same instruction as at the last probe
+    idle_s: float = 0  # since it began an exchange
+    is_launcher: bool = False  # or a process that one has started
+    is_last: bool = False  # it is exiting
+    has_finished: bool = False
+    has_failed: bool = False  # of a Python that no runner runs
+    position: dict[str, Any] | None = None  # the fields of a `Position`
+    located_at: float = 0  # when it last looked for that, by `time.monotonic`
 
 
-def take(main_thread: int) -> ProbeResult:
-    frame = sys._current_frames().get(main_thread)
-    file = frame.f_code.co_filename if frame else ""
-    counts = _torch_collectives()
-    return ProbeResult(
-        torch_collectives=sum(counts),
-        shared_collectives=sum(counts[:1]) + channel.calls_begun,
-        sigterm_handler=sigterm.handler_owner(),
-        trains=bool(counts) or _has_optimizer() or _has_session(),
-        in_collective=any(part in file for part in _COLLECTIVE_CODE),
-    )
+class Prober:
+    def __init__(self, main_thread: int) -> None:
+        self._main_thread = main_thread
+        self._instruction: tuple[int, int] | None = None
+        self._counts: object = None
+        self._exchanges = 0
+        self._is_last = False
+        self._moved_at = self._located_at = 0.0
+        self._locate_at = math.inf
+        self._position: dict[str, Any] | None = None
+
+    def take(self, *, locate: bool = False, is_last: bool = False) -> ProbeResult:
+        locate |= is_last and not self._is_last
+        self._is_last |= is_last
+        now, numbers = time.monotonic(), _torch_collectives()
+        if numbers:  # to destroy the groups is no progress
+            self._exchanges = sum(numbers) + position.transfers
+        elif self._position and position.rank is not None and not self._position["has_left"]:
+            self._locate_at = now
+        exchanges = self._exchanges
+        if (counts := (exchanges, channel.calls_begun, channel.current_call)) != self._counts:
+            self._counts, self._position, self._locate_at = counts, None, now + LOCATE_AFTER_S
+            self._moved_at = now
+        if locate or now >= self._locate_at:
+            found = position.take()
+            is_open = not found or any(group.done < group.begun for group in found.groups)
+            self._position, self._located_at = dataclasses.asdict(found) if found else None, now
+            self._locate_at = now + LOCATE_AFTER_S if is_open else math.inf
+        top = sys._current_frames().get(self._main_thread)
+        before, self._instruction = self._instruction, top and (id(top), top.f_lasti)
+        stack = itertools.islice(traceback.walk_stack(top), _MAX_FRAMES) if top else ()
+        frames = [(frame.f_code, line) for frame, line in stack]
+        runs_a_command = bool(frames) and frames[0][0].co_filename.endswith(_SUBPROCESS)
+        return ProbeResult(
+            exchanges=exchanges,
+            own_output=output.count(runs_a_command=runs_a_command),
+            sigterm_handler=sigterm.handler_owner(),
+            trains=bool(numbers) or _has_optimizer() or _has_session(),
+            rank=position.rank,
+            frames="".join(f"{at.co_filename}\0{line or 0}\0{at.co_name}\0" for at, line in frames),
+            is_still=before == self._instruction,
+            idle_s=now - self._moved_at,
+            is_launcher=channel.LAUNCHER_VARIABLE in os.environ,
+            is_last=self._is_last,
+            has_finished=channel.current_call == position.FINISH,
+            has_failed=not channel.in_runner and exits.error() is not None,
+            position=self._position,
+            located_at=self._located_at,
+        )
+
+
+def read_frames(frames: str) -> list[tuple[str, int, str]]:
+    """Each one's file, line and function. As one string they cost the least to send and keep."""
+    words = frames.split("\0")
+    return list(zip(words[::3], map(int, words[1::3]), words[2::3], strict=False))
 
 
 def _has_optimizer() -> bool:
@@ -47,9 +110,9 @@ def _has_session() -> bool:
 
 
 def _torch_collectives() -> list[int]:
-    """How many each process group has begun, the default group first."""
+    """How many each process group has begun."""
     counts = []
-    c10d: Any = sys.modules.get("torch.distributed.distributed_c10d")
+    c10d: Any = sys.modules.get(position.C10D)
     # These are torch's internals, and the program may be importing or tearing them down.
     with contextlib.suppress(Exception):
         for group in list(c10d._world.pg_map):

@@ -1,14 +1,10 @@
-"""This process's ranks, and how messages name ranks."""
+"""This process's ranks."""
 
 import dataclasses
 import functools
-import itertools
 import os
-from collections.abc import Iterable
 
 from trainshed.runtime import attempt_config
-
-_MAX_SPANS = 12
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,15 +31,3 @@ def current() -> Ranks:
         local_rank=local_rank,
         local_size=config.local_world_size,
     )
-
-
-def describe_ranks(ranks: Iterable[int]) -> str:
-    """For example "rank 3" or "ranks 0-2, 7"."""
-    ordered = sorted(ranks)
-    spans = []
-    for _, run in itertools.groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
-        first, *rest = (rank for _, rank in run)
-        spans.append(f"{first}-{rest[-1]}" if rest else str(first))
-    if len(spans) > _MAX_SPANS:
-        spans[_MAX_SPANS:] = [f"... ({len(ordered)} in all)"]
-    return f"rank{'s' if len(ordered) > 1 else ''} {', '.join(spans)}"

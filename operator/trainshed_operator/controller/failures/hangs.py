@@ -1,16 +1,37 @@
 """Workers that are alive but get nowhere."""
 
+import dataclasses
 import datetime
+from collections.abc import Sequence
 
 from trainshed.protocol import messages
+from trainshed_operator.api.stall import Stall
+from trainshed_operator.api.status import Phase
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
+from trainshed_operator.controller.core.reasons import Reason
+from trainshed_operator.controller.failures import stall_verdict, stall_wording
+from trainshed_operator.controller.failures.stall_verdict import Kind
 
 # Without hangTimeoutS, a silence this long is named in the status. It is also the least that
 # hangTimeoutS allows for the first sign of progress, since imports and data loading show none.
 NOTABLE_SILENCE = datetime.timedelta(seconds=60)
 
 _NOTICED_AFTER = datetime.timedelta(seconds=messages.QUIET_AFTER_S)
+# What no wait can mend is named sooner.
+_HOPELESS_SILENCE = datetime.timedelta(seconds=10)
+_HOPELESS = {Kind.LEFT: Reason.LEFT_EARLY, Kind.MISMATCH: Reason.COLLECTIVE_MISMATCH}
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    reason: Reason
+    summary: str  # a clause: "rank 2 in pod x hung at train.py:9 in f, while ..."
+    detail: str
+    error: str  # the same for each attempt that stalls in the same way
+    rank: int | None  # None if no rank stands out
+    member: Member | None
+    blames_node: bool
 
 
 def quiet_since(draft: Draft, members: list[Member]) -> datetime.datetime | None:
@@ -36,9 +57,78 @@ def is_hung(draft: Draft, members: list[Member]) -> bool:
     return draft.reached(since + timeout)
 
 
+def explain(members: Sequence[Member]) -> Finding | None:
+    """Why an attempt has ended in which no rank failed by its own fault.
+
+    None if the ranks' reports show nothing, as after a broken connection, or if there are none.
+    """
+    failures = [member.failure for member in members if member.failure]
+    reports = [report for member in members if member.state for report in member.state.ranks]
+    has_lasted = any(one.state == "failed" and one.has_waited for one in reports) or any(
+        one.reason == Reason.HANG or one.timed_out for one in failures
+    )
+    return _find(members, has_lasted=has_lasted, has_ended=True)
+
+
+def note(draft: Draft) -> None:
+    draft.status.stall = _stall(draft)
+
+
 def describe_silence(draft: Draft) -> str | None:
+    """Once it has lasted for a minute."""
     since = quiet_since(draft, draft.members)
-    if since is None or not draft.reached(since + NOTABLE_SILENCE):
+    return describe_stall(draft) if since and draft.reached(since + NOTABLE_SILENCE) else None
+
+
+def describe_stall(draft: Draft) -> str | None:
+    since, stall = quiet_since(draft, draft.members), _stall(draft)
+    if since is None or not (stall or draft.reached(since + NOTABLE_SILENCE)):
         return None
     advice = "" if draft.spec.run_config.failure_config.hang_timeout_s else "; see hangTimeoutS"
-    return f"no rank has made progress since {since:%H:%M:%S} UTC{advice}"
+    where = f": {stall.message}" if stall else ""
+    return f"no rank has made progress since {since:%H:%M:%S} UTC{where}{advice}"
+
+
+def _stall(draft: Draft) -> Stall | None:
+    if draft.controller.phase not in (Phase.TRAINING, Phase.DRAINING):
+        return None
+    members = [member for member in draft.members if not member.awaiting_replacement]
+    since = quiet_since(draft, members)
+    if since is None or not draft.reached(since + _HOPELESS_SILENCE):
+        return None
+    if not all(member.state and member.state.ranks for member in members):
+        return None  # a pod has yet to look, or runs the agent of release 0.1.0
+    found = _find(members, has_lasted=True, has_ended=False)
+    if not found or (found.reason is Reason.HANG and not draft.reached(since + NOTABLE_SILENCE)):
+        return None
+    return Stall(
+        reason=Reason.NO_PROGRESS.value if found.reason is Reason.HANG else found.reason.value,
+        message=found.summary,
+        since=since.replace(microsecond=0),
+        rank=found.rank,
+        pod=found.member.name if found.member else None,
+        node=found.member.node if found.member else None,
+        stack=found.detail or None,
+    )
+
+
+def _find(members: Sequence[Member], *, has_lasted: bool, has_ended: bool) -> Finding | None:
+    told = [(member, report) for member in members if member.state for report in member.state.ranks]
+    reports = {report.rank: report for _, report in told}
+    if not (verdict := stall_verdict.judge([*reports.values()], has_lasted=has_lasted)):
+        return None
+    rank = min(verdict.culprits, default=None)
+    member, own, culprit = None, verdict.kind.name, ""
+    if rank is not None:
+        member = next(member for member, report in told if report is reports[rank])
+        own = stall_wording.own_part(verdict, reports[rank], has_ended=has_ended)
+        culprit = f"rank {rank} in pod {member.name} {own}"
+    return Finding(
+        reason=_HOPELESS.get(verdict.kind, Reason.HANG),
+        summary=stall_wording.summary(verdict, culprit, has_ended=has_ended),
+        detail=stall_wording.stacks(verdict, reports),
+        error=own,
+        rank=rank,
+        member=member,
+        blames_node=verdict.blames_node,
+    )

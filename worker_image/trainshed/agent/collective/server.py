@@ -16,7 +16,7 @@ from trainshed.agent.collective.drain import Drain
 from trainshed.agent.collective.tally import Tally
 from trainshed.ipc.packets import Kind, Packet, Pattern
 from trainshed.protocol.messages import DrainKind, Notice
-from trainshed.runtime.ranks import describe_ranks
+from trainshed.protocol.wording import describe_ranks
 
 REMINDER_INTERVAL_S = 60.0
 REMINDER_VARIABLE = "TRAINSHED_COLLECTIVE_WARN_INTERVAL_S"

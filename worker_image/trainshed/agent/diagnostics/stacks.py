@@ -11,7 +11,7 @@ import re
 import signal
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import BinaryIO
 
 from trainshed.agent.diagnostics import sources, stack_signal
@@ -64,10 +64,12 @@ class StackTaker:
 
     async def take(self, *, forks: bool, gil_wait_s: float, busy_wait_s: float) -> list[Python]:
         async with self._taking:
-            found = filter(None, map(self._find, self.tree.descendants()))
-            pythons = [python for python in found if python.channel or forks]
+            pythons = [python for python in self.find() if python.channel or forks]
             await asyncio.gather(*(_examine(one, gil_wait_s, busy_wait_s) for one in pythons))
         return [python for python in pythons if python.threads or _state(python.pid)]
+
+    def find(self) -> list[Python]:
+        return list(filter(None, map(self._find, sorted(self.tree.descendants()))))
 
     def answer(self, asker: Channel, config: AttemptConfig) -> None:
         task = asyncio.create_task(self._answer(asker, config))
@@ -76,8 +78,11 @@ class StackTaker:
 
     async def read_sources(self, pythons: list[Python]) -> sources.Sources:
         threads = [thread for python in pythons for thread in python.threads]
+        return await self.read_files(file for _, frames in threads for file, _, _ in frames)
+
+    async def read_files(self, files: Iterable[str]) -> sources.Sources:
         async with self._reading:
-            return await sources.read(file for _, frames in threads for file, _, _ in frames)
+            return await sources.read(files)
 
     def format(self, threads: list[Thread], read: sources.Sources) -> str:
         """As tracebacks, without the frames that lead to the user's program."""

@@ -16,8 +16,8 @@ from trainshed.checkpoints import Checkpoint, Entry, Run, Upload
 from trainshed.checkpoints.nearest import sums
 from trainshed.ipc import draining
 from trainshed.protocol.messages import CheckpointSummary
+from trainshed.protocol.wording import describe_ranks
 from trainshed.runtime import background
-from trainshed.runtime.ranks import describe_ranks
 from trainshed.training import storage_faults, summaries
 from trainshed.training.commit.validation import Validator
 from trainshed.training.hooks import Hooks
