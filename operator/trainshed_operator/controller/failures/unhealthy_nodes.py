@@ -12,7 +12,9 @@ def note(draft: Draft) -> None:
         if entry.reason.startswith(_UNHEALTHY) and not ailment(draft, entry.name):
             node_exclusion.clear(draft, entry.name)
     if draft.observation.ailments:
-        nodes = {member.node: None for member in draft.members + draft.spares if not member.loss}
+        # A pod that does not answer cannot be drained. If its node has died, it is about to be lost.
+        pods = (m for m in draft.members + draft.spares if not (m.loss or m.agent.problem))
+        nodes = dict.fromkeys(member.node for member in pods)
         for node in filter(None, nodes):
             if why := ailment(draft, node):
                 node_exclusion.leave(draft, node, _UNHEALTHY + why)

@@ -49,7 +49,7 @@ def is_due(draft: Draft) -> bool:
         return False
     if draft.controller.phase is Phase.DRAINING:  # a new operator has yet to hear from the spares
         return bool(_coverable(draft, [spare for spare in _spares(draft) if spare.node]))
-    if any(member.succeeded for member in draft.members) or _held_until(draft):
+    if any(m.succeeded or m.agent.problem for m in draft.members) or _held_until(draft):
         return False
     return bool(_coverable(draft, [spare for spare in _spares(draft) if spare.warm]))
 

@@ -23,8 +23,11 @@ class CleanUps:
 
     @property
     def stage(self) -> CleanUpStage | None:
-        if any(time.monotonic() < heard + _FRESH_S for heard in self._working.values()):
-            return "working"
+        for program, heard in self._working.items():
+            # A restart does not wait for the exit hooks of one that has only lost its peers.
+            is_over = program.failure and program.failure.collateral
+            if time.monotonic() < heard + _FRESH_S and not is_over:
+                return "working"
         return "blocked" if self._blocked else None
 
     @property
