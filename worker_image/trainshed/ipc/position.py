@@ -20,13 +20,12 @@ from typing import Any
 
 from trainshed.ipc import channel, steps
 from trainshed.protocol import stalls
-from trainshed.protocol.stalls import Group, Peer, Position
+from trainshed.protocol.stalls import OWN_GROUP, Group, Peer, Position
 from trainshed.runtime import ranks
 
 C10D = "torch.distributed.distributed_c10d"
 FINISH = "finish"  # the call in which a rank that has finished waits for the others
 
-_OWN = "trainshed"
 _DUMPS = ("_dump_fr_trace", "_dump_nccl_trace")
 # In any other call, the ranks' inputs may differ.
 _EQUAL_INPUTS = {"all_reduce", "broadcast", "reduce", "all_gather"}
@@ -94,7 +93,7 @@ def take() -> Position | None:
 
 
 def _with_own(groups: list[Group], own: list[Group]) -> list[Group]:
-    return [one for one in groups if one.name != _OWN][: stalls.MAX_GROUPS - 1] + own
+    return [one for one in groups if one.name != OWN_GROUP][: stalls.MAX_GROUPS - 1] + own
 
 
 def _own_group() -> Iterator[Group]:
@@ -105,7 +104,12 @@ def _own_group() -> Iterator[Group]:
             begun, call = begun - 1, None
         calls = {str(begun): f"{call}()"} if call else {}
         yield Group(
-            id=_OWN, name=_OWN, size=size, begun=begun, done=begun - len(calls), calls=calls
+            id=OWN_GROUP,
+            name=OWN_GROUP,
+            size=size,
+            begun=begun,
+            done=begun - len(calls),
+            calls=calls,
         )
 
 

@@ -12,6 +12,7 @@ MAX_GROUPS_WITH_CALLS = 4
 MAX_CALLS = 8  # of one group
 MAX_PEERS = 32
 MAX_STACK_CHARACTERS = 2000
+OWN_GROUP = "trainshed"  # the name of the one that `report()` and its like are counted in
 
 # - `blocked`: it is in one native call, as a rank that waits for its peers is.
 # - `active`: it runs Python code, sleeps, reads, or waits for a queue.

@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 from collections.abc import Sequence
 
-from trainshed.protocol import messages
+from trainshed.protocol import messages, stalls
 from trainshed_operator.api.stall import Stall
 from trainshed_operator.api.status import Phase
 from trainshed_operator.controller.core.draft import Draft
@@ -68,6 +68,22 @@ def explain(members: Sequence[Member]) -> Finding | None:
         one.reason == Reason.HANG or one.timed_out for one in failures
     )
     return _find(members, has_lasted=has_lasted, has_ended=True)
+
+
+def describe_missed_call(members: Sequence[Member], rank: int) -> str:
+    """For a rank that has exited with an error, a clause to end a message with, or nothing."""
+    reports = [
+        dataclasses.replace(report, state="finished") if report.rank == rank else report
+        for member in members
+        for report in (member.state.ranks if member.state else ())
+    ]
+    verdict = stall_verdict.judge(reports, has_lasted=False)
+    if not (verdict and verdict.kind is Kind.LEFT and verdict.culprits == [rank]):
+        return ""
+    # The error of such a call says this itself.
+    others = [side for side in verdict.others if not side[0].endswith(f"{stalls.OWN_GROUP})")]
+    said = stall_wording.summary(dataclasses.replace(verdict, others=others), "", has_ended=True)
+    return said and f", while {said}"
 
 
 def note(draft: Draft) -> None:
