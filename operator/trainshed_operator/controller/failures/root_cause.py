@@ -12,6 +12,7 @@ from trainshed_operator.controller.core import group, imposed_limits
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.observation import Loss
 from trainshed_operator.controller.core.reasons import Reason
+from trainshed_operator.controller.failures import hangs
 
 _SILENT = Loss(Budget.PREEMPTION, Reason.POD_UNREACHABLE, "stopped answering")
 _TERMINATED = Loss(Budget.PREEMPTION, Reason.POD_DELETED, "was terminated")
@@ -71,9 +72,18 @@ def find(members: Sequence[Member], workers_per_pod: int, announced: bool) -> Ca
     if not own_fault and (cut := [pair for pair in failures if pair[1].reason in LINK_LOST]):
         # Every agent is back and none saw a fault of its own, so the network had one.
         return dataclasses.replace(_of_failure(*cut[0]), budget=Budget.PREEMPTION)
+    are_symptoms = failures and all(is_symptom(failure) for _, failure in failures)
+    if are_symptoms and (finding := hangs.explain(members)):
+        return _of_finding(finding)
     if not own_fault and (timeouts := [pair for pair in failures if pair[1].timed_out]):
         return _of_timeout(*timeouts[0])
-    return _of_failure(*failures[0]) if failures else None
+    if not failures:
+        return None
+    cause = _of_failure(*failures[0])
+    if cause.reason == "ExitCode":
+        missed = hangs.describe_missed_call(members, failures[0][1].rank)
+        return dataclasses.replace(cause, summary=cause.summary + missed)
+    return cause
 
 
 def is_symptom(failure: Failure) -> bool:
@@ -137,6 +147,20 @@ def _of_failure(member: Member, failure: Failure) -> Cause:
         container=names.TRAINER_CONTAINER,
         exit_code=None if failure.collateral else _exit_code(failure),
         is_secondary=failure.collateral or _is_mismatch(failure),
+    )
+
+
+def _of_finding(finding: hangs.Finding) -> Cause:
+    return Cause(
+        Budget.WORKER,
+        finding.reason.value,
+        finding.summary,
+        finding.detail,
+        finding.rank,
+        finding.member.name if finding.member else None,
+        finding.member.node if finding.member else None,
+        finding.error,
+        blames_node=finding.blames_node,
     )
 
 
