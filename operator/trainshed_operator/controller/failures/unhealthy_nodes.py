@@ -12,7 +12,7 @@ def note(draft: Draft) -> None:
         if entry.reason.startswith(_UNHEALTHY) and not ailment(draft, entry.name):
             node_exclusion.clear(draft, entry.name)
     if draft.observation.ailments:
-        # A pod that does not answer cannot be drained. If its node has died, it is about to be lost.
+        # A pod that does not answer cannot be drained. If its node has died, it will be lost.
         pods = (m for m in draft.members + draft.spares if not (m.loss or m.agent.problem))
         nodes = dict.fromkeys(member.node for member in pods)
         for node in filter(None, nodes):
