@@ -572,8 +572,9 @@ spec:
                         maximum: 2147483647
                         minimum: 0
                         type: integer
-                        description: Seconds that a surviving rank has to save the last step after a failure.
-                          120 if unset; 0 turns that off. A change applies from the next attempt on.
+                        description: Seconds that a surviving rank has to save the last step after a failure,
+                          and that a rank which has raised has for a clean-up that is at work. 120 if
+                          unset; 0 turns that off. A change applies from the next attempt on.
                       checkNodes:
                         type: boolean
                         description: Have the pods test their devices and links before the workers start

@@ -140,8 +140,9 @@ class FailureConfig(Model):
     """Fail the attempt, and log every rank's stack, when no rank has made progress for this many
     seconds. Off if unset."""
     rescue_timeout_s: int | None = Field(None, ge=0, le=_LONGEST_S)
-    """Seconds that a surviving rank has to save the last step after a failure. 120 if unset; 0
-    turns that off. A change applies from the next attempt on."""
+    """Seconds that a surviving rank has to save the last step after a failure, and that a rank
+    which has raised has for a clean-up that is at work. 120 if unset; 0 turns that off. A change
+    applies from the next attempt on."""
     check_nodes: bool | None = None
     """Have the pods test their devices and links before the workers start on new nodes, and replace
     a pod that fails. If unset, they do so only after a node has come under suspicion; if false,
