@@ -3,8 +3,10 @@
 Each rank publishes its pace in each. The windows are shortened, so that one loop fills one.
 """
 
+import copy
 import dataclasses
 import gc
+import io
 import sys
 import time
 
@@ -55,6 +57,19 @@ def reduce(group=None):
 
 def healthy():
     loop(DistributedDataParallel(Net()), lambda _: work())
+
+
+def copies_its_model():
+    """The hooks that time a step are in no copy's way."""
+    model = nn.Sequential(nn.Linear(4, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    for _ in range(STEPS):
+        work(1)
+        model(torch.ones(4)).backward()
+        assert not copy.deepcopy(model)._forward_hooks
+        torch.save(model, io.BytesIO())
+        reduce()
+        optimizer.step()
 
 
 def ddp_with_slow_input():

@@ -12,6 +12,7 @@ __all__ = ["pods"]
 
 SLOW = {
     "healthy": [],
+    "copies_its_model": [1],
     "ddp_with_slow_input": [3],
     "ddp_with_slow_forward": [2],
     "by_hand": [1],
@@ -96,7 +97,7 @@ async def test_only_slow_ranks_are_named_however_the_program_communicates(pods):
         assert named(paces[loop]) == slow, (loop, paces[loop])
     assert all(state.succeeded and not state.steps.warnings for state in states), group.logs()
     assert sorted(told(states), key=lambda pace: pace.rank) == paces["compiled_ddp"]
-    assert "global hooks" not in group.logs()
+    assert "hook" not in group.logs()  # torch warns of some
 
 
 @pytest.mark.parametrize("source", [TRANSFORMERS, LIGHTNING], ids=["transformers", "lightning"])

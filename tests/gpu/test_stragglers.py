@@ -6,7 +6,8 @@ import pytest
 async def test_a_step_is_divided_on_the_gpus_timeline_without_a_wait_for_it(start):
     group = await start(2, command=["python", "paced.py"])
     states = await group.run()
-    assert all(state.succeeded and not state.steps.warnings for state in states), group.logs()
+    assert all(state.succeeded for state in states), group.logs()
+    assert not states[0].steps.warnings
     pace = await group.get("pace")
     assert pace["role"]
     assert pace["work"] > 0

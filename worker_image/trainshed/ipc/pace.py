@@ -108,7 +108,8 @@ class _Sampler:
         gap_s, self._stepped_at = min(now - self._stepped_at, self._interval_s), now
         self._step_s += (gap_s - self._step_s) / 4
         is_chosen = count * _GOLDEN % 1 * self._interval_s <= self._step_s
-        return is_chosen and len(self._unread) < _MOST_UNREAD
+        is_first = count <= 2 * _BEST_OF  # so as to know early how fast the rank can be
+        return (is_chosen or is_first) and len(self._unread) < _MOST_UNREAD
 
     def _take(self, at: float, count: int, timer: Timer) -> None:
         if timing := timer.read():

@@ -54,6 +54,12 @@ def _observe(name: str, subject: Any, args: tuple[Any, ...]) -> bool:
     return isinstance(timer, _TorchTimer) and bool(timer.run(timer.observe, name, subject, args))
 
 
+def _output_hook(*_: object) -> None:
+    """A plain function, which a copy of the module can take along."""
+    if isinstance(timer := step_timer.current, HostTimer):
+        timer.run(timer.on_output)
+
+
 @functools.cache
 def _gradient_hook(torch: Any) -> Any:
     def hook(_: object) -> None:
@@ -125,7 +131,7 @@ class HostTimer(_TorchTimer):
 
     def begin(self) -> None:
         self._inputs_hook: Any = None
-        self._is_in_forward = False
+        self._in_forward: Any = None  # the hook that ends it
         self._await_forward()
         super().begin()
 
@@ -148,21 +154,22 @@ class HostTimer(_TorchTimer):
             self._hooks.append(self._inputs_hook)
 
     def _on_inputs(self, module: Any, args: tuple[Any, ...]) -> None:
-        if not self.holds_up_step():
+        if self._torch.jit.is_tracing() or not self.holds_up_step():
             return
-        if not self._has_found_model:
+        if not (self._has_found_model or self._in_forward):
             register = self._torch.nn.Module.register_forward_hook
-            self._hooks.append(register(module, functools.partial(self.run, self._on_output)))
-            self._has_found_model = self._is_in_forward = True
+            self._has_found_model, self._in_forward = True, register(module, _output_hook)
+            self._hooks.append(self._in_forward)
             self.mark("model", 1)
         # Keywords are not shown to this hook, but some submodule gets them by position.
-        if size := sum(one.numel() for one in args if isinstance(one, self._torch.Tensor)):
+        if size := sum(one.numel() for one in args if type(one) is self._torch.Tensor):
             self.work += size
             self.stop_awaiting_forward()
 
-    def _on_output(self, *_: object) -> None:
-        if self._is_in_forward and self.holds_up_step():
-            self._is_in_forward = False
+    def on_output(self) -> None:
+        if self._in_forward and self.holds_up_step():
+            self._in_forward.remove()
+            self._in_forward = None
             self.mark("model", -1)
 
 
@@ -187,7 +194,8 @@ class GpuTimer(_TorchTimer):
     def is_ready(self) -> bool:
         if self._cuda.is_current_stream_capturing():  # a query would end the capture
             return False
-        return all(event is None or event.query() for _, _, event in reversed(self.marks))
+        last = self.marks[-1][2]
+        return last is None or bool(last.query())
 
     def read(self) -> step_timer.Timing | None:
         return super().read() if all(event for _, _, event in self.marks) else None
