@@ -20,6 +20,16 @@ def restart(world):
     assert world.start().state == "Running"
 
 
+def suspicion(world):
+    """Once the failure is judged. The next launch clears it."""
+    for _ in range(10):
+        world.act(world.write())
+        if world.status.state == "Restarting":
+            return world.status.controller.suspicion
+        world.now = world.wake_at or world.now
+    raise AssertionError(world.status.message)
+
+
 def avoided(world):
     return [node.name for node in world.status.avoided_nodes or ()]
 
@@ -42,8 +52,9 @@ def test_a_programs_own_error_or_a_wait_changes_no_pod(failure):
     pods = [world.name(0), world.name(1)]
     for _ in range(6):
         world.fail(1, **failure)
+        assert suspicion(world) is None
         restart(world)
-        assert (avoided(world), world.status.controller.suspicion) == ([], None)
+        assert avoided(world) == []
         assert [world.name(0), world.name(1)] == pods
 
 
@@ -71,7 +82,7 @@ def test_a_broken_device_costs_its_node_at_once(summary):
     world = started(maxFailures=1)
     kept, bad = world.name(0), world.pods[world.name(1)].node
     world.fail(1, summary)
-    assert world.settle().controller.suspicion.nodes == [bad]
+    assert suspicion(world).nodes == [bad]
     restart(world)
     assert (avoided(world), world.name(0), len(world.created)) == ([bad], kept, 3)
 
@@ -110,11 +121,11 @@ def test_a_crash_on_the_only_node_proves_nothing():
 def test_a_timeout_alone_is_called_a_symptom_and_names_no_one():
     world = started(maxFailures=1)
     world.fail(0, **TIMEOUT)
-    failure = world.wait(2).last_failure
+    assert suspicion(world).nodes == []
+    failure = world.status.last_failure
     assert (failure.reason, failure.budget) == ("CollectiveTimeout", "worker")
     assert (failure.rank, failure.pod, failure.node) == (None, None, None)
     assert "only a symptom" in failure.message
-    assert world.job.status.controller.suspicion.nodes == []
 
 
 def test_an_error_comes_before_an_earlier_timeout():
