@@ -163,7 +163,8 @@ class Attempt:
 
     def _failure(self) -> Failure | None:
         found = filter(None, [self._own_failure, *(worker.failure() for worker in self._workers)])
-        first = min(found, key=lambda failure: (failure.collateral, failure.time), default=None)
+        # An exception that is still on its way up explains a hang, though it is told of later.
+        first = min(found, key=lambda f: (f.collateral, f.reason == "Hang", f.time), default=None)
         return first and dataclasses.replace(first, rank=first.rank + self._offset)
 
     def _succeeded(self) -> bool:
