@@ -17,9 +17,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-_RUNNER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "worker", "runner.py")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 # They turn an exception into the end of the process.
-_TOPS = ((_RUNNER, "main"), (os.path.join("multiprocessing", "process.py"), "_bootstrap"))
+_TOPS = (
+    (f"{_PACKAGE}/worker/runner.py", "main"),
+    (f"{_PACKAGE}/train_loop.py", "run"),
+    ("/multiprocessing/process.py", "_bootstrap"),
+)
 _BOTTOMS = ("<module>", "_run_module_as_main")  # not an exit hook, whose errors are only printed
 _EXITS = ("sys.exit", "exit", "quit", "os._exit")
 _MAY_SUPPRESS = re.compile("suppress|attempt|retr[yi]|ignor|catch|raises|swallow", re.IGNORECASE)
@@ -261,7 +265,7 @@ def _nodes(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
     while waiting:
         node = waiting.pop()
         if isinstance(node, ast.FunctionDef):
-            first = min(one.lineno for one in (node, *node.decorator_list))
+            first = min([node.lineno, *(one.lineno for one in node.decorator_list)])
             if first == code.co_firstlineno:
                 return ast.walk(node)
         waiting += [statement for block in _blocks(node) for statement in block]
