@@ -29,9 +29,11 @@ def submit(namespace, name="job"):
         workers=4,
         scalingConfig={"placementStrategy": "SPREAD"},
         dependencies={"setup": ["python3", "-c", _SET_UP]},
-        runConfig={"failureConfig": {"checkNodes": True}},
+        # On a mounted claim, the set-up would come after the check.
+        runConfig={"storagePath": "none", "failureConfig": {"checkNodes": True}},
     )
-    wait_until(lambda: "waiting to check" in job.get().get("status", {}).get("message", "").lower())
+    wait_until(lambda: "status" in job.get())
+    job.wait_for_message("Waiting to check the nodes")
     return job
 
 
