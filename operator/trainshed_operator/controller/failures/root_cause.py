@@ -73,10 +73,13 @@ def find(members: Sequence[Member], workers_per_pod: int, announced: bool) -> Ca
         # Every agent is back and none saw a fault of its own, so the network had one.
         return dataclasses.replace(_of_failure(*cut[0]), budget=Budget.PREEMPTION)
     are_symptoms = failures and all(is_symptom(failure) for _, failure in failures)
-    if are_symptoms and (finding := hangs.explain(members)):
+    finding = hangs.explain(members) if are_symptoms else None
+    names_nothing = finding is None or (finding.rank is None and finding.reason is Reason.HANG)
+    timeouts = [pair for pair in failures if pair[1].timed_out]
+    if timeouts and names_nothing and not own_fault:
+        return _of_timeout(*timeouts[0], seen=finding.summary if finding else "")
+    if finding:
         return _of_finding(finding)
-    if not own_fault and (timeouts := [pair for pair in failures if pair[1].timed_out]):
-        return _of_timeout(*timeouts[0])
     if not failures:
         return None
     cause = _of_failure(*failures[0])
@@ -164,13 +167,13 @@ def _of_finding(finding: hangs.Finding) -> Cause:
     )
 
 
-def _of_timeout(member: Member, failure: Failure) -> Cause:
+def _of_timeout(member: Member, failure: Failure, seen: str) -> Cause:
     """It names no rank, pod or node: those that it could name have only waited."""
     summary = (
         "a wait for other ranks timed out, which is only a symptom, and no rank is known to be at"
         f" fault: rank {failure.rank} in pod {member.name} {failure.summary}"
     )
-    return Cause(Budget.WORKER, Reason.COLLECTIVE_TIMEOUT, summary, failure.detail)
+    return Cause(Budget.WORKER, Reason.COLLECTIVE_TIMEOUT, summary, f"{failure.detail}\n{seen}")
 
 
 def _exit_code(failure: Failure) -> int | None:
