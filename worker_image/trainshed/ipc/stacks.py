@@ -13,7 +13,7 @@ import sys
 import threading
 import traceback
 
-from trainshed.ipc import channel
+from trainshed.ipc import channel, clean_up
 from trainshed.ipc.packets import Kind
 from trainshed.runtime import attempt_config
 
@@ -43,6 +43,8 @@ def answer(main_thread: int) -> None:
             (frame.f_code.co_filename, line or 0, frame.f_code.co_name)
             for frame, line in traceback.walk_stack(top)
         ]
+        if any(file == clean_up.__file__ for file, _, _ in frames):
+            continue  # it is ours, and always there
         title = "Main thread" if ident == main_thread else f"Thread {names.get(ident, '(unnamed)')}"
         threads.append((title, frames))
     channel.send(Kind.STACKS, {"threads": threads})
