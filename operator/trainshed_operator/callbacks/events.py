@@ -62,7 +62,7 @@ class EventsCallback(ControllerCallback):
             warning = current_state is State.ERRORED
             self._post(Event(self.job, current_state.value, status.message, warning))
         elif stuck_on == reasons.Reason.NO_PROGRESS and (stall := status.stall):
-            key = f".{stall.since:%Y%m%d%H%M%S}.{stall.rank or 0}"
+            key = f".{stall.since:%Y%m%d%H%M%S}.{stall.reason.lower()}"
             stuck_on = f"{stuck_on}{key}"
             if stuck_on != self._stuck_on:
                 message = _with_stack(status.message, stall.stack or "")

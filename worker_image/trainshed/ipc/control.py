@@ -14,7 +14,7 @@ import time
 import traceback
 from collections.abc import Callable
 
-from trainshed.ipc import activity, channel, clean_up, metric_log, probe, stacks, steps
+from trainshed.ipc import activity, channel, clean_up, metric_log, probe, prober, stacks, steps
 from trainshed.ipc.packets import Kind, Packet
 from trainshed.protocol.messages import Failure
 from trainshed.runtime import background, failures, fates
@@ -40,7 +40,7 @@ class Control:
         self._main_thread = threading.main_thread().ident or 0
         self._observer = activity.Observer(self._main_thread)
         self._released = threading.Event()
-        self._prober = probe.Prober(self._main_thread)
+        self._prober = prober.Prober(self._main_thread)
         self._taken = probe.ProbeResult()
         self._probe_has_failed = False
         channel.handlers |= {
