@@ -36,14 +36,14 @@ async def test_the_last_of_many_reports_outlives_a_sudden_end_under_a_shell(pods
 async def test_probes_are_answered_while_progress_is_being_sent_and_when_they_fail(start):
     source = """
         import threading
-        from trainshed.ipc import control, probe
+        from trainshed.ipc import control, prober
         from trainshed.training import worker_session
 
         def main():
             progress, probes = worker_session.current()._progress, threading.Semaphore(0)
             with progress._sending:
                 progress.update(reports=1)
-                probe.Prober.take = lambda *_, **__: 1 / 0
+                prober.Prober.take = lambda *_, **__: 1 / 0
                 control.on_probe.append(lambda _: probes.release())
                 for _ in range(3):
                     probes.acquire()

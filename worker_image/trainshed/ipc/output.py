@@ -6,8 +6,13 @@ import sys
 import threading
 from collections.abc import Callable
 
-_writes = 0  # by the main thread
-_main_wrote_last = True
+
+class _Writes:
+    count = 0  # by the main thread
+    main_was_last = True
+
+
+_writes = _Writes()
 
 
 def watch() -> None:
@@ -18,19 +23,18 @@ def watch() -> None:
 
 def count(*, runs_a_command: bool) -> int:
     """It grows with the output of the main thread, and while that may be a command's."""
-    global _writes
-    _writes += runs_a_command and _main_wrote_last
-    return _writes
+    _writes.count += runs_a_command and _writes.main_was_last
+    return _writes.count
 
 
 def _counting(write: Callable[[str], int]) -> Callable[..., int]:
-    main_thread, this_thread = threading.main_thread, threading.get_ident
+    # It uses no global: a program may print while the interpreter clears its modules.
+    writes, main_thread, this_thread = _writes, threading.main_thread().ident, threading.get_ident
 
     @functools.wraps(write)
     def count_and_write(text: str) -> int:
-        global _writes, _main_wrote_last
-        _main_wrote_last = this_thread() == main_thread().ident
-        _writes += _main_wrote_last
+        writes.main_was_last = this_thread() == main_thread
+        writes.count += writes.main_was_last
         return write(text)
 
     return count_and_write

@@ -65,4 +65,4 @@ class RankReport:
     inside: str = ""  # the call of torch.distributed that its main thread is in
     place: str = ""  # the program's own innermost frame: "train.py:9 in main"
     stack: str = ""
-    is_stale: bool = False  # those three are from its last answer, and it may have gone on
+    is_stale: bool = False  # those two are from its last answer, and it may have gone on

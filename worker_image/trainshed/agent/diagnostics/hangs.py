@@ -76,9 +76,11 @@ class Monitor:
             await asyncio.sleep(_SAMPLE_INTERVAL_S)
             now = time.monotonic()
             self.note(self._read_counters(workers, router, progress), now)
-            if now - self._last_change < _FIRST_LOOK_S:
+            # Ever more seldom: a program that is merely busy is somewhere else each time.
+            quiet_s = now - self._last_change
+            if quiet_s < _FIRST_LOOK_S:
                 self.ranks = []
-            elif not self.ranks or now - looked_at >= _LOOK_INTERVAL_S:
+            elif not self.ranks or now - looked_at >= max(_LOOK_INTERVAL_S, quiet_s / 4):
                 self.ranks, looked_at = await self._survey(workers, taker).look(), now
             self._on_change()  # also for the times, which so travel together
 

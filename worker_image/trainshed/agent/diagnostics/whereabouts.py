@@ -28,6 +28,7 @@ from trainshed.runtime import failures
 _ANSWER_WAIT_S = 1.0
 _LATE_STACK_S = 0.25  # for a process that did not answer
 _POLL_S = 0.002
+_WATCH_S = 0.3  # to tell a thread that spins from one that polls
 _WAITED_S = 1.0  # a rank whose connection merely breaks fails sooner
 _LIBRARY_CODE = (f"{os.sep}lib{os.sep}python", "<frozen")
 _PYTHONS_WAITS = (f"{os.sep}threading.py", f"{os.sep}queue.py")
@@ -58,16 +59,17 @@ class Survey:
         self._ranks = _find_ranks(workers, programs, taker)
         self._stopped: list[processes.Status] = []
         self._pythons: list[stacks.Python] = []
+        self._wakings: dict[int, bytes] = {}
         self._asked_at = time.monotonic()
 
     async def look(self) -> list[RankReport]:
-        return await self._with_stacks(await self._ask())
+        return await self._with_stacks(await self._ask(_WATCH_S))
 
     async def look_last(self, *, is_quiet: bool) -> list[RankReport]:
         """The workers are about to be killed, so a signal can do no more harm."""
         if any(_is_programs_own(worker.failure()) for worker in self._workers):
             return []  # the cause is known, and the restart must not wait
-        reports = await self._ask()
+        reports = await self._ask(0)
         if is_quiet and any(report.is_stale for report in reports):
             await self._take_stacks()
         return await self._with_stacks(reports)
@@ -77,7 +79,7 @@ class Survey:
         log.say("no rank has made progress within hangTimeoutS; the Python stacks follow")
         # No pod kills its workers sooner, or the others' would leave their calls before being seen.
         seen_by_all = time.monotonic() + _ANSWER_WAIT_S + _LATE_STACK_S
-        reports = await self._ask()
+        reports = await self._ask(_WATCH_S)
         await self._take_stacks()
         reports = await self._with_stacks(reports)
         await self._log_stacks()
@@ -93,7 +95,7 @@ class Survey:
             time=time.time(),
         )
 
-    async def _ask(self) -> list[RankReport]:
+    async def _ask(self, watch_s: float) -> list[RankReport]:
         if any(worker.is_running for worker in self._workers):
             found = filter(None, map(processes.status, self._taker.tree.descendants()))
             self._stopped = [process for process in found if process.state in "Tt"]
@@ -105,6 +107,9 @@ class Survey:
             for program in asked:
                 program.probe(locate=True)
             await asyncio.sleep(_POLL_S)
+        pids = [rank.program.pid for rank in self._ranks if rank.program]
+        self._wakings = {pid: _count_wakings(pid) for pid in pids}
+        await asyncio.sleep(watch_s)
         return list(map(self._report, self._ranks))
 
     def _is_awaited(self, program: Channel) -> bool:
@@ -164,7 +169,8 @@ class Survey:
         # gloo waits for a lock, and CUDA spins. Python's own locks are those of queues and threads.
         is_native = not told.frames.partition("\0")[0].endswith(_PYTHONS_WAITS)
         is_held = bool(now and now.state == "R") or processes.waits_for_a_lock(pid)
-        return "blocked" if told.is_still and is_native and is_held and not is_gone else "active"
+        is_still = told.is_still and self._wakings.get(pid) == _count_wakings(pid)
+        return "blocked" if is_still and is_native and is_held else "active"
 
     async def _take_stacks(self) -> None:
         self._pythons = await self._taker.take(
@@ -204,13 +210,15 @@ class Survey:
             text = failure.detail
         else:
             text = rank.worker.stderr.tail() if rank.worker and report.state != "finished" else ""
-        inside = _TORCH_CALL.search(text) if frames or report.state == "failed" else None
+        is_stale = report.is_stale and not is_exact
+        is_there = bool(frames and not is_stale) or report.state == "failed"
+        inside = _TORCH_CALL.search(text) if is_there else None
         return dataclasses.replace(
             report,
             inside=inside[1] if inside else "",
             place=place,
             stack=_shorten(failures.as_detail(text)),
-            is_stale=report.is_stale and not is_exact,
+            is_stale=is_stale,
         )
 
     async def _log_stacks(self) -> None:
@@ -244,6 +252,11 @@ def _find_ranks(
             earlier = None if grouped is program else grouped
             found[worker.rank] = _Rank(worker.rank, worker, program, earlier)
     return [found[number] for number in sorted(found)]
+
+
+def _count_wakings(pid: int) -> bytes:
+    """Of its main thread."""
+    return processes.field(pid, "voluntary_ctxt_switches")
 
 
 def _is_programs_own(failure: Failure | None) -> bool:

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import functools
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -32,8 +33,9 @@ def _patch(module: Any) -> None:
         if position.rank is not None:
             if not channel.is_rank():  # or the agent would not know to ask this process
                 control.start().send_position()
-            if module.get_backend() == "gloo":
-                _speak_before_abort()
+            with contextlib.suppress(AttributeError):  # before torch 2.1
+                if set(re.findall(r":(\w+)", module.get_backend_config())) == {"gloo"}:
+                    _speak_before_abort()
         return result
 
     @functools.wraps(destroy)
