@@ -8,7 +8,8 @@ from trainshed.protocol import job as layout
 
 # Moves /trainshed, so that an agent can run outside a pod.
 ROOT_VARIABLE = "TRAINSHED_ROOT"
-LIBRARY = "lib"  # in the scratch directory
+LIBRARY = "lib"  # these two are in the scratch directory
+CONFIG_FILE = "attempt-config.json"
 
 _ROOT = "/trainshed"
 

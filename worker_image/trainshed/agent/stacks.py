@@ -7,9 +7,10 @@ import json
 import signal
 import sys
 
-from trainshed.agent.pod import Pod
+from trainshed.agent import paths
 from trainshed.ipc import channel
 from trainshed.ipc.packets import Kind, Packet
+from trainshed.protocol import job as layout
 
 _AGENT_WAIT_S = 120
 
@@ -20,7 +21,7 @@ def main() -> None:
     signal.signal(signal.SIGALRM, lambda *_: sys.exit("its agent does not answer"))
     signal.alarm(_AGENT_WAIT_S)
     try:
-        agent = channel.dial(Pod.from_environment().config_file)
+        agent = channel.dial(paths.resolve(layout.SCRATCH_DIR) / paths.CONFIG_FILE)
     except (FileNotFoundError, ConnectionRefusedError):  # no attempt is running
         print("[]")
         return

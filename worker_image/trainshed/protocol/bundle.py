@@ -9,10 +9,7 @@ from trainshed.protocol.job import WORKER_FILE
 
 _PACKAGE = pathlib.Path(__file__).parent.parent
 # The agent's start and `trainshed stacks` import these from the archive itself.
-_OUTER = re.compile(
-    r"(\w+|(protocol|ipc|runtime)/\w+|agent/(__init__|paths|pod|stacks)"
-    r"|code/(__init__|snapshot)|workdir/(__init__|delivery|placement|tree))\.py"
-)
+_OUTER = re.compile(r"(\w+|(protocol|ipc|runtime)/\w+|agent/(__init__|paths|stacks))\.py")
 # Strings are matched so that nothing in them is taken for prose. `tokenize` would take a second.
 _PROSE = re.compile(
     rb"""(?<![^\n])(?P<indent>\ *)"{3}(?P<docstring>(?:[^"]|"(?!""))*)"{3}(?=\n)
