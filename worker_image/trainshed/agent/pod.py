@@ -85,7 +85,7 @@ class Pod:
 
     @property
     def config_file(self) -> pathlib.Path:
-        return self.scratch / "attempt-config.json"
+        return self.scratch / paths.CONFIG_FILE
 
     def prepare(self, config: attempt_config.AttemptConfig) -> None:
         """Write what the agent tells an attempt's workers."""
