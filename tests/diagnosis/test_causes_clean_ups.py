@@ -101,3 +101,46 @@ async def test_a_clean_up_that_works_is_not_cut_short_even_by_a_stop(pods):
         check("thread = threading.Thread(target=upload); thread.start(); thread.join()"),
         check("subprocess.run(['sleep', str(LONG)])"),
     )
+
+
+LIGHTNING = """
+import lightning, torch
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(1, 1)
+    def configure_optimizers(self): return torch.optim.SGD(self.parameters())
+    def training_step(self, batch): fail()
+
+class Blocking(lightning.Callback):
+    def on_exception(self, *_): block()
+
+loader = torch.utils.data.DataLoader(torch.ones(4, 1))
+lightning.Trainer(max_steps=1, logger=False, callbacks=[Blocking()]).fit(Model(), loader)
+"""
+TRANSFORMERS = """
+import torch, transformers
+
+class Model(torch.nn.Linear):
+    def forward(self, x):
+        try: fail()
+        finally: block()
+
+arguments = transformers.TrainingArguments("out", max_steps=1, use_cpu=True)
+transformers.Trainer(Model(1, 1), arguments, train_dataset=[{"x": [1.0]}]).train()
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "launcher"),
+    [(LIGHTNING, ["python"]), (TRANSFORMERS, ["accelerate", "launch"])],
+    ids=["lightning", "transformers"],
+)
+async def test_no_frame_of_a_trainer_seems_to_catch_the_exception(pods, tmp_path, source, launcher):
+    storage = str(tmp_path / "runs")
+    group = await start(pods, source, command=[*launcher, "train.py"], storage_path=storage)
+    await group[0].operator.wait_for(lambda state: state.clean_up == "blocked")
+    group.order_stop()
+    [state] = await group.ended()
+    assert state.failure.summary == "raised ValueError: bad batch"
