@@ -36,7 +36,7 @@ def train(clock, count, own_s=lambda step: 0.008):
 @pytest.mark.parametrize("every", [3, 10, 25, 50])
 def test_few_short_steps_are_timed_and_not_just_those_that_log(clock, every):
     timed = train(clock, 5000, lambda step: 0.008 if step % every else 0.02)
-    assert 1.5 < timed / (clock.now - 1000) < 2.5
+    assert 0.75 < timed / (clock.now - 1000) < 1.5
     [told] = pace.latest()
     assert (told.rank, told.own_s, told.wait_s) == pytest.approx((1, 0.008, 0.002))
 

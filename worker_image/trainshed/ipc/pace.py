@@ -17,7 +17,7 @@ from trainshed.runtime import ranks
 WINDOW_S = 30.0
 FIRST_WINDOW_S = 20.0
 FEWEST_SAMPLES = 16  # a window is longer if steps are
-SAMPLE_INTERVAL_S = 0.5
+SAMPLE_INTERVAL_S = 1.0
 
 _SUMMARY_INTERVAL_S = 2.0
 _INTERVAL_PER_MARK_S = 0.005  # a mark on a GPU takes about 1/300 of this

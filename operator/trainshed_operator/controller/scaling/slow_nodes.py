@@ -17,7 +17,7 @@ MAX_MOVES = 8
 PATIENCE = datetime.timedelta(seconds=10)
 
 _PERCENT_STEP = 5  # a smaller change is not worth a write
-_SLOW_WHEN_NAMED = 0.7  # the part of its window that a rank has been slow for by then
+_SLOW_WHEN_NAMED = 0.8  # the part of its window that a rank has been slow for by then
 _BLAME = "% slower there"
 _FOLLOWED = "The slowness has followed a rank to another node, so the job does not move for it"
 

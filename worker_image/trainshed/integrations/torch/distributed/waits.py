@@ -57,8 +57,8 @@ class _Method:
             return method(*args, **kwargs)
 
 
-@functools.cache
 def wrap(torch: Any, observe: Observer) -> None:
+    """Before each timed step, since another patch may have taken a wrapper's place."""
     dist = torch.distributed
     methods = [
         (dist.Work, "wait"),
@@ -71,8 +71,13 @@ def wrap(torch: Any, observe: Observer) -> None:
         ),
     ]
     for owner, name in methods:
-        setattr(owner, name, _Method(owner, name, observe))
+        if not isinstance(vars(owner)[name], _Method):
+            setattr(owner, name, _Method(owner, name, observe))
+    _wrap_broadcast(dist)
 
+
+@functools.cache
+def _wrap_broadcast(dist: Any) -> None:
     broadcast = dist._broadcast_coalesced  # of DDP's buffers, before each forward pass
 
     @functools.wraps(broadcast)
