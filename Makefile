@@ -155,7 +155,7 @@ test-install: setup tools ## Install from a wheel and from Git, and train with e
 
 # Side by side, since a cluster's tests mostly wait. Each suite's output appears when it ends.
 test: ## Set up, lint, and run test-unit, test-agent, test-e2e and test-deploy
-	$(MAKE) --jobs=2 setup tools $(OLDEST_RAY)/.installed lint
+	$(MAKE) --jobs=2 setup tools $(OLDEST_RAY)/.installed $(UV)/.installed lint
 	$(MAKE) --jobs=3 --keep-going --output-sync=target test-agent test-e2e test-deploy test-unit
 
 simulate: setup ## Drive the controller through 100,000 random histories and 1,000 contests (slow)
