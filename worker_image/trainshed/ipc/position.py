@@ -12,7 +12,6 @@ So `integrations.torch.exchanges` counts sends and receives, in the same way for
 import contextlib
 import dataclasses
 import math
-import pickle
 import sys
 import zlib
 from collections.abc import Iterator
@@ -147,6 +146,8 @@ def _sequence_numbers(group: Any) -> dict[str, int]:
 
 def _recorded() -> dict[tuple[str, str], list[Entry]]:
     """The collectives, oldest first, by group and backend."""
+    import pickle  # noqa: PLC0415 (the agent imports this module too)
+
     native = sys.modules["torch._C._distributed_c10d"]
     if not (dumps := [getattr(native, name) for name in _DUMPS if hasattr(native, name)]):
         steps.warn("this torch has no flight recorder, so a stall's calls cannot be named")
