@@ -80,7 +80,6 @@ lint: setup ## Check style, types and import layers
 test-unit: setup tools $(OLDEST_RAY)/.installed ## Test the logic, with loopback as the only network
 	hack/offline $(BIN)/pytest tests/unit
 
-# Ray's tests come last: its workers lower their own priority, and starve beside other suites.
 test-agent: setup $(OLDEST_RAY)/.installed $(UV)/.installed ## Test real agents and workers, with no cluster
 	hack/offline $(BIN)/pytest tests/agent tests/ray
 

@@ -250,7 +250,8 @@ helpers.put("after", [alive, ray.get(ray.remote(lambda: 7).remote())])
 
 
 async def test_with_start_ray_a_script_has_its_datasets_and_then_the_whole_cluster(pods):
-    group = await pods.script(DATA, 2, start_ray=True)
+    # Ray's workers would lower their own priority, and starve on a busy machine.
+    group = await pods.script(DATA, 2, start_ray=True, env={"RAY_worker_niceness": "0"})
     await group.succeed()
     first, second = await group.get("train-0"), await group.get("train-1")
     assert len(first) == len(second)
