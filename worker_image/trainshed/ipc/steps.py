@@ -76,7 +76,7 @@ class _Program:
         self.warnings: list[str] = []
         self.count, self.seconds, self.first_at, self.last_at = 0, 0.0, 0.0, 0.0  # before `loop`
         self.loops = 0
-        self.stopwatch = saves.Stopwatch()
+        self.stopwatch, self.told_saves_s = saves.Stopwatch(), 0.0
         self.sent, self.saved_at = Steps(), 0.0
         self.sending = threading.RLock()  # or an older state could arrive last
 
@@ -155,9 +155,11 @@ def note_save() -> None:
 @contextlib.contextmanager
 def saving() -> Iterator[None]:
     """The time within is a save's, and no step's."""
-    with _this.stopwatch.running() as counts:
+    with _this.stopwatch.running():
         yield
-    if counts and _this.stopwatch.saves.latest_s > _BRIEF_SAVE_S:  # a drain may end with it
+    seconds = _this.stopwatch.saves.seconds
+    if seconds - _this.told_saves_s > _BRIEF_SAVE_S:  # a drain may end with it
+        _this.told_saves_s = seconds
         flush()
 
 
