@@ -178,3 +178,27 @@ async def test_each_way_of_writing_tensors_to_a_file_is_a_save(pods):  # noqa: F
     assert state.succeeded, group.logs()
     assert await group.get("timed") == ["torch", "safetensors", "dcp", "async", "fabric"]
     assert state.steps.saves.seconds > 0
+
+
+COMPILED = """
+    import warnings, torch
+
+    def keep(tensor, path: str):
+        torch.save(tensor, path)
+        return tensor + 1
+
+    weight = torch.nn.Parameter(torch.ones(1))
+    optimizer, compiled = torch.optim.SGD([weight]), torch.compile(keep, backend="eager")
+    torch.jit.script(keep)(weight.detach(), "scripted")
+    warnings.simplefilter("error")
+    for _ in range(3):
+        optimizer.step()
+        compiled(weight.detach(), "compiled")
+    assert torch.load("compiled") == torch.load("scripted", weights_only=False) == 1
+"""
+
+
+async def test_code_that_saves_can_still_be_scripted_and_compiled(pods):  # noqa: F811
+    group = await pods.script(COMPILED)
+    [state] = await group.run()
+    assert state.succeeded, group.logs()

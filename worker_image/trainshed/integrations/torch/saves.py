@@ -33,13 +33,20 @@ def _patch(module_name: str, module: ModuleType) -> None:
             for home in (owner, sys.modules.get(write.__module__)):
                 if getattr(home, name, None) is write:
                     setattr(home, name, timed)
+            # TorchScript knows `torch.save` by its identity.
+            jit: Any = sys.modules.get("torch.jit._builtins")
+            if operation := getattr(jit, "_find_builtin", lambda _: None)(write):
+                jit._register_builtin(timed, operation)
 
 
 def _timed(write: Callable[..., Any]) -> Callable[..., Any]:
+    compiler = getattr(sys.modules.get("torch"), "compiler", None)
+    is_compiling = getattr(compiler, "is_compiling", bool)
+
     @functools.wraps(write)
     def timed(*args: Any, **kwargs: Any) -> Any:
-        # That is how torch pickles a tensor, as for a collective.
-        if any(isinstance(one, io.BytesIO) for one in (*args, *kwargs.values())):
+        # A buffer is how torch pickles a tensor, as for a collective.
+        if is_compiling() or any(isinstance(one, io.BytesIO) for one in (*args, *kwargs.values())):
             return write(*args, **kwargs)
         with steps.saving():
             return write(*args, **kwargs)
