@@ -52,6 +52,16 @@ def test_only_what_holds_up_the_steps_is_a_save_and_it_counts_once(program):
     assert steps._this.stopwatch.saves == saves.Saves(seconds=7, latest_s=6, ended_at=ended_at)
 
 
+def test_many_brief_saves_after_the_last_step_are_told_in_few_messages(program, monkeypatch):
+    told = []
+    monkeypatch.setattr(steps, "flush", lambda: told.append(steps._this.stopwatch.saves.seconds))
+    program.step(1)
+    for _ in range(1024):  # as of a feature for each sample
+        program.save(1 / 1024)
+    assert len(told) <= 20
+    assert told[-1] > 0.95
+
+
 def test_steps_follow_a_lasting_change_of_pace_but_never_an_evaluation(program):
     for number in range(1, 200):
         program.step(1 + 500 * (number % 11 == 0))

@@ -21,14 +21,14 @@ class Stopwatch:
         self._has_stepped = True
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[bool]:
-        """Yields whether this is a save that counts. One within another does not."""
+    def running(self) -> Iterator[None]:
+        """A save within another counts once."""
         if self._is_running or threading.get_ident() not in self._threads:
-            yield False
+            yield
             return
         self._is_running, started = True, time.time()
         try:
-            yield True
+            yield
         finally:
             now, known = time.time(), self.saves
             took_s = max(now - started, 0)
