@@ -75,7 +75,11 @@ class TimeUse(Model):
             training = 0
         figures = (goodput or Goodput(time=moment)).at(moment)
         seconds["saves"] = self.save_seconds if goodput else 0
-        other = training - figures.productive_seconds - figures.lost_seconds - seconds["saves"]
+        room = training - figures.lost_seconds - seconds["saves"]
+        # The steps since the last that was heard of are a guess, which a save may have belied.
+        heard = goodput.productive_seconds if goodput else 0
+        productive = min(figures.productive_seconds, max(room, heard))
+        other = room - productive
         # If the steps do not fit, an attempt's training began earlier than we were able to tell.
         for name in filter(None, (self.first_step_in, *_BEFORE_STEPS, "saves", *seconds)):
             lent = min(max(-other, 0), seconds[name])
@@ -83,7 +87,7 @@ class TimeUse(Model):
         return TimeParts(
             queueing=seconds[TimeStage.QUEUEING],
             start_up=seconds[TimeStage.START_UP],
-            steps=figures.productive_seconds - figures.waiting_seconds,
+            steps=productive - figures.waiting_seconds,
             saves=seconds["saves"],
             slow_ranks=figures.waiting_seconds,
             recovery=seconds[TimeStage.RECOVERY],

@@ -50,9 +50,11 @@ def latest(draft: Draft) -> Told | None:
     if not alike:
         return None
     _, steps, member = max(alike, key=lambda pod: pod[1].count)
-    if lead and lead.saves.seconds and lead.step_s:  # to the others, its saves are part of a step
-        ahead_s = max((steps.step or 0) - (lead.step or 0), 0) * lead.step_s
-        steps = dataclasses.replace(steps, seconds=lead.seconds + ahead_s, step_s=lead.step_s)
+    # To the others, rank 0's saves are part of a step. So its pace holds, also once it has gone.
+    if lead and lead.saves.seconds and lead.step_s:
+        steps = _at_pace(steps, lead.step or 0, lead.seconds, lead.step_s)
+    elif not lead and ledger and ledger.save_seconds and booked and booked.step_seconds:
+        steps = _at_pace(steps, booked.step - ledger.offset, ledger.seconds, booked.step_seconds)
     first_at, last_at = (_moment(draft, member, at) for at in (steps.first_at, steps.last_at))
     return Told(attempt, steps, saved, saves, first_at, last_at, member.agent.connected)
 
@@ -61,6 +63,12 @@ def path_for_user(path: str, steps: Steps, work_dir_path: str | None) -> str:
     if work_dir_path and steps.kept_dir and path.startswith(f"{steps.kept_dir}/"):
         return work_dir_path.rstrip("/") + path.removeprefix(steps.kept_dir)
     return path
+
+
+def _at_pace(steps: Steps, step: int, seconds: float, step_s: float) -> Steps:
+    """If those up to `step` took `seconds`, and each later one `step_s`."""
+    ahead_s = max((steps.step or 0) - step, 0) * step_s
+    return dataclasses.replace(steps, seconds=seconds + ahead_s, step_s=step_s)
 
 
 def _moment(draft: Draft, member: Member, by_its_clock: float) -> datetime.datetime:

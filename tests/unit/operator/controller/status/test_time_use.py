@@ -171,6 +171,20 @@ def test_saves_that_only_rank_0_can_tell_from_steps_are_no_steps():
     world.tell(world.name(0), steps=dataclasses.replace(known, **own))
     assert world.settle().goodput.productive_seconds == 10
     assert parts(world)["saves"] == 27
+    world.wait(1)
+    world.take_steps(1, step_s=4)
+    world.vanish(world.name(0))
+    assert world.settle().goodput.productive_seconds == 11
+
+
+def test_a_save_between_long_steps_takes_nothing_from_the_start_up():
+    world = started()
+    world.wait(30)
+    world.train(1000, step_s=100)
+    save(world, 20)
+    assert parts(world) == {"start_up": 30, "steps": 1000, "saves": 20}
+    world.wait(50)
+    assert parts(world) == {"start_up": 30, "steps": 1050, "saves": 20}
 
 
 def test_a_replica_group_that_is_away_recovers_at_its_share():
