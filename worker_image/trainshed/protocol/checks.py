@@ -46,6 +46,15 @@ class Reading:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Copy:
+    """A pod's save, which this pod has whole: its own, or one that it keeps."""
+
+    name: str  # the directory, the attempt and the pod's rank
+    time: float  # a later one of the same name supersedes it
+    is_at_risk: bool  # it may have files that reach storage only through the next attempt
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Checks:
     """All that a pod has measured in its latest check, so that a new operator can go on with it."""
 
@@ -53,6 +62,7 @@ class Checks:
     check: int = 0
     patience_s: float = 0  # the longest that a round can take here
     readings: list[Reading] = dataclasses.field(default_factory=list)
+    copies: list[Copy] = dataclasses.field(default_factory=list)  # those at risk first
 
     def with_errors(self, change: Callable[[str], str]) -> "Checks":
         def changed(reading: Reading) -> Reading:

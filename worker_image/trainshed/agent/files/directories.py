@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pathlib
+import re
 import shutil
 import threading
 import zlib
@@ -12,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from trainshed.agent import log
 from trainshed.agent.pod import Pod
 from trainshed.protocol import stream
+from trainshed.protocol.checks import Copy
 from trainshed.protocol.job import HELD_DIR, WORK_DIR
 from trainshed.protocol.messages import Teacher
 from trainshed.runtime.attempt_config import AttemptConfig
@@ -27,6 +29,8 @@ from trainshed.workdir.strategy import Strategy
 
 COPIES_DIR = "copies"  # in the scratch directory
 
+# As `training.upload.holds` writes it. Any other checkpoint is held only to save a download.
+_ASYNC_RECORD = re.compile(r"reports/[^/]+/[^/]+/[^/]+\.json")
 _STRATEGIES = {
     Mode.SHARED: Shared,
     Mode.MIRROR: Mirror,
@@ -82,6 +86,21 @@ class Directories:
     def look(self, *, is_last: bool = False) -> bool:
         self._held.look(is_last=is_last)
         return self.work.look(is_last=is_last)
+
+    def copies(self) -> list[Copy]:
+        """A pod stores its own working directory before it goes, or tells that it cannot."""
+        journal, found = self.work.exchange.journal, []
+        own = journal and journal.latest[0]
+        for exchange in self._exchanges:
+            for save in exchange.saves:
+                files = (path for path, change in save.changes.items() if change.entry)
+                if exchange is self._held.exchange:
+                    is_at_risk = any(map(_ASYNC_RECORD.fullmatch, files))
+                else:
+                    is_at_risk = not (own and own.rank == save.rank) and any(files)
+                name = f"{exchange.name}/{save.attempt}/{save.rank}"
+                found.append(Copy(name=name, time=save.time, is_at_risk=is_at_risk))
+        return sorted(found, key=lambda copy: not copy.is_at_risk)
 
     def follow(self, teacher: Teacher) -> None:
         """For a pod that waits to take another's place."""

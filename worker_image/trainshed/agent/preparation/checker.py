@@ -30,7 +30,7 @@ class _Limits(NamedTuple):
 _PLAIN, _WITH_TORCH = _Limits(15, 10, 5), _Limits(120, 60, 60)
 _MEETING_S = 10.0
 _GRACE_S = 2 * check_process.EXIT_S  # the process keeps its limits itself, unless it is frozen
-_IDLE_S = 300.0
+_IDLE_S = 300
 
 
 class _Process:
@@ -124,9 +124,10 @@ class Checker:
         reading = await self._measure(trial)
         readings = [*self._told.readings, reading][: checks.MAX_ROUNDS]
         self._told = dataclasses.replace(self._told, readings=readings)
-        self._tell(self._told)
-        await asyncio.sleep(_IDLE_S)  # the pod may have become a spare
-        self._end_process()
+        for _ in range(_IDLE_S):  # meanwhile, other pods' saves may arrive
+            self._tell(self._told)
+            await asyncio.sleep(1)
+        self._end_process()  # the pod may have become a spare
 
     async def _measure(self, trial: Trial) -> Reading:
         if not (partner := trial.partner):

@@ -20,7 +20,7 @@ from trainshed.agent.preparation import commands
 from trainshed.agent.process import processes
 from trainshed.checkpoints import outages
 from trainshed.protocol import gpus
-from trainshed.protocol.checks import Checks
+from trainshed.protocol.checks import Checks, Copy
 from trainshed.protocol.messages import Order, Pins, Preparation
 from trainshed.workdir.io_thread import IoThread
 from trainshed.workdir.placement import Mode
@@ -36,11 +36,17 @@ _CHECKING = "checking its GPUs"
 
 
 class Preparer:
-    def __init__(self, pod: Pod, tree: processes.Tree, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        pod: Pod,
+        tree: processes.Tree,
+        on_change: Callable[[], None],
+        copies: Callable[[], list[Copy]] = list,
+    ) -> None:
         job = pod.job
         takes_time = job.snapshot or job.git_url or job.has_environment
         self.state = Preparation(doing=_FETCHING if takes_time else None, checks=Checks())
-        self._pod, self._tree, self._on_change = pod, tree, on_change
+        self._pod, self._tree, self._on_change, self._copies = pod, tree, on_change, copies
         self._io = IoThread(self._note_outage, "fetch the code")
         self._pinned: Pins | None = None  # until the first order
         self._ordered = asyncio.Event()
@@ -64,7 +70,10 @@ class Preparer:
     def checker(self) -> "Checker":
         from trainshed.agent.preparation.checker import Checker
 
-        return Checker(self._pod, self._tree, self._grant, lambda told: self._update(checks=told))
+        def tell(told: Checks) -> None:
+            self._update(checks=dataclasses.replace(told, copies=self._copies()))
+
+        return Checker(self._pod, self._tree, self._grant, tell)
 
     @property
     def _grant(self) -> gpus.Grant:

@@ -142,6 +142,12 @@ class Exchange:
             threading.Thread(target=self._keeper.prune, daemon=True).start()
 
     @property
+    def saves(self) -> list[Save]:
+        """The pod's own, and those that it keeps."""
+        with self.shelf.changed:
+            return list(self._keeper.saves.values())
+
+    @property
     def has_files(self) -> bool:
         return bool(self._from_run or (self.journal and self.journal.latest[0].changes))
 
