@@ -1676,6 +1676,17 @@ spec:
                   checkedNodes:
                     type: integer
                     description: A hash of the nodes that the latest start with checkNodes had.
+                  barredNodes:
+                    items:
+                      type: string
+                    type: array
+                    description: The nodes on which a device has miscalculated. No worker starts there.
+                  nodesToLeave:
+                    additionalProperties:
+                      type: string
+                    type: object
+                    description: Nodes that have failed a check and must serve for one start, each with
+                      the reason.
                   sparesNotBefore:
                     format: date-time
                     type: string

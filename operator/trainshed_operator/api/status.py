@@ -273,6 +273,10 @@ class ControllerStatus(Model):
     """The checks before the next start, of the job or of replica groups."""
     checked_nodes: int | None = None
     """A hash of the nodes that the latest start with checkNodes had."""
+    barred_nodes: list[str] | None = None
+    """The nodes on which a device has miscalculated. No worker starts there."""
+    nodes_to_leave: dict[str, str] | None = None
+    """Nodes that have failed a check and must serve for one start, each with the reason."""
 
     # scaling.spares
     spares_not_before: datetime.datetime | None = None

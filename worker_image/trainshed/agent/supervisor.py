@@ -26,14 +26,14 @@ from trainshed.protocol.messages import AgentState, Order
 class Supervisor:
     def __init__(self, pod: Pod, tree: processes.Tree, recorder: Recorder) -> None:
         self._attempt: Attempt | None = None
-        self._preparer = Preparer(pod, tree, self._refresh)
+        self.workdir = WorkDirManager(pod, self._refresh, self._fail_attempt)
+        self._preparer = Preparer(pod, tree, self._refresh, self.workdir.directories.copies)
         self.standbys = Pool(pod, tree, self._preparer.task, self._refresh)
         self._watchers: list[Callable[[AgentState], None]] = []
         self._terminating = False
         self._exit: tuple[int, str] | None = None
         self._changed = asyncio.Event()
         self.gateway = Gateway(pod, tree, self._fail_attempt)
-        self.workdir = WorkDirManager(pod, self._refresh, self._fail_attempt)
         self._parts = Parts(
             pod, tree, self.gateway, self.workdir, self.standbys, self._preparer, recorder
         )

@@ -137,5 +137,10 @@ class Draft:
     def excluded_nodes(self) -> list[str]:
         return [entry.name for entry in self.status.avoided_nodes or () if entry.strict]
 
+    def barred_nodes(self) -> list[str]:
+        """Those that stay excluded even if the job fits nowhere else."""
+        is_off = self.spec.run_config.failure_config.check_nodes is False
+        return [] if is_off else self.controller.barred_nodes or []
+
     def nodes_being_left(self) -> list[str]:
         return [entry.name for entry in self.status.avoided_nodes or () if entry.leaving]

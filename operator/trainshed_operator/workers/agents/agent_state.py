@@ -41,6 +41,7 @@ MAX_NAME_CHARACTERS = 200
 MAX_WARNING_CHARACTERS = 400
 MAX_PACKAGES = 600
 MAX_DEVICES = 64
+MAX_COPIES = 64
 
 _LARGEST_INTEGER = 2**31 - 1
 _LARGEST_SIZE = 2**46  # the sum over every pod and attempt must fit in 64 bits
@@ -113,6 +114,10 @@ def _checks(told: Checks) -> Checks:
         told,
         patience_s=min(_seconds(told.patience_s), _LONGEST_ROUND_S),
         readings=list(map(reading, told.readings[:MAX_ROUNDS])),
+        copies=[
+            dataclasses.replace(one, name=one.name[:MAX_METRIC_CHARACTERS], time=_seconds(one.time))
+            for one in told.copies[:MAX_COPIES]
+        ],
     )
     return bounded.with_errors(lambda error: _text(error, MAX_NAME_CHARACTERS))
 
