@@ -1,1 +1,1 @@
-"""From what the pods have measured to the next round's pairs, and to a verdict. All of it pure."""
+"""From what the pods have measured to the next round's pairs, and to a verdict and its outcome."""
