@@ -14,6 +14,7 @@ from trainshed_operator.controller.failures import (
     sidecars,
     stuck_pods,
 )
+from trainshed_operator.controller.failures.node_check import replacing
 from trainshed_operator.controller.phases import draining, ending, repairs, stopping
 from trainshed_operator.controller.run import files, pins, progress, resuming
 from trainshed_operator.controller.scaling import (
@@ -27,6 +28,7 @@ from trainshed_operator.controller.scaling import (
 
 
 def watch(draft: Draft) -> None:
+    replacing.leave_once_started(draft)
     broken = [member for member in draft.members if member.broken]
     if all(member.succeeded for member in draft.members):
         ending.finish(draft)
