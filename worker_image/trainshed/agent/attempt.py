@@ -199,6 +199,8 @@ class Attempt:
             self._membership.close()  # so that the others do not start without us
             self._workdir.storing.note_alone()
         self._workdir.storing.halt(may_defer=self._may_restart_at_once())
+        # Only the look at a hang comes before the rescue. Any other runs beside it.
+        rescue = self._rescue() if self._hung else asyncio.create_task(self._rescue())
         hang = await self._monitor.note_stop(
             self._workers, self._board.channels, self._board.stacks, hung=self._hung
         )
@@ -207,8 +209,7 @@ class Attempt:
             own = self._own_failure
             if not (own and own.permanent) and not (own and raised.collateral):
                 self._own_failure = raised
-        if not self._is_last:
-            await self._board.rescues.run(self.config.assignment.rescue_timeout_s)
+        await rescue
         leftovers.note_use(self._tree.descendants)
         faults = self.collective_server.faults if self.collective_server else {}
         limit_s = 0 if self._is_last else self.config.assignment.rescue_timeout_s
@@ -233,6 +234,10 @@ class Attempt:
         except errors.PermanentError as error:
             self._fail(error.reason, error.summary, permanent=True)
         log.say(f"attempt {self.number} {self._outcome()}")
+
+    async def _rescue(self) -> None:
+        if self.config and not self._is_last:
+            await self._board.rescues.run(self.config.assignment.rescue_timeout_s)
 
     async def _work(self, config: AttemptConfig) -> None:
         try:
