@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import sys
 import threading
 from collections.abc import Callable
@@ -22,8 +23,12 @@ def watch() -> None:
 
 
 def count(*, runs_a_command: bool) -> int:
-    """It grows with the output of the main thread, and while that may be a command's."""
-    _writes.count += runs_a_command and _writes.main_was_last
+    """It grows with the output of the main thread, and while that may be written unseen."""
+    is_reopened = any(
+        type(stream) is io.TextIOWrapper and "write" not in vars(stream)
+        for stream in (sys.stdout, sys.stderr)
+    )
+    _writes.count += (runs_a_command or is_reopened) and _writes.main_was_last
     return _writes.count
 
 

@@ -4,7 +4,8 @@ Much of that is private to torch. What the two backends record differs:
 
 - NCCL has a recorder of its own. It numbers a call before it connects and records it only after,
   and of a batch it retires only the entry that stands for the whole.
-- gloo records no send or receive, but its sequence number counts them.
+- gloo records no send or receive, but its sequence number counts them, also those that make up
+  a monitored barrier.
 
 So `integrations.torch.exchanges` counts sends and receives, in the same way for both.
 """
@@ -25,6 +26,7 @@ from trainshed.runtime import ranks
 C10D = "torch.distributed.distributed_c10d"
 FINISH = "finish"  # the call in which a rank that has finished waits for the others
 
+_REST_S_PER_ENTRY = 0.015  # about 500 times as long as it takes to read
 _DUMPS = ("_dump_fr_trace", "_dump_nccl_trace")
 # In any other call, the ranks' inputs may differ.
 _EQUAL_INPUTS = {"all_reduce", "broadcast", "reduce", "all_gather"}
@@ -37,7 +39,9 @@ Entry = dict[str, Any]
 
 rank: int | None = None  # torch's, if it has had peers. A program's child has no other.
 transfers = 0  # sends and receives
+rest_s = 0.0  # if `take` is called no more often, it costs the program's steps next to nothing
 _transfers_in: dict[str, int] = {}  # by group
+_monitored: set[str] = set()  # groups whose ranks' sequence numbers differ
 _peers: dict[int, Peer] = {}  # the latest is last
 _receives_from_any = False
 _last: Position | None = None  # as it was when the groups were destroyed
@@ -48,6 +52,7 @@ def note_start(own_rank: int | None) -> None:
     global rank, _receives_from_any, _last
     rank, _receives_from_any, _last = own_rank, False, None
     _transfers_in.clear()
+    _monitored.clear()
     _peers.clear()
 
 
@@ -55,6 +60,15 @@ def note_end() -> None:
     """The groups are about to be destroyed."""
     global _last
     _last = (found := take()) and dataclasses.replace(found, has_left=True)
+
+
+def has_left() -> bool:
+    return _last is not None
+
+
+def note_monitored_barrier(group: Any) -> None:
+    with contextlib.suppress(Exception):  # torch says what is wrong with the group
+        _monitored.add(group.group_name)
 
 
 def note_transfer(group: Any, is_send: bool, tensors: Any, group_rank: int | None) -> None:
@@ -126,7 +140,8 @@ def _torch_groups() -> list[Group]:
         for backend, number in _sequence_numbers(group).items():
             entries = recorded.get((name, backend), []) if number else []
             if backend == "gloo":
-                number = 0 if entries else max(number - _transfers_in.get(name, 0), 0)
+                is_of_use = not entries and name not in _monitored
+                number = max(number - _transfers_in.get(name, 0), 0) if is_of_use else 0
             blank = Group(id=f"{backend}-{identity:x}", name=label, size=len(members))
             used_at = entries[-1]["time_created_ns"] if entries else 0
             found.append((used_at, summarise(blank, entries, number)))
@@ -146,17 +161,20 @@ def _sequence_numbers(group: Any) -> dict[str, int]:
 
 def _recorded() -> dict[tuple[str, str], list[Entry]]:
     """The collectives, oldest first, by group and backend."""
+    global rest_s
     import pickle  # noqa: PLC0415 (the agent imports this module too)
 
     native = sys.modules["torch._C._distributed_c10d"]
     if not (dumps := [getattr(native, name) for name in _DUMPS if hasattr(native, name)]):
         steps.warn("this torch has no flight recorder, so a stall's calls cannot be named")
     found: dict[tuple[str, str], list[Entry]] = {}
-    for dump in dumps:
-        for entry in pickle.loads(dump(True, False, False)).get("entries", ()):  # with no stacks
-            if not entry["is_p2p"]:
-                key = entry["process_group"][0], entry["profiling_name"].partition(":")[0]
-                found.setdefault(key, []).append(entry)
+    records = [pickle.loads(dump(True, False, False)) for dump in dumps]  # with no stacks
+    entries = [entry for record in records for entry in record.get("entries", ())]
+    rest_s = len(entries) * _REST_S_PER_ENTRY
+    for entry in entries:
+        if not entry["is_p2p"]:
+            key = entry["process_group"][0], entry["profiling_name"].partition(":")[0]
+            found.setdefault(key, []).append(entry)
     return found
 
 

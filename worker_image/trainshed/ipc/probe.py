@@ -26,6 +26,7 @@ class ProbeResult:
     has_failed: bool = False  # of a Python that no runner runs
     position: dict[str, Any] | None = None  # the fields of a `Position`
     located_at: float = 0  # when it last looked for that, by `time.monotonic`
+    rest_s: float = 0  # the least time between two such looks, for a program with long steps
 
 
 def read_frames(frames: str) -> list[tuple[str, int, str]]:

@@ -35,22 +35,25 @@ class Prober:
         now, numbers = time.monotonic(), _torch_collectives()
         if numbers:  # to destroy the groups is no progress
             self._exchanges = sum(numbers) + position.transfers
-        elif self._position and position.rank is not None and not self._position["has_left"]:
-            self._locate_at = now
+        elif self._position and position.has_left() and not self._position["has_left"]:
+            locate = True
         exchanges = self._exchanges
         if (counts := (exchanges, channel.calls_begun, channel.current_call)) != self._counts:
             self._counts, self._position, self._locate_at = counts, None, now + LOCATE_AFTER_S
             self._moved_at = now
-        if locate or now >= self._locate_at:
+        if locate or now >= max(self._locate_at, self._located_at + position.rest_s):
             found = position.take()
-            is_open = not found or any(group.done < group.begun for group in found.groups)
+            # By its calls: one that a CUDA graph has captured is numbered, and never seen to end.
+            is_open = not found or any(str(one.done + 1) in one.calls for one in found.groups)
             self._position, self._located_at = dataclasses.asdict(found) if found else None, now
             self._locate_at = now + LOCATE_AFTER_S if is_open else math.inf
         top = sys._current_frames().get(self._main_thread)
         before, self._instruction = self._instruction, top and (id(top), top.f_lasti)
         stack = itertools.islice(traceback.walk_stack(top), _MAX_FRAMES) if top else ()
         frames = [(frame.f_code, line) for frame, line in stack]
+        is_still = before == self._instruction
         runs_a_command = bool(frames) and frames[0][0].co_filename.endswith(_SUBPROCESS)
+        runs_a_command |= is_still and _waits_for_a_child()
         return ProbeResult(
             exchanges=exchanges,
             own_output=output.count(runs_a_command=runs_a_command),
@@ -58,7 +61,7 @@ class Prober:
             trains=bool(numbers) or _has_optimizer() or _has_session(),
             rank=position.rank,
             frames="".join(f"{at.co_filename}\0{line or 0}\0{at.co_name}\0" for at, line in frames),
-            is_still=before == self._instruction,
+            is_still=is_still,
             idle_s=now - self._moved_at,
             is_launcher=channel.LAUNCHER_VARIABLE in os.environ,
             is_last=self._is_last,
@@ -66,7 +69,15 @@ class Prober:
             has_failed=not channel.in_runner and exits.error() is not None,
             position=self._position,
             located_at=self._located_at,
+            rest_s=position.rest_s,
         )
+
+
+def _waits_for_a_child() -> bool:
+    """Whether the main thread does, as in `os.system`."""
+    with contextlib.suppress(OSError), open("/proc/self/wchan", "rb") as file:
+        return file.read().startswith((b"do_wait", b"kernel_wait"))
+    return False
 
 
 def _has_optimizer() -> bool:

@@ -100,7 +100,9 @@ class Waits:
                 continue
             fewest, first_open = self._fewest[group.id], min(group.done + 1, group.begun)
             if fewest < group.begun:
-                yield Set("behind", group.id), describe_call(group, fewest + 1)
+                # gloo's numbers have gaps.
+                missed = fewest + 1 if str(fewest + 1) in group.calls else first_open
+                yield Set("behind", group.id), describe_call(group, missed)
             elif str(group.done + 1) not in group.calls:
                 continue  # nothing shows that it still waits
             elif len(self.groups[group.id]) < group.size:

@@ -1,6 +1,7 @@
 """Whether a pod's workers get anywhere and, when they do not, where they are."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -61,7 +62,7 @@ class Monitor:
         channels: Channels,
         taker: stacks.StackTaker,
     ) -> None:
-        self._last_change = looked_at = time.monotonic()
+        self._last_change, looked_at = time.monotonic(), -math.inf
         while True:
             for worker in workers:
                 worker.probe()
@@ -78,9 +79,11 @@ class Monitor:
             self.note(self._read_counters(workers, router, progress), now)
             # Ever more seldom: a program that is merely busy is somewhere else each time.
             quiet_s = now - self._last_change
+            gaps_s = [program.last_probe.rest_s for program in self._programs.values()]
+            gaps_s += [_LOOK_INTERVAL_S, quiet_s / 4] if self.ranks else []
             if quiet_s < _FIRST_LOOK_S:
                 self.ranks = []
-            elif not self.ranks or now - looked_at >= max(_LOOK_INTERVAL_S, quiet_s / 4):
+            elif now - looked_at >= max(gaps_s, default=0):
                 self.ranks, looked_at = await self._survey(workers, taker).look(), now
             self._on_change()  # also for the times, which so travel together
 

@@ -67,7 +67,7 @@ class Survey:
 
     async def look_last(self, *, is_quiet: bool) -> list[RankReport]:
         """The workers are about to be killed, so a signal can do no more harm."""
-        if any(_is_programs_own(worker.failure()) for worker in self._workers):
+        if any(_is_the_cause(worker.failure()) for worker in self._workers):
             return []  # the cause is known, and the restart must not wait
         reports = await self._ask(0)
         if is_quiet and any(report.is_stale for report in reports):
@@ -259,9 +259,12 @@ def _count_wakings(pid: int) -> bytes:
     return processes.field(pid, "voluntary_ctxt_switches")
 
 
-def _is_programs_own(failure: Failure | None) -> bool:
-    is_raised = failure and failure.reason == "Exception" and not failure.collateral
-    return bool(is_raised and failure and "gloo" not in failure.summary)
+def _is_the_cause(failure: Failure | None) -> bool:
+    """An exit may have missed a call, and an abort may be a watchdog's or gloo's."""
+    if not failure or failure.collateral:
+        return False
+    is_raised = failure.reason == "Exception" and "gloo" not in failure.summary
+    return is_raised or failure.summary.endswith(("SIGKILL", "SIGSEGV"))
 
 
 def _failure(rank: _Rank) -> Failure | None:

@@ -25,6 +25,7 @@ def _patch(module: Any) -> None:
     for name in _TRANSFERS:
         setattr(module.ProcessGroup, name, _counting(name, getattr(module.ProcessGroup, name)))
     initialise, destroy = module.init_process_group, module.destroy_process_group
+    barrier = module.monitored_barrier
 
     @functools.wraps(initialise)
     def init_process_group(*args: Any, **kwargs: Any) -> Any:
@@ -44,6 +45,12 @@ def _patch(module: Any) -> None:
             position.note_end()
         return destroy(group)
 
+    @functools.wraps(barrier)
+    def monitored_barrier(group: Any = None, *args: Any, **kwargs: Any) -> Any:
+        position.note_monitored_barrier(module.GroupMember.WORLD if group is None else group)
+        return barrier(group, *args, **kwargs)
+
+    process_group.replace(module, "monitored_barrier", monitored_barrier)
     process_group.replace(module, "init_process_group", init_process_group)
     process_group.replace(module, "destroy_process_group", destroy_process_group)
 
@@ -81,19 +88,20 @@ def _speak_before_abort() -> object:
     with contextlib.suppress(ImportError, OSError, AttributeError):  # another C++ library
         import ctypes  # noqa: PLC0415 (some minimal builds lack it)
 
-        handler_type, pid = ctypes.CFUNCTYPE(None), os.getpid()
+        handler_type = ctypes.CFUNCTYPE(None)
         set_terminate = ctypes.CDLL("libstdc++.so.6", os.RTLD_NOLOAD)[_SET_TERMINATE]
         set_terminate.argtypes, set_terminate.restype = [handler_type], handler_type
 
         def speak() -> None:
             try:
-                if os.getpid() == pid:
-                    control.start().send_position()
+                control.start().send_position()
             finally:
                 earlier()
 
         handler = handler_type(speak)
         earlier = set_terminate(handler)
         atexit.register(set_terminate, earlier)  # an interpreter that ends runs no callback
+        # A callback waits for the GIL, which a loader's worker may hold while its decoder aborts.
+        os.register_at_fork(after_in_child=lambda: set_terminate(earlier))
         return handler  # which the cache keeps alive
     return None
