@@ -2,11 +2,13 @@
 
 import dataclasses
 import datetime
+import re
 from collections.abc import Sequence
 
 from trainshed.protocol import messages, stalls
 from trainshed_operator.api.stall import Stall
 from trainshed_operator.api.status import Phase
+from trainshed_operator.controller.core import group
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.reasons import Reason
@@ -21,6 +23,11 @@ _NOTICED_AFTER = datetime.timedelta(seconds=messages.QUIET_AFTER_S)
 # What no wait can mend is named sooner.
 _HOPELESS_SILENCE = datetime.timedelta(seconds=10)
 _HOPELESS = {Kind.LEFT: Reason.LEFT_EARLY, Kind.MISMATCH: Reason.COLLECTIVE_MISMATCH}
+# How the agents of every release refuse `report()` and its like.
+_REFUSAL = re.compile(
+    r"raised CollectiveError: (?:(?P<calls>rank.*): all ranks must make the same calls"
+    r"|(?P<call>\w+\(\)) cannot complete: ranks? (?P<rank>[0-9]{1,9}).* finished without calling)"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,9 +36,9 @@ class Finding:
     summary: str  # a clause: "rank 2 in pod x hung at train.py:9 in f, while ..."
     detail: str
     error: str  # the same for each attempt that stalls in the same way
-    rank: int | None  # None if no rank stands out
-    member: Member | None
-    blames_node: bool
+    rank: int | None = None  # None if no rank stands out
+    member: Member | None = None
+    blames_node: bool = False
 
 
 def quiet_since(draft: Draft, members: list[Member]) -> datetime.datetime | None:
@@ -68,6 +75,27 @@ def explain(members: Sequence[Member]) -> Finding | None:
         one.reason == Reason.HANG or one.timed_out for one in failures
     )
     return _find(members, has_lasted=has_lasted, has_ended=True)
+
+
+def explain_refusal(
+    members: Sequence[Member], failure: messages.Failure, workers_per_pod: int
+) -> Finding | None:
+    """The rank that raises this has only waited for one that left, or that made another call."""
+    if not (said := _REFUSAL.match(failure.summary)):
+        return None
+    if said["calls"]:
+        summary = f"the ranks' calls do not match: {said['calls']}"
+        return Finding(Reason.COLLECTIVE_MISMATCH, summary, failure.detail, said["calls"])
+    rank, ordered = int(said["rank"]), group.in_rank_order(members)
+    place = rank // workers_per_pod
+    # Not in a replica group that counts its ranks apart, nor if a pod has left no trace.
+    if place >= len(ordered) or (
+        group.first_rank(members, ordered[place], workers_per_pod) != place * workers_per_pod
+    ):
+        return None
+    member, waited = ordered[place], f"rank {failure.rank} waited in {said['call']}"
+    summary = f"rank {rank} in pod {member.name} finished, while {waited}"
+    return Finding(Reason.LEFT_EARLY, summary, failure.detail, "finished", rank, member)
 
 
 def describe_missed_call(members: Sequence[Member], rank: int) -> str:
