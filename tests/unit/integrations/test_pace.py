@@ -55,6 +55,17 @@ def test_steps_that_a_device_has_yet_to_take_are_not_waited_for(clock):
     assert pace.latest()[0].own_s == pytest.approx(1)
 
 
+def test_what_follows_the_last_step_leaves_only_so_many_marks(clock, monkeypatch):
+    monkeypatch.setattr(step_timer, "MOST_MARKS", 10)
+    train(clock, 3)
+    timer = step_timer.current
+    for _ in range(20):
+        with step_timer.waiting():
+            clock.now += 1
+    timer.end()
+    assert (len(timer.marks), timer.read()) == (10, None)
+
+
 def test_a_call_that_no_longer_fits_warns_and_leaves_the_rank_unjudged(clock, monkeypatch):
     warnings = []
     monkeypatch.setattr(steps, "warn", warnings.append)

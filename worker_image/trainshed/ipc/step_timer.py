@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 Section = Literal["step", "wait", "model"]
 # What a call raises that no longer fits its library. Others may come from a handler of a signal.
 MISFITS = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+# What follows a program's last step may go on for hours, and on a GPU each mark holds an event.
+MOST_MARKS = 50_000
 
 
 class Timing(NamedTuple):
@@ -37,7 +39,11 @@ class Timer:
 
     def mark(self, section: Section, change: int) -> None:
         """Enter a section with 1, and leave it with -1."""
-        self.marks.append((section, change, self._now()))
+        if not self.is_full():
+            self.marks.append((section, change, self._now()))
+
+    def is_full(self) -> bool:
+        return len(self.marks) >= MOST_MARKS
 
     def holds_up_step(self) -> bool:
         """Whether a wait here would. One in a background upload, say, would not."""

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trainshed.integrations.torch import gpu_use, roles, timers
-from trainshed.ipc import pace, steps
+from trainshed.ipc import steps
 from trainshed.protocol.steps import UNKNOWN_WEIGHTS
 from trainshed.runtime import import_hooks
 
@@ -141,14 +141,9 @@ def _patch(torch: Any) -> None:
 
         setattr(owner, name, noted)
 
-    def patch_dynamo(eval_frame: Any) -> None:
-        if compiled := getattr(eval_frame, "OptimizedModule", None):
-            precede(compiled, "__init__", timers.note_compiled_module)
-
-    pace.make_timer = functools.partial(timers.make, torch)
+    timers.install(torch)
     ddp = torch.nn.parallel.DistributedDataParallel
     precede(ddp, "__init__", lambda model, *_: roles.ddp_models.setdefault(id(model), model))
-    import_hooks.after_import({"torch._dynamo.eval_frame": patch_dynamo})
     module.register_optimizer_step_pre_hook(before_step)
     module.register_optimizer_step_post_hook(after_step)
     precede(module.Optimizer, "__init__", counter.note_optimizer)

@@ -6,31 +6,62 @@ event on that stream, which is read some steps later, once the GPU has passed it
 
 import contextlib
 import functools
-import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from trainshed.integrations.torch import roles
 from trainshed.integrations.torch.distributed import waits
-from trainshed.ipc import step_timer
-from trainshed.runtime import ranks
+from trainshed.ipc import pace, step_timer
+from trainshed.runtime import import_hooks, ranks
 
 _HOOKED_PARAMETERS = 8  # of each optimizer, since a step may leave some unused
 
 optimizers = weakref.WeakValueDictionary[int, Any]()  # those that have taken a step
-_has_compiled_a_module = False
+_compiled: set[str] = set()  # "forward" and "backward", whose code a passing hook would outdate
 
 
-def note_compiled_module(*_: object) -> None:
-    """It warns of any global hook, even before its first compilation."""
-    global _has_compiled_a_module
-    _has_compiled_a_module = True
-    if isinstance(timer := step_timer.current, HostTimer):
-        timer.stop_awaiting_forward()
+def install(torch: Any) -> None:
+    pace.make_timer = functools.partial(_make, torch)
+    import_hooks.after_import(
+        {
+            "torch._dynamo": _hide_from_compiler,
+            # It warns of any global hook, even before its first compilation.
+            "torch._dynamo.eval_frame": _watching("OptimizedModule", "forward"),
+            "torch._dynamo.output_graph": _watching("OutputGraph", "forward"),
+            "torch._dynamo.compiled_autograd": _watching("AutogradCompilerInstance", "backward"),
+        }
+    )
 
 
-def make(torch: Any) -> step_timer.Timer | None:
+def _hide_from_compiler(dynamo: Any) -> None:
+    """Or it would compile these too, where a compiled function runs them between its graphs."""
+    global _output_hook
+    _output_hook = dynamo.disable(_output_hook)
+    for owner, name in ((_TorchTimer, "run"), *waits.ENTRIES):
+        setattr(owner, name, dynamo.disable(vars(owner)[name]))
+
+
+def _watching(name: str, part: str) -> import_hooks.Hook:
+    """The making of an object of this class shows that the program compiles that part."""
+
+    def patch(module: Any) -> None:
+        if kind := getattr(module, name, None):
+            initialise = kind.__init__
+
+            @functools.wraps(initialise)
+            def noting(*args: Any, **kwargs: Any) -> None:
+                _compiled.add(part)
+                if isinstance(timer := step_timer.current, HostTimer):
+                    timer.stop_awaiting_forward()
+                initialise(*args, **kwargs)
+
+            kind.__init__ = noting
+
+    return patch
+
+
+def _make(torch: Any) -> step_timer.Timer | None:
     parameters = [one for each in [*optimizers.values()] for one in _some_parameters(each)]
     devices = {parameter.device for parameter in parameters}
     on_host = not torch.cuda.is_initialized() and all(device.type == "cpu" for device in devices)
@@ -45,8 +76,9 @@ def make(torch: Any) -> step_timer.Timer | None:
 
 
 def _some_parameters(optimizer: Any) -> list[Any]:
+    """The first too: under reentrant checkpointing, DDP may wait in the pass of just its layer."""
     every = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
-    return every[:: -(len(every) // _HOOKED_PARAMETERS + 1)]
+    return every[:1] + every[: 0 : -(len(every) // _HOOKED_PARAMETERS + 1)]
 
 
 def _observe(name: str, subject: Any, args: tuple[Any, ...]) -> bool:
@@ -77,11 +109,13 @@ class _TorchTimer(step_timer.Timer):
             self.rank = dist.get_rank()
         self._torch = torch
         self._traffic = roles.Traffic(dist.get_rank())
+        self._is_compiling = torch.compiler.is_compiling
         self._graph_task = torch._C._current_graph_task_id
         self._then = torch.autograd.Variable._execution_engine.queue_callback
         self._passes: set[int] = set()
         self._misfit: Exception | None = None
-        self._hooks = [parameter.register_hook(_gradient_hook(torch)) for parameter in parameters]
+        hooked = () if "backward" in _compiled else parameters
+        self._hooks = [parameter.register_hook(_gradient_hook(torch)) for parameter in hooked]
 
     def end(self) -> None:
         for hook in self._hooks:
@@ -93,7 +127,7 @@ class _TorchTimer(step_timer.Timer):
 
     def run(self, hook: Callable[..., object], *args: object) -> object:
         """Within a call of the program's, which must not fail for it."""
-        if self._torch.compiler.is_compiling() or step_timer.current is not self:
+        if self._is_compiling() or step_timer.current is not self or self.is_full():
             return None
         try:
             return hook(*args)
@@ -145,9 +179,7 @@ class HostTimer(_TorchTimer):
             self._inputs_hook = None
 
     def _await_forward(self) -> None:
-        # A hook that comes and goes would have compiled modules compiled again.
-        has_compiled = getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0)
-        if not (has_compiled or _has_compiled_a_module or self._inputs_hook):
+        if not (_compiled or self._inputs_hook):
             self._has_found_model = False
             register = self._torch.nn.modules.module.register_module_forward_pre_hook
             self._inputs_hook = register(functools.partial(self.run, self._on_inputs))
@@ -195,7 +227,8 @@ class GpuTimer(_TorchTimer):
         if self._cuda.is_current_stream_capturing():  # a query would end the capture
             return False
         last = self.marks[-1][2]
-        return last is None or bool(last.query())
+        with self._cuda.device(self._device):  # or the query may open a context on another GPU
+            return last is None or bool(last.query())
 
     def read(self) -> step_timer.Timing | None:
         return super().read() if all(event for _, _, event in self.marks) else None

@@ -39,22 +39,35 @@ Observer = Callable[[str, Any, tuple[Any, ...]], bool]
 
 
 class _Method:
-    def __init__(self, owner: type, name: str, observe: Observer) -> None:
+    def __init__(self, torch: Any, owner: type, name: str, observe: Observer) -> None:
         self._owner, self._name, self._observe = owner, name, observe
+        self._is_traced = torch.compiler.is_dynamo_compiling  # its code must hold for any step
         self._method = vars(owner)[name]
 
     def __get__(self, subject: Any, kind: type | None = None) -> Any:
-        method = self._method.__get__(subject, kind)
         # In a subclass, pybind11 would take a wrapper for an override, and call it without end.
-        if step_timer.current and type(subject) is self._owner:
-            return functools.partial(self._call, subject, method)
-        return method
+        if type(subject) is self._owner and (self._is_traced() or step_timer.current):
+            return functools.partial(self.call, subject)
+        return self._method.__get__(subject, kind)
 
-    def _call(self, subject: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, subject: Any, /, *args: Any, **kwargs: Any) -> Any:
+        method = self._method.__get__(subject, self._owner)
         if not self._observe(self._name, subject, args):
             return method(*args, **kwargs)
         with step_timer.waiting():
             return method(*args, **kwargs)
+
+
+class _Function:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with step_timer.waiting():
+            return self._function(*args, **kwargs)
+
+
+ENTRIES = ((_Method, "call"), (_Function, "__call__"))  # what a program's calls come in by
 
 
 def wrap(torch: Any, observe: Observer) -> None:
@@ -72,17 +85,6 @@ def wrap(torch: Any, observe: Observer) -> None:
     ]
     for owner, name in methods:
         if not isinstance(vars(owner)[name], _Method):
-            setattr(owner, name, _Method(owner, name, observe))
-    _wrap_broadcast(dist)
-
-
-@functools.cache
-def _wrap_broadcast(dist: Any) -> None:
-    broadcast = dist._broadcast_coalesced  # of DDP's buffers, before each forward pass
-
-    @functools.wraps(broadcast)
-    def broadcast_coalesced(*args: Any, **kwargs: Any) -> Any:
-        with step_timer.waiting():
-            return broadcast(*args, **kwargs)
-
-    dist._broadcast_coalesced = broadcast_coalesced
+            setattr(owner, name, _Method(torch, owner, name, observe))
+    if not isinstance(dist._broadcast_coalesced, _Function):  # of DDP's buffers, before a pass
+        dist._broadcast_coalesced = _Function(dist._broadcast_coalesced)
