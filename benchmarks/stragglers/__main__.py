@@ -18,6 +18,7 @@ from tests.e2e.cluster import WORKLOAD_PATIENCE_S, kubectl, wait_until
 
 RANKS = 8
 LIMIT_S = 60
+MOST_COST = 0.01  # of a step
 STAGES = ("trials", "healthy", "cost")
 
 Verdict = tuple[bool, str]
@@ -95,7 +96,7 @@ def healthy(job: PacedJob, minutes: float, figures: dict[str, object]) -> list[V
 
 
 def cost(job: PacedJob, pairs: int, figures: dict[str, object]) -> list[Verdict]:
-    """Blocks of steps are timed and not timed in turn. Other load blurs wall time, but not CPU."""
+    """Blocks of steps are timed and not timed in turn. It needs an otherwise idle machine."""
     first = len(job.blocks(0)) + 2
     first, last = first + first % 2, first + first % 2 + 2 * pairs
     job.order(alternate=True)
@@ -110,8 +111,10 @@ def cost(job: PacedJob, pairs: int, figures: dict[str, object]) -> list[Verdict]
             cpu.append((timed[2] - plain[2]) / plain[1])
     by_cpu, by_wall = statistics.mean(cpu), statistics.median(wall)
     figures |= {"cost in CPU time": by_cpu, "cost in wall time": by_wall}
-    words = f"measuring takes {by_cpu:.2%} of a step in CPU time; steps took {by_wall:+.2%} longer"
-    return [(by_cpu < 0.01, words)]
+    return [
+        (by_wall < MOST_COST, f"measuring changes a step's time by {by_wall:+.2%}"),
+        (by_cpu < MOST_COST, f"measuring takes {by_cpu:.2%} of a step in CPU time"),
+    ]
 
 
 def main() -> None:

@@ -26,10 +26,11 @@ make_timer = pace.make_timer
 for block in itertools.count():
     is_timed = not (json.loads((folder / "orders").read_text()).get("alternate") and block % 2)
     pace.make_timer = make_timer if is_timed else lambda: None
+    chance = random.Random(f"{rank} {block // 2}")  # the blocks of a pair sleep alike
     began = time.monotonic(), time.process_time()
     for step in range(BLOCK):
         factor = 1.3 if json.loads((folder / "orders").read_text()).get("slow") == rank else 1
-        time.sleep(STEP_S * factor * random.uniform(0.95, 1.05))
+        time.sleep(STEP_S * factor * chance.uniform(0.95, 1.05))
         loss = model(torch.randn(16, 16)).square().mean()
         optimizer.zero_grad()
         loss.backward()
