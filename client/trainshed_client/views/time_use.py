@@ -13,7 +13,7 @@ _NAMES = {
     "slow_ranks": "Waiting for slow ranks",
     "recovery": "Recovery",
     "repeated": "Repeated work",
-    "other": "Other work, such as evaluation",
+    "other": "Other, such as evaluation or stalls",
     "no_steps_seen": "Running, with no steps seen",
     "suspended": "Suspended",
     "shutdown": "Shutting down",

@@ -7,7 +7,7 @@ from trainshed_operator.api.record import Recovery
 from trainshed_operator.api.status import ControllerStatus, Phase, State
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.reasons import Reason
-from trainshed_operator.controller.failures import hangs
+from trainshed_operator.controller.failures import clean_ups, hangs
 from trainshed_operator.controller.run.steps import Told
 
 # Workers that stop in Resizing were asked to, and in Scheduling they have yet to start.
@@ -62,7 +62,7 @@ def _fault_time(draft: Draft, ledger: Ledger) -> datetime.datetime:
     """Earlier than now after a hang, a drain or a silence, or if no operator was there to hear."""
     before, groups = draft.job.status.controller, draft.controller.replicas
     earliest = (groups and groups.rejoined_at) or before.launched_at or draft.now
-    if draft.controller.hung:
+    if draft.controller.hung or clean_ups.are_blocked(draft.members):
         return max(earliest, hangs.quiet_since(draft, draft.members) or draft.now)
     stepped_at = ledger.stepped_at if ledger.stepped_at and not ledger.by_reports else None
     if stepped_at and before.phase is Phase.DRAINING:

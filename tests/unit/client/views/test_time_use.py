@@ -15,15 +15,15 @@ def test_describe_divides_the_time():
     lines = details.describe(job(state="Running", timeUse=RECORD, goodput=GOODPUT), [], NOW)
     assert "\n".join(lines[lines.index("Where the time went:") + 1 :]) == (
         """\
-  Queueing                             5m    4.2%
-  Start-up                          42.5s    0.6%
-  Steps                             1h42m   85.0%
-  Saves                                4m    3.3%
-  Waiting for slow ranks               3m    2.5%
-  Recovery                          17.5s    0.2%
-  Repeated work                     25.0s    0.3%
-  Other work, such as evaluation    4m35s    3.8%
-  Total                                2h  100.0%"""
+  Queueing                                  5m    4.2%
+  Start-up                               42.5s    0.6%
+  Steps                                  1h42m   85.0%
+  Saves                                     4m    3.3%
+  Waiting for slow ranks                    3m    2.5%
+  Recovery                               17.5s    0.2%
+  Repeated work                          25.0s    0.3%
+  Other, such as evaluation or stalls    4m35s    3.8%
+  Total                                     2h  100.0%"""
     )
 
 

@@ -139,6 +139,19 @@ def test_a_hang_is_recovery_from_its_last_sign_of_life():
     assert parts(world) == {"steps": 60, "recovery": 98}
 
 
+def test_a_blocked_clean_up_is_recovery_from_the_last_sign_of_life():
+    world = started(maxFailures=1)
+    world.train(50, saved=50)
+    world.wait(2)
+    world.go_quiet(0, 1)
+    world.wait(28)
+    world.tell(world.name(1), clean_up="blocked")
+    world.settle()
+    world.fail(1)
+    world.train(10, start=50)
+    assert parts(world) == {"steps": 60, "recovery": 30}
+
+
 @pytest.mark.parametrize("steps", [None, {"hidden": True}], ids=str)
 def test_time_whose_steps_cannot_be_seen_is_not_guessed_at(steps):
     world = started()
