@@ -1,6 +1,9 @@
 """Programs with an exception in flight, under real agents. The cases of a test run side by side."""
 
 import asyncio
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -9,7 +12,7 @@ from trainshed.ipc import clean_up
 
 LONGER_THAN_A_BLOCK_S = clean_up.BLOCKED_AFTER_S + 3
 PRELUDE = f"""
-import atexit, contextlib, pathlib, subprocess, sys, threading, time
+import atexit, contextlib, ctypes, pathlib, subprocess, sys, threading, time
 import helpers
 
 LONG = {LONGER_THAN_A_BLOCK_S}
@@ -27,6 +30,10 @@ def compute():
     while time.monotonic() < end: sum(range(100_000)), time.sleep(0.005)
 
 def upload(): time.sleep(LONG)
+
+def save_with_the_gil():
+    time.sleep(2)
+    ctypes.PyDLL(None).sleep(int(LONG))
 """
 BLOCKS = "try: fail()\nfinally: block()"
 
@@ -55,22 +62,22 @@ async def test_a_blocked_clean_up_is_told_of_and_its_exception_is_the_failure(po
         assert "in fail" in state.failure.detail
 
     in_generator = "@contextlib.contextmanager\ndef c():\n  try: yield\n  finally: block()\n"
-    excused = ["sh", "-c", "python train.py || true"]
+    piped = ["sh", "-c", "python train.py | cat"]
     await asyncio.gather(
         check(in_generator + "with c():\n  fail()"),
         check(
             "def main():\n try: fail()\n except Exception: block(); raise", train_loop="train:main"
         ),
-        check(BLOCKS, command=["sh", "-c", "python train.py | cat"]),
+        check(BLOCKS, command=piped),
         check("", command=["python", "-c", PRELUDE + BLOCKS]),
-        check("atexit.register(block); fail()", command=excused),
-        check("threading.Thread(target=block).start(); fail()", command=excused),
+        check("atexit.register(block); fail()", command=piped),
+        check("threading.Thread(target=block).start(); fail()", command=piped),
     )
 
 
 async def test_a_program_that_recovers_is_left_alone(pods):
-    async def check(source):
-        group = await start(pods, source)
+    async def check(source, **program):
+        group = await start(pods, source, **program)
         [state] = await group.ended()
         assert state.succeeded, source
         assert not any(one.clean_up for one in group[0].operator.states), source
@@ -81,6 +88,15 @@ async def test_a_program_that_recovers_is_left_alone(pods):
             "def f():\n try: fail()\n finally: time.sleep(LONG)\ntry: f()\nexcept Exception: pass"
         ),
         check("try: sys.exit(0)\nfinally: time.sleep(LONG)"),
+        check("sys.last_value = ValueError('printed'); atexit.register(time.sleep, LONG)"),
+        check(
+            "def f(m):\n with m:\n  try: fail()\n  finally: time.sleep(LONG)\n"
+            "f(contextlib.suppress(ValueError))"
+        ),
+        check(
+            "try: fail()\nfinally: time.sleep(LONG)",
+            command=["sh", "-c", "python train.py || echo no cache"],
+        ),
     )
 
 
@@ -98,9 +114,25 @@ async def test_a_clean_up_that_works_is_not_cut_short_even_by_a_stop(pods):
     await asyncio.gather(
         check("write('model.pt')"),
         check("compute()"),
+        check("save_with_the_gil()"),
         check("thread = threading.Thread(target=upload); thread.start(); thread.join()"),
         check("subprocess.run(['sleep', str(LONG)])"),
     )
+
+
+async def test_a_wait_that_no_signal_ends_is_taken_for_one_on_a_disk(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")  # the parent of a `vfork` waits in that way
+    opens = f"[(os.POSIX_SPAWN_OPEN, 0, {str(pipe)!r}, os.O_RDONLY, 0)]"
+    source = (
+        f"import os; os.posix_spawn('/bin/true', ['true'], {{}}, file_actions={opens}); input()"
+    )
+    with subprocess.Popen([sys.executable, "-Sc", source], stdin=subprocess.PIPE) as program:
+        try:
+            await harness.until(lambda: clean_up.waits_for_a_disk(program.pid))
+        finally:
+            pipe.write_text("")
+        await harness.until(lambda: not clean_up.waits_for_a_disk(program.pid))
+        program.communicate(b"\n")
 
 
 LIGHTNING = """

@@ -12,13 +12,15 @@ import trainshed
 
 PRELUDE = """
 import atexit, contextlib, multiprocessing, sys
-from trainshed.runtime import failures, fates
+from trainshed.runtime import fates
 
 def fail(): raise ValueError("bad")
 
 def look():
-    errors = failures.chain(sys.exc_info()[1])
-    print(any(fates.is_fatal(error, sys._getframe()) for error in errors), flush=True)
+    error, frame = sys.exc_info()[1], sys._getframe()
+    print(all(fates.find_fatal(error, frame, with_locals=b) for b in (False, True)), flush=True)
+
+class Stop(Exception): pass
 
 def tidy():
     try:
@@ -92,6 +94,23 @@ FATAL = {
             except OSError:
                 look()
     """,
+    "raised-by-name": """
+        try:
+            try: fail()
+            except ValueError as e:
+                look()
+                raise e
+        except KeyboardInterrupt: pass
+    """,
+    "replaced": """
+        try:
+            try: fail()
+            except ValueError:
+                look()
+                raise Stop("bad")
+        except KeyboardInterrupt: pass
+    """,
+    "local-manager": "def f(m):\n  with m:\n    fail()\nf(closing())",
     "exit-call": "try: sys.exit(2)\nfinally:\n  look()",
     "child": """
         child = multiprocessing.get_context("fork").Process(target=tidy)
@@ -128,6 +147,38 @@ RECOVERED = {
     "exit-above-suppresses": "with Quiet():\n  tidy()",
     "generator-above-suppresses": "with lenient():\n  tidy()",
     "retrying-library": "def f(attempt):\n  with attempt:\n    tidy()\nf(Quiet())",
+    "exit-with-a-variable": "n = 0\ntry: fail()\nexcept Exception:\n  look()\n  sys.exit(n)",
+    "bare-exit": "try: fail()\nexcept Exception:\n  look()\n  raise SystemExit",
+    "class-raised": """
+        try:
+            try: fail()
+            except ValueError:
+                look()
+                raise Stop
+        except Stop: pass
+    """,
+    "replaced-and-caught": """
+        try:
+            try: fail()
+            except ValueError as e: raise Stop() from e
+            finally: look()
+        except Stop: pass
+    """,
+    "earlier-item": "with contextlib.suppress(ValueError), Closing():\n  fail()",
+    "earlier-than-a-generator": "with lenient(), closing():\n  fail()",
+    "entered": "with contextlib.ExitStack() as s:\n  s.enter_context(lenient())\n  tidy()",
+    "chosen": "with Quiet() if sys.argv else Closing():\n  tidy()",
+    "returned": "def guard(): return lenient()\nwith guard():\n  tidy()",
+    "method": """
+        class Trainer:
+            guard = lenient
+            def step(self):
+                with self.guard(): tidy()
+        Trainer().step()
+    """,
+    "local": "def f(m):\n  with m:\n    tidy()\nf(contextlib.suppress(ValueError))",
+    "decorator": "lenient()(tidy)()",
+    "finalizer": "class C:\n  def __del__(self): tidy()\nC()",
     "exit-hook": "atexit.register(tidy)",
 }
 

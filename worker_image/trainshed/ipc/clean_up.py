@@ -29,6 +29,7 @@ PATIENCE_S = 30.0  # where it may be waiting for a server's answer, or for anoth
 _INTERVAL_S = 0.5
 _BUSY_SHARE = 0.05  # of a CPU, which a loop that polls stays below
 _BULK_BYTES = 16 << 10  # between two looks, which a heartbeat or a log stays below
+_FUSE_WAITS = (b"request_wait_answer", b"fuse_", b"__fuse_")
 _TORCH_DISTRIBUTED = re.compile(r"/torch/distributed/(?!checkpoint/)")
 _TRANSFERS = re.compile(r"/(socket|ssl|subprocess)\.py$|/torch/distributed/checkpoint/")
 _STORES = re.compile(r"(^|_)(save|upload|dump|push|copy\w*|(write|store)_(checkpoint|ckpt))(_|$)")
@@ -50,7 +51,7 @@ class Watcher:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._main = threading.main_thread()
-        self._seen = 0  # the id of the exception that was in flight at the last look
+        self._had_one = False  # an exception was in flight at the last look
         self._last: _Sample | None = None
         self._idle_since = 0.0
         self._has_worked = False
@@ -71,38 +72,43 @@ class Watcher:
         failure = self._fatal_failure()
         frame = failure and sys._current_frames().get(self._main.ident or 0)
         if failure and frame:
+            stage = self._stage(frame)
+            # Only a program that would otherwise be stopped pays for the closer look.
+            if stage == "blocked" and not self._fatal_failure(with_locals=True):
+                stage = None
             told = {"failure": dataclasses.asdict(failure), "is_rank": self._is_rank}
-            channel.send(Kind.CLEAN_UP, told | {"stage": self._stage(frame)})
+            channel.send(Kind.CLEAN_UP, told | {"stage": stage, "is_exiting": _is_exiting()})
         elif self._last:
             self._last = None
             channel.send(Kind.CLEAN_UP)
 
-    def _fatal_failure(self) -> Failure | None:
+    def _fatal_failure(self, *, with_locals: bool = False) -> Failure | None:
         if reported := self._program.reported:
             return reported
-        error = exits.error() if getattr(threading, "_SHUTTING_DOWN", False) else self._fatal()
+        if _is_exiting():  # a library may have left an error there that it has only printed
+            error = None if channel.in_runner else exits.error()
+        else:
+            error = self._fatal(with_locals)
         if error is None or isinstance(error, GeneratorExit | StopIteration):
             return None
         now = time.time() - (time.monotonic() - self._idle_since if self._last else 0)
         return failures.from_exception(error, ranks.current().rank, now)
 
-    def _fatal(self) -> BaseException | None:
+    def _fatal(self, with_locals: bool) -> BaseException | None:
         """Most exceptions are gone by the next look, and must not be kept alive by ours."""
         error = in_flight(self._main.ident or 0)
-        seen, self._seen = self._seen, id(error) if error else 0
-        if not (error and seen and (frame := sys._current_frames().get(self._main.ident or 0))):
-            return None
-        # The clean-up may be handling an error of its own.
-        return next((one for one in failures.chain(error) if fates.is_fatal(one, frame)), None)
+        had_one, self._had_one = self._had_one, error is not None
+        frame = sys._current_frames().get(self._main.ident or 0) if had_one else None
+        return frame and fates.find_fatal(error, frame, with_locals=with_locals)
 
     def _stage(self, frame: FrameType) -> CleanUpStage | None:
         last, now = self._last, self._sample(frame)
         self._last = now
+        is_storing = _may_be_storing(frame)
         if last is None:
             self._idle_since, self._has_worked = now.time, False
-        elif _has_advanced(last, now, frame):
+        elif _has_advanced(last, now, frame) or (is_storing and waits_for_a_disk(os.getpid())):
             self._idle_since, self._has_worked = now.time, True
-        is_storing = _may_be_storing(frame)
         if now.time - self._idle_since >= (PATIENCE_S if is_storing else BLOCKED_AFTER_S):
             return "blocked"
         return "working" if self._has_worked or is_storing else None
@@ -124,6 +130,19 @@ def in_flight(thread: int) -> BaseException | None:
     found: object = sys._current_exceptions().get(thread)  # type: ignore[attr-defined,unused-ignore]
     error = found[1] if isinstance(found, tuple) else found  # a tuple before Python 3.12
     return error if isinstance(error, BaseException) else None
+
+
+def waits_for_a_disk(pid: int) -> bool:
+    """A `close` or an `fsync` on NFS or a mounted bucket may take minutes, and counts no bytes."""
+    with contextlib.suppress(OSError):
+        process = pathlib.Path(f"/proc/{pid}")
+        state = (process / "stat").read_bytes().rpartition(b")")[2].split()[0]
+        return state == b"D" or (process / "wchan").read_bytes().startswith(_FUSE_WAITS)
+    return False
+
+
+def _is_exiting() -> bool:
+    return getattr(threading, "_SHUTTING_DOWN", False)
 
 
 def _has_process_group() -> bool:

@@ -1,6 +1,7 @@
 """The agent's end of `ipc.clean_up`: how the programs stand that are ending with an error."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,15 +19,16 @@ class CleanUps:
     def __init__(self, workers: Sequence[Worker], on_change: Callable[[], None]) -> None:
         self._workers = workers
         self._on_change = on_change
-        self._working: dict[Channel, float] = {}  # when each last said so
+        self._working: dict[Channel, float] = {}  # until when its word holds
         self._blocked: dict[Channel, Failure] = {}
+        self._told: CleanUpStage | None = None
 
     @property
     def stage(self) -> CleanUpStage | None:
-        for program, heard in self._working.items():
+        for program, until in self._working.items():
             # A restart does not wait for the exit hooks of one that has only lost its peers.
             is_over = program.failure and program.failure.collateral
-            if time.monotonic() < heard + _FRESH_S and not is_over:
+            if time.monotonic() < until and not is_over:
                 return "working"
         return "blocked" if self._blocked else None
 
@@ -36,16 +38,18 @@ class CleanUps:
         return min(self._blocked.values(), key=lambda one: (one.collateral, one.time), default=None)
 
     def note(self, program: Channel, told: dict[str, Any]) -> None:
-        before = self.stage
         self._working.pop(program, None)
         self._blocked.pop(program, None)
         # A script's monitor, or a program's helper, does not fail the job.
-        if told.get("is_rank") or any(worker.channel is program for worker in self._workers):
+        if told.get("is_rank") or any(worker.depends_on(program) for worker in self._workers):
             if told.get("stage") == "working":
-                self._working[program] = time.monotonic()
+                # Until it exits, silence means that a call holds the GIL, as some saves do.
+                fresh_s = _FRESH_S if told.get("is_exiting") else math.inf
+                self._working[program] = time.monotonic() + fresh_s
             elif told.get("stage") == "blocked":
                 self._blocked[program] = Failure(**told["failure"])
-        if self.stage != before:
+        if self.stage != self._told:
+            self._told = self.stage
             self._on_change()
 
     async def wait(self, timeout_s: float) -> None:

@@ -57,6 +57,11 @@ class ScriptPrograms:
             default=self._last,
         )
 
+    def forgives(self, program: Channel) -> bool:
+        """Whether the script provides for the failure of one that has not begun to train."""
+        run = self._running.get(program)
+        return run is not None and run.handling is not scripts.Handling.NONE and not run.trained
+
     def may_have_work_left(self) -> bool:
         """Once the script has exited with 0."""
         for channel in self.channels:

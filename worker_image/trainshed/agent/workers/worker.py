@@ -95,6 +95,10 @@ class Worker:
     def last_probe(self) -> ProbeResult:
         return channel.last_probe if (channel := self.channel) else ProbeResult()
 
+    def depends_on(self, program: Channel) -> bool:
+        """Whether that program's failure would be this worker's."""
+        return program is self.channel and not (self._script and self._script.forgives(program))
+
     def failure(self) -> Failure | None:
         if self._failure is None:
             return None
