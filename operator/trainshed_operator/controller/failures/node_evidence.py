@@ -16,8 +16,7 @@ class Evidence(enum.IntEnum):
 
 _DEVICE_FAULT = re.compile(
     r"""
-      (CUDA|HIP)\ (driver\ )?(error|failure)\b[^\n]{0,40}
-        ( uncorrectable\ (ECC|NVLink)\ error | hardware\ stack\ error )
+      (CUDA|HIP)\ (driver\ )?(error|failure)\b[^\n]{0,40}uncorrectable\ (ECC|NVLink)\ error
     | (cudaError|CUDA_ERROR_|hipError)( (ECC|Nvlink)_?Uncorrectable | ECCNotCorrectable )
     | fallen\ off\ the\ bus | GPU\ is\ lost | GpuIsLost | GPU\ requires\ reset
     # The other numbers are also given for a program's bad addresses and instructions.
@@ -27,7 +26,7 @@ _DEVICE_FAULT = re.compile(
 )
 _HARDWARE = re.compile(
     r"""
-      \b(ECC|Xid|NVLink|NVML|SIGILL)\b
+      \b(?-i:ECC|Xid|XID|NVLink|NVML|SIGILL)\b
     | \b(CUDA|HIP|cuDNN|NCCL)\ (driver\ )?(error|failure|unknown\ error|initialization)
     | CUBLAS_STATUS_ | CUDNN_STATUS_ | nccl(System|UnhandledCuda)Error | \bibv_\w+\ failed
     | No\ CUDA\ GPUs\ are\ available | GPU\ Hang | Input/output\ error
@@ -36,7 +35,8 @@ _HARDWARE = re.compile(
 )
 _MISUSE = re.compile(
     "out of memory|ALLOC_FAILED|device-side assert|invalid (device ordinal|argument|usage|conf)"
-    "|No such file or directory",
+    "|No such file or directory|_STATUS_(NOT_SUPPORTED|BAD_PARAM|INVALID_VALUE)"
+    "|stream is capturing",
     re.IGNORECASE,
 )
 # A traceback also quotes source, and output holds whatever the program has printed.

@@ -19,8 +19,11 @@ _ILL = re.compile(
     r"\b(unhealthy|problems?|errors?|fail(s|ed|ing|ures?)?(?! domain)|deadlock|read ?only"
     r"|fault[sy]?(?! toleran| domain)|corrupt\w*|pressure|unavailable|unreachable|frequent|degraded"
     r"|broken|bad|defective|missing|lost|hung|xid|quarantined?|out of service|(?<!agent )not ready"
-    r"|gpu \w+ watch|ecc(?! (enabled|on)))\b"
+    r"|gpu \w+ watch|(gpu)?ecc(?! (enabled|on))|link( status)? (inactive|down)|flapping|throttling"
+    r"|xfs shutdown|exhausted|out of disk)\b"
 )
+# It denies a fault, or is about something that training does without.
+_HARMLESS = re.compile(r"^no |\b(exporter|metrics|logging|ntp)\b")
 _WELL = re.compile(r"\b(ready|healthy|health|ok)$")
 _ABOUT_HEALTH = re.compile(r"\bhealthy?\b")
 # To tolerate one of these taints is to tolerate the condition that it stands for.
@@ -46,7 +49,7 @@ def _of_conditions(body: Body) -> Iterator[Ailment]:
             is_ill = status == "False"
         else:
             is_ill = status == "True" and bool(_ILL.search(words))
-        if key or is_ill:
+        if key or (is_ill and not _HARMLESS.search(words)):
             taint = fit.Taint(f"node.kubernetes.io/{key}", "", "NoSchedule") if key else None
             yield Ailment(f"its condition {kind} is {status}", taint)
 

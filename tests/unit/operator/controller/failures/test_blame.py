@@ -11,6 +11,7 @@ from tests.unit.operator.controller.world import (
 )
 
 SEGFAULT = {"summary": "was killed by SIGSEGV", "reason": "Signal"}
+STACK_OVERFLOW = {"summary": "raised AcceleratorError: CUDA error: hardware stack error"}
 TIMEOUT = {"summary": "raised RuntimeError: Timed out", "collateral": True, "timed_out": True}
 
 
@@ -41,6 +42,8 @@ def avoided(world):
         {"summary": "raised OutOfMemoryError: CUDA out of memory"},
         {"summary": "raised AcceleratorError: CUDA error: device-side assert triggered"},
         {"summary": "raised KeyError: 3", "detail": '    log("CUDA error", xid)\nKeyError: 3'},
+        {"summary": "raised KeyError: 'xid'"},
+        {"summary": "raised RuntimeError: cuDNN error: CUDNN_STATUS_NOT_SUPPORTED"},
         {"summary": "exited with code 3", "reason": "ExitCode"},
         {"summary": "was killed by SIGKILL", "reason": "Signal"},
         {"summary": "raised DistBackendError: NCCL error: a peer exited", "collateral": True},
@@ -87,7 +90,7 @@ def test_a_broken_device_costs_its_node_at_once(summary):
     assert (avoided(world), world.name(0), len(world.created)) == ([bad], kept, 3)
 
 
-@pytest.mark.parametrize("failure", [SEGFAULT, {"summary": LAUNCH_FAILURE}])
+@pytest.mark.parametrize("failure", [SEGFAULT, {"summary": LAUNCH_FAILURE}, STACK_OVERFLOW])
 def test_a_failure_that_follows_its_rank_blames_no_node(failure):
     world = started(maxFailures=-1)
     holders = set()

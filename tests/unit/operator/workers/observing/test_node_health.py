@@ -7,10 +7,15 @@ ILL_CONDITIONS = """
     KernelDeadlock=True ReadonlyFilesystem=True FrequentContainerdRestart=True GpuUnhealthy=True
     FilesystemCorruptionProblem=True AcceleratedHardwareReady=False GPUHealthy=False
     GpuXidError=True GpuMemWatch=True SysLogsXIDError=True nvidia.com/gpu-unhealthy=True
+    GPUMissing=True NVLinkStatusInactive=True XIDErrors=True IBLinkFlapping=True GPUECC=True
+    GPUClockThrottling=True ReadOnlyRootFileSystem=True XfsShutdown=True ResourceExhausted=True
+    CperHardwareErrorFatal=True KernelReady=False NebiusGPUError=True
 """
 OTHER_CONDITIONS = """
     Ready=True DiskPressure=False KernelDeadlock=False KernelDeadlock=Unknown GPUHealthy=True
     GPUHealthy=Unknown SysctlChanged=True EtcdIsVoter=False DeprecatedUsingV1Alpha2Cri=True
+    VMEventScheduled=True Swap=True UnsupportedEBPFPrograms=True DcgmExporterUnavailable=True
+    NTPProblem=True NoKernelDeadlock=True
 """
 ILL_TAINTS = """
     node.kubernetes.io/not-ready node.kubernetes.io/disk-pressure node.kubernetes.io/out-of-service
