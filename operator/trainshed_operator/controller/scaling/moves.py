@@ -1,7 +1,8 @@
 """How a job gets off a node that it is leaving, with no step lost and nothing charged.
 
 It trains on while spares are made elsewhere. Only once they are there does it drain, and they take
-their places before the next launch. So a job with nowhere to go is never stopped.
+their places before the next launch. So a job with nowhere to go is never stopped. Nor is one that
+would lose much by it, as a node with a sign of ill health may well last.
 """
 
 import datetime
@@ -14,6 +15,7 @@ from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.failures import crash_loop, node_exclusion, unhealthy_nodes
+from trainshed_operator.controller.run import steps
 from trainshed_operator.controller.scaling import obstacles
 
 # Trouble that the job brings along, such as a full disk, would drive it from node to node. After
@@ -22,6 +24,8 @@ PROMPT_MOVES = 3
 FIRST_HOLD = datetime.timedelta(hours=1)
 # For how long a start waits for replacements that are on their way.
 START_PATIENCE = datetime.timedelta(seconds=60)
+# What a move may cost a program that cannot save in a drain.
+MOST_LOST = datetime.timedelta(minutes=5)
 
 
 def note(draft: Draft) -> None:
@@ -30,8 +34,9 @@ def note(draft: Draft) -> None:
     unhealthy_nodes.note(draft)
     drain, began, last = draft.status.drain, draft.controller.since, draft.controller.moves
     if drain and drain.reason is DrainReason.MOVE and began and not (last and last.time >= began):
-        follows = last and began < last.time + 2 * max(_hold(last), FIRST_HOLD)
-        draft.controller.moves = Moves(count=last.count + 1 if last and follows else 1, time=began)
+        _count(draft, began)
+    elif _finds_no_better_node(draft):
+        _count(draft, draft.now, at_least=PROMPT_MOVES)
 
 
 def replacements_wanted(draft: Draft) -> int:
@@ -39,7 +44,7 @@ def replacements_wanted(draft: Draft) -> int:
     if draft.controller.phase is Phase.PLACING:
         is_due = all(member.node for member in draft.members)
     else:
-        is_due = not (draft.spec.suspend or _held_until(draft))
+        is_due = not (draft.spec.suspend or _held_until(draft) or _stays(draft))
     return sum(map(len, _departing(draft).values())) if is_due else 0
 
 
@@ -51,7 +56,8 @@ def is_due(draft: Draft) -> bool:
         return bool(_coverable(draft, [spare for spare in _spares(draft) if spare.node]))
     if any(m.succeeded or m.agent.problem for m in draft.members) or _held_until(draft):
         return False
-    return bool(_coverable(draft, [spare for spare in _spares(draft) if spare.warm]))
+    warm = [spare for spare in _spares(draft) if spare.warm]
+    return not _would_lose_work(draft) and bool(_coverable(draft, warm))
 
 
 def holds_start(draft: Draft) -> bool:
@@ -88,12 +94,57 @@ def describe(draft: Draft) -> str | None:
     if entry.name not in _departing(draft):
         return f"staying on {subject}, as a pod there has files that no storage keeps"
     if until := _held_until(draft):
-        return f"staying on {subject} until {until:%H:%M:%S} UTC, after several moves in a row"
+        return f"staying on {subject} until {until:%H:%M:%S} UTC, as moving has not helped"
+    if _stays(draft):
+        return f"staying on {subject} until the next restart, as the program has saved nothing"
+    if _would_lose_work(draft):
+        return f"leaving {subject} after the program's next save"
     why = draft.controller.spares_setback
     for spare in _spares(draft):
         if not spare.ready and (obstacle := obstacles.find(draft, spare)):
             why = f"pod {spare.name} {obstacle.text}"
     return f"leaving {subject} once other pods are ready" + (f": {why}" if why else "")
+
+
+def _would_lose_work(draft: Draft) -> bool:
+    if draft.controller.phase is not Phase.TRAINING or not _departing(draft):
+        return False
+    told = [member.state.steps for member in draft.members if member.state and member.state.steps]
+    if any(one.source == "adapter" or any(pace.drains for pace in one.paces) for one in told):
+        return False
+    if draft.status.checkpoint and draft.status.checkpoint.step is None:  # from `report()`
+        return False
+    launched = draft.controller.launched_at or draft.now
+    return draft.reached(max(launched, _last_save(draft) or launched) + MOST_LOST)
+
+
+def _stays(draft: Draft) -> bool:
+    """Whether no save is to be expected, so that replacements would only lie idle."""
+    are_heard = all(member.heard for member in draft.members)
+    return _would_lose_work(draft) and are_heard and not _last_save(draft)
+
+
+def _last_save(draft: Draft) -> datetime.datetime | None:
+    told = steps.latest(draft)
+    if not (told and told.saves and told.saves.seconds):
+        return None
+    seconds = min(max(told.saves.ended_at, 0), draft.now.timestamp())
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
+
+
+def _finds_no_better_node(draft: Draft) -> bool:
+    """Once no more nodes can be avoided, replacements stay on unhealthy ones."""
+    if draft.controller.phase is not Phase.TRAINING or not _departing(draft) or _held_until(draft):
+        return False
+    placed = [spare.node for spare in draft.sound_spares() if spare.ready]
+    return bool(placed) and all(unhealthy_nodes.ailment(draft, node) for node in placed)
+
+
+def _count(draft: Draft, began: datetime.datetime, at_least: int = 1) -> None:
+    last = draft.controller.moves
+    follows = last and began < last.time + 2 * max(_hold(last), FIRST_HOLD)
+    count = last.count + 1 if last and follows else 1
+    draft.controller.moves = Moves(count=max(count, at_least), time=began)
 
 
 def _is_split(draft: Draft) -> bool:

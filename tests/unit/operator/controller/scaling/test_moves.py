@@ -1,7 +1,8 @@
 """Getting off unhealthy nodes."""
 
 from tests.unit.operator.controller.world import EVICTED, World, started
-from trainshed.protocol.messages import Files, WorkDir
+from trainshed.protocol.messages import CheckpointSummary, Files, Progress, WorkDir
+from trainshed.protocol.steps import Saves
 from trainshed_operator.api.status import Failures
 from trainshed_operator.controller.admission import fit
 from trainshed_operator.controller.core.observation import Ailment
@@ -12,6 +13,11 @@ def sicken(world, slot=1):
     world.sicken(node)
     world.settle()
     return node
+
+
+def report_a_checkpoint(world):
+    world.tell(world.name(0), progress=Progress(reports=1, checkpoint=CheckpointSummary(path="a")))
+    world.wait(5)
 
 
 def nodes(world):
@@ -39,6 +45,7 @@ def test_the_job_drains_once_a_replacement_is_ready_and_pays_nothing():
 
 def test_with_nowhere_to_go_it_trains_on_also_after_a_failure():
     world = started(maxFailures=1)
+    report_a_checkpoint(world)
     pod, sick = world.name(1), sicken(world)
     world.turn_down()
     status = world.wait(3600)
@@ -47,6 +54,52 @@ def test_with_nowhere_to_go_it_trains_on_also_after_a_failure():
     assert "Insufficient gpu" in status.message
     world.fail(0)
     assert (world.settle().state, world.status.attempt, world.name(1)) == ("Running", 2, pod)
+
+
+def test_a_program_that_saves_nothing_keeps_its_hours_of_work_and_moves_at_its_next_restart():
+    world = started(maxFailures=1)
+    world.train(3600)
+    sick = sicken(world)
+    assert (world.unplaced(), world.status.drain) == ([], None)
+    assert "until the next restart, as the program has saved nothing" in world.status.message
+    world.fail(0)
+    assert world.start().attempt == 2
+    assert sick not in nodes(world)
+
+
+def test_one_that_saves_by_itself_moves_after_its_next_save():
+    world = started()
+    world.train(60, saves=Saves(seconds=1, ended_at=world.now.timestamp()))
+    world.train(3600)
+    sicken(world)
+    world.boot_all()
+    assert world.settle().drain is None
+    assert "after the program's next save" in world.status.message
+    status = world.train(1, saves=Saves(seconds=2, ended_at=world.now.timestamp()))
+    assert status.drain.reason == "Move"
+
+
+def test_replacements_that_land_on_the_same_node_are_not_remade_at_once():
+    world = started()
+    sick = sicken(world)
+    world.boot_all(sick)
+    world.settle()
+    assert world.unplaced() == []
+    assert "which the job avoids" in world.status.message
+    world.wait(15)
+    assert len(world.unplaced()) == 1
+
+
+def test_where_every_node_is_unhealthy_no_replacement_is_kept_idle():
+    world = started()
+    report_a_checkpoint(world)
+    sicken(world)
+    for number in range(16):
+        world.sicken(f"node {number}")
+        world.boot_all(f"node {number}")
+        world.settle()
+    assert (len(world.pods), world.status.attempt) == (2, 1)
+    assert "as moving has not helped" in world.status.message
 
 
 def test_a_node_that_recovers_takes_the_drain_back():
@@ -141,6 +194,7 @@ def test_a_tolerated_taint_is_no_reason_to_leave():
 
 def test_trouble_that_follows_the_job_moves_it_ever_less_often():
     world, hours = started(), []
+    report_a_checkpoint(world)
     sicken(world)
     for hour in range(32):
         while world.unplaced():
