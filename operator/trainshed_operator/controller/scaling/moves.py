@@ -180,7 +180,9 @@ def _coverable(draft: Draft, spares: list[Member]) -> dict[str, list[Member]]:
 
 def _spares(draft: Draft) -> list[Member]:
     """The list of avoided nodes is bounded, and may lack one that is unhealthy."""
-    return [one for one in draft.sound_spares() if not unhealthy_nodes.ailment(draft, one.node)]
+    left = draft.nodes_being_left()
+    spares = (one for one in draft.sound_spares() if one.node not in left)
+    return [one for one in spares if not unhealthy_nodes.ailment(draft, one.node)]
 
 
 def _are_coming(draft: Draft) -> bool:
