@@ -97,7 +97,8 @@ def relax(draft: Draft, members: list[Member], placing_since: datetime.datetime 
     avoided, controller = draft.status.avoided_nodes or [], draft.controller
     unplaced = [m for m in members if m.pod and m.pod.stage is Stage.UNSCHEDULED]
     tried = any(m.pod and _has_had_its_chance(draft, m.pod) for m in unplaced)
-    if not tried or not any(node.strict for node in avoided):
+    barred = draft.barred_nodes()
+    if not tried or not any(node.strict and node.name not in barred for node in avoided):
         controller.unfitted_since = None
         return False
     controller.unfitted_since = max(
@@ -107,7 +108,10 @@ def relax(draft: Draft, members: list[Member], placing_since: datetime.datetime 
     if not draft.reached(controller.unfitted_since + patience):
         return False
     controller.unfitted_since = None
-    draft.status.avoided_nodes = [node.model_copy(update={"strict": False}) for node in avoided]
+    draft.status.avoided_nodes = [
+        node if node.name in barred else node.model_copy(update={"strict": False})
+        for node in avoided
+    ]
     draft.replace_pods(unplaced)
     return True
 
