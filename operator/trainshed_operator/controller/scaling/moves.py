@@ -136,7 +136,8 @@ def _finds_no_better_node(draft: Draft) -> bool:
     """Once no more nodes can be avoided, replacements stay on unhealthy ones."""
     if draft.controller.phase is not Phase.TRAINING or not _departing(draft) or _held_until(draft):
         return False
-    placed = [spare.node for spare in draft.sound_spares() if spare.ready]
+    left = draft.nodes_being_left()
+    placed = [one.node for one in draft.sound_spares() if one.ready and one.node not in left]
     return bool(placed) and all(unhealthy_nodes.ailment(draft, node) for node in placed)
 
 
