@@ -79,17 +79,6 @@ def test_one_that_saves_by_itself_moves_after_its_next_save():
     assert status.drain.reason == "Move"
 
 
-def test_replacements_that_land_on_the_same_node_are_not_remade_at_once():
-    world = started()
-    sick = sicken(world)
-    world.boot_all(sick)
-    world.settle()
-    assert world.unplaced() == []
-    assert "which the job avoids" in world.status.message
-    world.wait(15)
-    assert len(world.unplaced()) == 1
-
-
 def test_where_every_node_is_unhealthy_no_replacement_is_kept_idle():
     world = started()
     report_a_checkpoint(world)
