@@ -5,14 +5,16 @@ import signal
 
 import pytest
 
-from tests.agent.conftest import pods
+from tests.agent.conftest import pods, run
 from tests.agent.harness import is_alive, until
+from tests.agent.workdir.test_work_dir import WAYS, start
 from tests.support import trials
 from trainshed.agent.preparation import check_process
 from trainshed.agent.process import processes
 from trainshed.protocol import framing, stream
+from trainshed.protocol.job import WORK_DIR
 
-__all__ = ["pods"]
+__all__ = ["pods", "run", "start"]
 
 IDLE = "def main(): pass"
 
@@ -111,6 +113,33 @@ async def test_all_devices_of_both_pods_form_one_group(pods, tmp_path):
     for reading in await trials.together(await pods.function(IDLE, 2, backend="gloo", env=env)):
         assert [device.error for device in reading.devices] == [None, None]
         assert (reading.medium, reading.error, reading.speed > 0) == ("gloo", None, True)
+
+
+async def test_pods_tell_which_of_their_copies_only_the_next_attempt_would_store(start):
+    source = """
+        import os, pathlib, sys
+        from helpers import get, put
+
+        rank = os.environ["RANK"]
+        held = pathlib.Path(os.environ["TRAINSHED_ATTEMPT_CONFIG"]).with_name("held")
+        files = [held / "reports/run/0" / rank / "config.json"]
+        if rank == "1":
+            files += [pathlib.Path("out/weights"), held / "reports/run/0/1.json"]
+        for file in files:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text("state")
+        put(rank), get("0"), get("1")
+        sys.exit(1)
+    """
+    group = await start(source, **WAYS["mirror"])
+    await group.run(1)
+    await trials.together(group)
+
+    def at_risk(state):
+        return {copy.name for copy in state.preparation.checks.copies if copy.is_at_risk}
+
+    await group[0].operator.wait_for(lambda s: at_risk(s) == {"held/1/1", f"{WORK_DIR}/1/1"})
+    await group[1].operator.wait_for(lambda s: at_risk(s) == {"held/1/1"})
 
 
 def test_a_device_that_hangs_or_crashes_is_told_from_the_others():

@@ -8,9 +8,9 @@ import datetime
 import zlib
 from collections.abc import Iterable, Iterator, Sized
 
-from trainshed.protocol.checks import MAX_ROUNDS, Checks, Partner, Reading, Trial
+from trainshed.protocol.checks import MAX_ROUNDS, Partner, Reading, Trial
 from trainshed.protocol.messages import Order
-from trainshed_operator.api.node_check import Checking, FailedPod, NodeCheck
+from trainshed_operator.api.node_check import Checking, NodeCheck
 from trainshed_operator.api.replicas import RepairPhase
 from trainshed_operator.api.status import Phase
 from trainshed_operator.controller.core import wording
@@ -18,13 +18,13 @@ from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.core.wording import count
-from trainshed_operator.controller.failures import node_exclusion, suspicion
-from trainshed_operator.controller.failures.node_check import pairing, verdict
+from trainshed_operator.controller.failures import suspicion
+from trainshed_operator.controller.failures.node_check import pairing, replacing, verdict
 from trainshed_operator.controller.failures.node_check.evidence import Evidence, Subject
-from trainshed_operator.controller.failures.node_check.verdict import Fault, Verdict
+from trainshed_operator.controller.failures.node_check.replacing import FAILED, MAX_TRIES
+from trainshed_operator.controller.failures.node_check.verdict import Verdict
 from trainshed_operator.controller.run import replicas
 
-MAX_TRIES = 3  # checks before one start. The last replaces nothing.
 MAX_FAILED_PODS = 8
 ROUNDS_TIME = datetime.timedelta(minutes=5)  # no round begins after this
 ANSWER_TIME = datetime.timedelta(seconds=20)  # beyond what an agent says that a round can take
@@ -32,15 +32,18 @@ UPLOAD_TIME = datetime.timedelta(seconds=30)  # for the last attempt's files to 
 
 _WHOLE_JOB = "job"
 _REQUESTED = "checkNodes is set"
-_FAILED = "failed the check: "
-_MAX_REASON_CHARACTERS = 400
 
 
 def holds_start(draft: Draft, members: list[Member]) -> bool:
     """Whether these pods, which are all ready, must be checked first. If so, that is begun."""
+    replacing.bar(draft, members)
+    last = _stored(draft, members)
+    if why := replacing.clear_barred_nodes(draft, members, last.tries if last else 0):
+        _say(draft, why, Reason.POD_STUCK)
+        return True
     if not (cause := _find_cause(draft, members)):
         return False
-    told = [_told(member) for member in members]
+    told = [replacing.told(member) for member in members]
     if not all(told):
         if cause == _REQUESTED:
             why = "Nothing was checked, since the pods have the agent of an earlier release"
@@ -56,12 +59,8 @@ def holds_start(draft: Draft, members: list[Member]) -> bool:
         state = preparing[0].agent.state
         doing = (state and state.preparation.doing) or "starting"
         _say(draft, f"waiting to check the nodes: pod {preparing[0].name} is {doing}")
-    elif any(m.behind and m.sending for m in members) and not draft.reached(
-        _placing_since(draft, members) + UPLOAD_TIME
-    ):
-        _say(draft, "waiting to check the nodes: the last attempt's files are being stored")
     else:
-        _begin(draft, members, cause)
+        _begin(draft, members, cause, last.tries + 1 if last else 1)
     return True
 
 
@@ -76,6 +75,7 @@ def proceed(draft: Draft, members: list[Member]) -> None:
     check = _stored(draft, members)
     assert check
     assert check.round
+    replacing.bar(draft, members)
     by_name = {member.name: member for member in members}
     if all(member.heard for member in members):
         planned = pairing.next_round(_evidence(check, members, check.round - 1))
@@ -84,12 +84,21 @@ def proceed(draft: Draft, members: list[Member]) -> None:
     else:
         late = [member for member in members if not member.heard]
     if late:
-        told = filter(None, map(_told, late))
+        told = filter(None, map(replacing.told, late))
         patience = datetime.timedelta(seconds=max((each.patience_s for each in told), default=0))
         asked = max(check.since, draft.observation.watched_since)
         if not draft.reached(asked + patience + ANSWER_TIME):
             return
     evidence = _evidence(check, members, check.round)
+    # Uploads hold up the check only once a link has looked bad beside them.
+    stored_by = _placing_since(draft, members) + UPLOAD_TIME
+    busy = (pod for pod in evidence.pods if pod.is_busy and evidence.links_of[pod])
+    if not late and check.started < stored_by and not evidence.cleared.issuperset(busy):
+        if any(member.behind for member in members) and not draft.reached(stored_by):
+            _say(draft, "waiting to check the nodes: the last attempt's files are being stored")
+        else:
+            _begin(draft, members, check.cause, check.tries)
+        return
     may_go_on = check.round < MAX_ROUNDS and draft.now < check.started + ROUNDS_TIME
     if may_go_on and not late and pairing.next_round(evidence):
         _enter_round(draft, members, check, check.round + 1)
@@ -135,18 +144,19 @@ def _find_cause(draft: Draft, members: list[Member]) -> str | None:
         return None if is_done or last.tries >= MAX_TRIES else last.cause
     if draft.controller.suspicion:
         return draft.controller.suspicion.reason
-    if not _setting(draft) or all((told := _told(member)) and told.check for member in members):
+    if not _setting(draft) or all(
+        (told := replacing.told(member)) and told.check for member in members
+    ):
         return None
     # A pod that has run out of memory is replaced on its node, and that restart is an ordinary one.
     has_moved = draft.controller.checked_nodes != _hash(member.node for member in draft.members)
     return _REQUESTED if has_moved else None
 
 
-def _begin(draft: Draft, members: list[Member], cause: str) -> None:
-    last = _stored(draft, members)
+def _begin(draft: Draft, members: list[Member], cause: str, tries: int) -> None:
     check = Checking(
         cause=cause,
-        tries=last.tries + 1 if last else 1,
+        tries=tries,
         pods=_hash(member.name for member in members),
         started=draft.now,
         since=draft.now,
@@ -164,8 +174,7 @@ def _enter_round(draft: Draft, members: list[Member], check: Checking, number: i
 
 def _conclude(draft: Draft, members: list[Member], check: Checking, found: Verdict) -> None:
     _store(draft, members, check.model_copy(update={"round": None, "busy": []}))
-    by_name = {member.name: member for member in members}
-    failed = [_meet(draft, check, by_name[fault.pod.name], fault) for fault in found.faults]
+    failed = replacing.meet(draft, members, found.faults, check.tries)
     nodes = count(len({member.node for member in members}), "node")
     parts = [f"checked {count(len(members), 'pod')} on {nodes}"]
     if failed:
@@ -185,38 +194,12 @@ def _conclude(draft: Draft, members: list[Member], check: Checking, found: Verdi
     )
     _publish(draft, result)
     if replaced := [each for each in failed if each.replaced]:
-        leaving = {each.pod for each in replaced}
-        draft.replace_pods([m for m in members if m.name in leaving or draft.excludes(m.node)])
-        draft.use(draft.controller.pods)
-        why = f"pod {replaced[0].pod} on {replaced[0].node} {_FAILED}{replaced[0].message}"
+        why = f"pod {replaced[0].pod} on {replaced[0].node} {FAILED}{replaced[0].message}"
         _say(draft, f"replacing a pod: {why}", Reason.POD_REPLACED)
 
 
 def _describe_more(pods: Sized) -> str:
     return f" (and {count(len(pods) - 1, 'more pod')})" if len(pods) > 1 else ""
-
-
-def _meet(draft: Draft, check: Checking, member: Member, fault: Fault) -> FailedPod:
-    """A node that is not blamed gets one more pod. One that must serve is left later."""
-    node, why = fault.pod.node, wording.one_line(fault.why, _MAX_REASON_CHARACTERS)
-    hindrance = _find_hindrance(draft, check, member)
-    earlier = draft.status.node_check and draft.status.node_check.failed_pods
-    if fault.blames_node or any(one.node == node for one in earlier or ()):
-        avoid = node_exclusion.leave if hindrance else node_exclusion.exclude
-        avoid(draft, node, f"pod {member.name} {_FAILED}{why}")
-    message = f"{why}; it stays, since {hindrance}" if hindrance else why
-    return FailedPod(pod=member.name, node=node, message=message, replaced=not hindrance)
-
-
-def _find_hindrance(draft: Draft, check: Checking, member: Member) -> str | None:
-    avoided = (entry for entry in draft.status.avoided_nodes or () if entry.name == member.node)
-    if any(entry.leaving or (_FAILED in entry.reason and not entry.strict) for entry in avoided):
-        return "no other node would take it"
-    if draft.holds_files(member):
-        return "it has files that no storage keeps"
-    if check.tries >= MAX_TRIES:
-        return f"the nodes have been checked {MAX_TRIES} times for this start"
-    return None
 
 
 def _publish(draft: Draft, result: NodeCheck) -> None:
@@ -238,12 +221,8 @@ def _evidence(check: Checking, members: list[Member], rounds: int) -> Evidence:
 
 
 def _readings(check: Checking, member: Member) -> list[Reading]:
-    told = _told(member)
+    told = replacing.told(member)
     return told.readings if told and told.check == _id(check) else []
-
-
-def _told(member: Member) -> Checks | None:
-    return member.agent.state.preparation.checks if member.agent.state else None
 
 
 def _setting(draft: Draft) -> bool | None:

@@ -56,6 +56,7 @@ class CheckingWorld(World):
         self.hardware = Hardware()
         self.trials = {}  # the latest of each pod
         self.frozen = set()
+        self.copies = {}  # of saves, by pod
         super().__init__(*args, **options)
 
     def boot(self, name, node="node"):
@@ -83,5 +84,6 @@ class CheckingWorld(World):
             earlier = told.readings if told.check == trial.check else []
             if all(one.round < trial.round for one in earlier):
                 reading = dataclasses.replace(readings[name], round=trial.round)
-                told = Checks(stage="ready", check=trial.check, readings=[*earlier, reading])
+                so_far, copies = [*earlier, reading], self.copies.get(name, [])
+                told = Checks(stage="ready", check=trial.check, readings=so_far, copies=copies)
                 self.tell(name, preparation=Preparation(checks=told))

@@ -312,6 +312,10 @@ class History:
         assert ("Done" in holds) == (after.state in TERMINAL_STATES)
 
     def check_node_check(self, before, after):
+        is_on = self.world.job.spec.run_config.failure_config.check_nodes is not False
+        if after.attempt > before.attempt and after.controller.barred_nodes and is_on:
+            nodes = {member.node for member in group.members(self.world.job, after, self.view)}
+            assert nodes.isdisjoint(after.controller.barred_nodes)
         for check in (after.controller.checks or {}).values():
             assert check.tries <= checking.MAX_TRIES
             assert after.attempt == before.attempt, "a check outlived its start"
@@ -379,6 +383,9 @@ class History:
         strike = self.random.choice(strikes) if has_limit else None
         for _ in range(400):
             self.view = None
+            is_on = world.job.spec.run_config.failure_config.check_nodes is not False
+            if is_on and world.status.controller.barred_nodes:  # they are repaired
+                world.edit(runConfig={"failureConfig": {"checkNodes": False}})
             before = (world.status, dict(world.pods), dict(world.agents))
             self.reconcile()
             for name in world.unplaced() if strike else ():

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.unit.operator.controller.hardware import DOWN, SLOW, Hardware
-from trainshed.protocol.checks import MAX_ROUNDS, Reading
+from trainshed.protocol.checks import MAX_ROUNDS, Device, Reading
 from trainshed_operator.controller.failures.node_check import pairing, verdict
 from trainshed_operator.controller.failures.node_check.evidence import STRIKES, Evidence, Subject
 
@@ -163,6 +163,13 @@ def test_an_error_on_every_device_is_the_images_but_a_lone_wrong_result_is_not()
     assert (found.faults, len(found.doubts)) == ([], 3)
     hardware.devices["a"] = {"error": "wrong", "miscalculates": True}
     assert blamed(check(on("a"), hardware)[0]) == {"p0": True}
+
+
+def test_a_wrong_result_counts_beside_a_slow_device_and_with_no_sound_peer():
+    wrong = Device(name="L4", error="wrong", miscalculates=True)
+    devices = [Device(name="L4", error="ECC"), wrong]
+    pods = [Subject(name, name, [Reading(round=1, devices=devices)]) for name in "ab"]
+    assert blamed(verdict.judge(Evidence(pods))) == {"a": True, "b": True}
 
 
 def test_a_pod_cannot_make_up_tests_of_another():

@@ -133,20 +133,21 @@ class Evidence:
 
     def doubtful_device(self, pod: Subject) -> tuple[int, list[Device]] | None:
         """The first that has miscalculated or has had no good result, with its bad results."""
-        for index, results in enumerate(_by_device(pod)):
+        devices = list(enumerate(_by_device(pod)))
+        for index, results in devices:
             if wrong := [device for device in results if device.miscalculates]:
                 return index, wrong
+        for index, results in devices:
             if all(map(self._is_bad, results)):
                 return index, results
         return None
 
     def has_bad_device(self, pod: Subject) -> bool:
-        """If no device works anywhere, the fault is the image's."""
+        """If no device works anywhere, the fault is the image's. A wrong result has no excuse."""
         if not (doubtful := self.doubtful_device(pod)):
             return False
-        if doubtful[1][0].miscalculates:
-            return bool(self.typical_speeds) or len(self.pods) == 1
-        return bool(self.typical_speeds) and len(doubtful[1]) >= STRIKES
+        results = doubtful[1]
+        return results[0].miscalculates or (bool(self.typical_speeds) and len(results) >= STRIKES)
 
     def _is_bad(self, device: Device) -> bool:
         share = GPU_SHARE if device.is_gpu else CPU_SHARE

@@ -4,10 +4,12 @@ import pytest
 
 from tests.unit.operator.controller.hardware import SLOW, CheckingWorld
 from tests.unit.operator.controller.world import EVICTED, OOM_KILLED, Replicated, World
-from trainshed.protocol.checks import Checks
+from trainshed.protocol.checks import Checks, Copy
 from trainshed.protocol.messages import Files, Preparation, WorkDir
 from trainshed_operator.api.suspicion import Suspicion
 from trainshed_operator.controller.core.observation import Agent
+
+WRONG = {"error": "a matrix product was wrong", "miscalculates": True}
 
 
 class Checked(CheckingWorld):
@@ -31,6 +33,11 @@ class Checked(CheckingWorld):
 
     def nodes(self):
         return "".join(self.pods[self.name(s)].node for s in range(self.status.workers))
+
+    def progress(self):
+        for slot in range(self.status.workers):
+            self.tell(self.name(slot), progressed=True)
+        return self.settle()
 
     def suspect(self):
         suspicion = Suspicion(reason="a collective timed out", nodes=[])
@@ -89,6 +96,7 @@ def test_with_no_other_node_the_job_trains_on_the_bad_one():
     status = world.settle()
     assert (status.state, status.node_check.result) == ("Running", "Failed")
     assert "it stays, since no other node would take it" in status.node_check.message
+    assert world.progress().controller.suspicion is None
     assert world.place("e").drain.reason == "Move"
 
 
@@ -131,6 +139,104 @@ def test_a_pod_with_the_only_copy_of_files_stays():
     status = world.check()
     assert (status.state, world.nodes()) == ("Running", "abcd")
     assert "it has files that no storage keeps" in status.node_check.message
+
+
+def held(time=2):
+    return [Copy(name="held/1/0", time=time, is_at_risk=True)]
+
+
+@pytest.mark.parametrize("holder", [0, 1])
+@pytest.mark.parametrize("kept", [[], held(1)])
+def test_the_only_copy_of_a_checkpoint_stays_until_the_workers_have_started(holder, kept):
+    world = placed("aabcde", check=None, slow="a")
+    world.edit(scalingConfig={"sparePods": 2})
+    world.place("xy")
+    world.copies = {world.name(holder): held(), world.name(2): kept}
+    world.suspect()
+    world.fail(0)
+    world.settle()
+    status = world.check()
+    assert (status.state, status.attempt, status.drain) == ("Running", 2, None)
+    assert world.nodes() == "aabcde"
+    assert "may have the only copy of the newest checkpoint" in status.node_check.message
+    assert world.progress().drain.reason == "Move"
+
+
+@pytest.mark.parametrize(("slow", "replaced"), [("a", [True]), ("ab", [False, False])])
+def test_a_copy_counts_only_in_a_pod_that_is_sound(slow, replaced):
+    world = placed("abcdef", slow=slow)
+    world.copies = {world.name(0): held(), world.name(1): held()}
+    assert [one.replaced for one in world.check().node_check.failed_pods] == replaced
+
+
+def test_with_no_other_node_the_job_waits_rather_than_miscalculate():
+    world = placed()
+    world.hardware.devices["c"] = WRONG
+    world.check()
+    world.hardware.devices = {}  # it does so only now and then
+    world.turn_down()
+    [waiting] = world.unplaced()
+    status = world.wait(61)
+    assert ([node.strict for node in status.avoided_nodes], world.unplaced()) == ([True], [waiting])
+    assert (world.place("c").attempt, waiting in world.pods) == (0, False)
+    world.place("e")
+    assert (world.check().state, world.nodes()) == ("Running", "abed")
+
+
+def test_a_wrong_result_counts_although_its_check_is_cut_short():
+    world = placed()
+    world.hardware.devices["c"] = WRONG
+    world.measure()
+    world.hardware.devices = {}
+    world.lose(world.name(1), EVICTED)
+    world.place("e")
+    world.place("f")
+    assert (world.check().state, world.nodes()) == ("Running", "aefd")
+
+
+@pytest.mark.parametrize("why", ["no storage keeps", "only copy", "checked 3 times"])
+def test_a_pod_that_miscalculates_and_must_stay_holds_the_job_until_it_is_deleted(why):
+    world = placed()
+    world.hardware.devices = dict.fromkeys("cxy", WRONG)
+    if why == "no storage keeps":
+        world.tell(world.name(2), work_dir=WorkDir(unsaved=Files(count=1)))
+    elif why == "only copy":
+        world.copies = {world.name(2): held()}
+    else:
+        for node in "xy":
+            world.check()
+            world.place(node)
+    world.check()
+    status = world.wait(3600)
+    assert (status.attempt, status.reason, why in status.message) == (0, "PodStuck", True)
+    world.lose(world.name(2), EVICTED)
+    world.place("e")
+    assert (world.check().state, world.nodes()) == ("Running", "abed")
+
+
+def test_false_lifts_the_bar():
+    world = placed()
+    world.hardware.devices["c"] = WRONG
+    world.check()
+    world.edit(runConfig={"failureConfig": {"checkNodes": False}})
+    world.turn_down()
+    world.wait(61)
+    assert world.place("c").state == "Running"
+
+
+@pytest.mark.parametrize("slow", ["", "c"])
+def test_uploads_hold_up_a_check_only_if_a_link_looks_bad(slow):
+    world = placed(check=None, slow=slow)
+    world.suspect()
+    world.fail(0)
+    world.tell(world.name(2), work_dir=WorkDir(behind=True))
+    world.settle()
+    assert world.check().state == ("Scheduling" if slow else "Running")
+    if slow:
+        assert world.wait(5).message.endswith("files are being stored")
+        world.tell(world.name(2), work_dir=WorkDir())
+        world.settle()
+        assert [one.node for one in world.check().node_check.failed_pods] == ["c"]
 
 
 @pytest.mark.parametrize("check", [True, None])
