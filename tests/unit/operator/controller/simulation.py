@@ -12,7 +12,15 @@ import sys
 
 from tests.unit.operator.controller.audit import Audit
 from tests.unit.operator.controller.hardware import DOWN, SLOW, CheckingWorld
-from tests.unit.operator.controller.world import EVICTED, NODE_LOST, OOM_KILLED, World, exit_rule
+from tests.unit.operator.controller.world import (
+    ECC_ERROR,
+    EVICTED,
+    LAUNCH_FAILURE,
+    NODE_LOST,
+    OOM_KILLED,
+    World,
+    exit_rule,
+)
 from trainshed.protocol.messages import CheckpointSummary, Progress
 from trainshed_operator.api.status import TERMINAL_STATES, Phase, State
 from trainshed_operator.controller import deferrable, machine, plan
@@ -23,6 +31,7 @@ from trainshed_operator.controller.core.observation import Agent, Refusal, Stage
 from trainshed_operator.controller.phases import checking
 
 FINAL_CODE, FREE_CODE = 2, 42
+NODES_ERRORS = (ECC_ERROR, LAUNCH_FAILURE)
 
 
 class History:
@@ -71,6 +80,7 @@ class History:
             self.contend,
             self.report,
             self.change_mind,
+            self.change_health,
         ]
         if self.checks:
             moves += [self.world.measure] * 6 + [self.spoil_hardware]
@@ -220,6 +230,11 @@ class History:
         world.resize(size)
         world.edit(suspend=was)
 
+    def change_health(self):
+        node = self.random.choice("ab")
+        if not self.world.ailments.pop(node, None):
+            self.world.sicken(node)
+
     def break_something(self):
         world = self.world
         if not (count := world.status.controller.pods.count):
@@ -238,8 +253,10 @@ class History:
             options += [lambda: world.cut_off(name), lambda: world.kill_agent(name)]
         if training:
             options += [lambda: world.fail(slot), lambda: world.fail(slot, collateral=True)]
-            options += [lambda: world.succeed(slot), self.hang, lambda: self.exit(slot)]
+            options += [lambda: world.succeed(slot), self.hang, *[lambda: self.exit(slot)] * 4]
             options.append(lambda: self.fall_silent(slot))
+            options.append(lambda: world.fail(slot, self.random.choice(NODES_ERRORS)))
+            options.append(lambda: world.fail(slot, collateral=True, timed_out=True))
         if self.has_sidecars and world.pods[name].stage is Stage.RUNNING:
             options += [lambda: world.pods[name].loss or world.kill_sidecar(name)] * 3
         self.random.choice(options)()
@@ -340,14 +357,24 @@ class History:
         if "says Ignore" in failure.message:
             self.tally["free codes"] += 1
             assert (after.failures, after.controller.ending) == (before.failures, None)
-        if failure.reason == "SidecarFailed":
-            blamed = [n.name for n in after.avoided_nodes or () if not n.lost]
+        is_no_nodes = failure.reason in ("SidecarFailed", "CollectiveTimeout", "ExitCode")
+        if is_no_nodes or failure.message.endswith("raised ValueError"):
+            self.tally["failures that blame no node"] += 1
+            blamed = [n.name for n in after.avoided_nodes or () if not (n.lost or n.leaving)]
             assert set(blamed) <= {node.name for node in before.avoided_nodes or ()}
 
     def check_drain(self, before, after):
         world, drain, phase = self.world, after.drain, after.controller.phase
         members = group.members(world.job, before, self.view)
         assert (drain is not None) == (phase is Phase.DRAINING)
+        if drain and drain.reason == "Move" and not before.drain:
+            self.tally["moves"] += 1
+            assert after.failures == before.failures
+            spares = group.spares(world.job, before, self.view)
+            has_room = any(s.ready and s.node not in self.view.ailments for s in spares)
+            config = world.job.spec.scaling_config
+            may_shrink = before.workers > (config.min_workers or config.num_workers)
+            assert has_room or may_shrink, "stopped for nothing"
         if drain and drain.deadline is None:
             self.tally["waits without limit"] += 1
             assert world.job.spec.run_config.failure_config.drain_timeout_s is None
@@ -381,6 +408,8 @@ class History:
         has_limit = config.controller_failure_limit != -1
         strikes = [None, None, None, world.stick, world.fail_init]
         strike = self.random.choice(strikes) if has_limit else None
+        if strike:  # it would put spare after spare on a node that their affinity rules out
+            world.ailments.clear()
         for _ in range(400):
             self.view = None
             is_on = world.job.spec.run_config.failure_config.check_nodes is not False

@@ -17,6 +17,6 @@ def test_random_histories_keep_the_invariants_and_take_every_transition():
     assert min(tried[what] for what in ("writes saved", "writes lost", "results checked")) > 20
     assert min(tried[what] for what in ("waits without limit", "drains taken back")) > 20
     faults = ("SidecarFailed", "InitContainerFailed", "StartTimeout", "starts given up")
-    rulings = ("final codes", "free codes", "late reasons")
+    rulings = ("final codes", "free codes", "late reasons", "moves", "failures that blame no node")
     assert min(tried[f"checks {how}"] for how in ("Passed", "Failed", "Inconclusive")) > 5
     assert [what for what in (*faults, *rulings) if not tried[what]] == []
