@@ -41,7 +41,7 @@ class Preparer:
         pod: Pod,
         tree: processes.Tree,
         on_change: Callable[[], None],
-        copies: Callable[[], list[Copy]] = list,
+        copies: Callable[[], list[Copy]],
     ) -> None:
         job = pod.job
         takes_time = job.snapshot or job.git_url or job.has_environment
