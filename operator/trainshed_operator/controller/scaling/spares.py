@@ -88,7 +88,9 @@ def _wanted(draft: Draft) -> int:
         if pod_revision.conflict:
             return 0
         leaving = 0  # their replacements will inherit their quota
-    leaving += moves.replacements_wanted(draft)
+    if moving := moves.replacements_wanted(draft):  # spares on a slow node stay until it is left
+        left = draft.nodes_being_left()
+        leaving += moving + sum(spare.node in left for spare in draft.sound_spares())
     if draft.controller.yielded_since:
         return leaving
     return _for_growth(draft) + max(draft.spec.scaling_config.spare_pods, leaving)
