@@ -125,7 +125,10 @@ class Draft:
         if not self.spares:
             return []
         listed = set(self.controller.pods.spares)
-        left = self.nodes_being_left()
+        left = set(self.nodes_being_left())
+        # A slow spare is better than none. But one that others must join would hold them there.
+        if self.spec.scaling_config.placement_strategy != "STRICT_PACK":
+            left -= {move.node for move in self.controller.slow_moves or ()}
         sound = (s for s in self.sound(self.spares) if s.id in listed and s.node not in left)
         return sorted(sound, key=lambda spare: (not spare.warm, not spare.ready, not spare.node))
 
