@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from tests.unit.operator.callbacks.test_metrics import Leader, follow
-from tests.unit.operator.controller.world import World
+from tests.unit.operator.controller.world import EVICTED, World
 from trainshed.protocol.messages import CheckpointSummary, Files, Progress, WorkDir
 from trainshed.protocol.pace import Pace
 from trainshed_operator.callbacks import events
@@ -104,6 +104,37 @@ def test_with_a_spare_the_job_leaves_the_node_and_is_charged_nothing():
     assert not any(count for _, count in status.failures)
     train(world, seconds=100)
     assert avoided(world) == [slow_node]
+
+
+def wants_to_move_with_its_spare_on_the_slow_node():
+    world = job()
+    [spare] = [name for name, pod in world.pods.items() if pod.slot is None]
+    world.change(spare, node=node(world, 2))
+    train(world, 2)
+    train(world, 2, seconds=15)
+    assert len(world.unplaced()) == 1
+    return world, spare
+
+
+def test_a_spare_on_the_slow_node_serves_until_there_is_room_elsewhere():
+    world, spare = wants_to_move_with_its_spare_on_the_slow_node()
+    world.turn_down()
+    assert not train(world, 2, seconds=600).drain
+    world.lose(world.name(0), EVICTED)
+    status = world.wait(120)
+    assert (status.state, status.attempt, world.name(0)) == ("Running", 2, spare)
+
+
+def test_a_spare_on_the_slow_node_goes_with_the_move():
+    world, _ = wants_to_move_with_its_spare_on_the_slow_node()
+    slow_node = node(world, 2)
+    world.boot_all()
+    assert train(world, 2).drain.reason == "Move"
+    world.reach_checkpoint()
+    world.settle()
+    world.boot_all()
+    assert (world.wait(1).attempt, len(world.pods)) == (2, 5)
+    assert slow_node not in {pod.node for pod in world.pods.values()}
 
 
 def test_slowness_that_follows_the_rank_clears_the_node_and_ends_the_moves():
