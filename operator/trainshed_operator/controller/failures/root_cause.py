@@ -82,6 +82,8 @@ def find(members: Sequence[Member], workers_per_pod: int, announced: bool) -> Ca
         return _of_finding(finding)
     if not failures:
         return None
+    if refusal := hangs.explain_refusal(members, failures[0][1], workers_per_pod):
+        return _of_finding(refusal)
     cause = _of_failure(*failures[0])
     if cause.reason == "ExitCode":
         missed = hangs.describe_missed_call(members, failures[0][1].rank)
