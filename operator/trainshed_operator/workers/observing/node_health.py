@@ -60,7 +60,8 @@ def _of_taints(body: Body) -> Iterator[Ailment]:
         name = _words(taint.key.rpartition("/")[2])  # a company's domain may have any word
         is_ill = _ILL.search(f"{name} {_words(taint.value)}") or _ABOUT_HEALTH.search(name)
         if is_ill and taint.effect != "PreferNoSchedule":
-            yield Ailment(f"it has the taint {taint.key}", taint)
+            value = f"={taint.value}" if taint.value else ""
+            yield Ailment(f"it has the taint {taint.key}{value}", taint)
 
 
 def _words(name: str) -> str:

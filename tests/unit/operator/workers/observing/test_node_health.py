@@ -45,3 +45,9 @@ def test_taints(text):
         return bool(node_health.of_node({"spec": {"taints": [taint]}}))
 
     assert (is_ill("NoSchedule"), is_ill("PreferNoSchedule")) == (text in ILL_TAINTS.split(), False)
+
+
+def test_a_taint_is_named_with_the_value_that_tells_of_the_fault():
+    taint = {"key": "nvidia.com/gpu", "value": "unhealthy", "effect": "NoSchedule"}
+    [(summary, _)] = node_health.of_node({"spec": {"taints": [taint]}})
+    assert summary == "it has the taint nvidia.com/gpu=unhealthy"
