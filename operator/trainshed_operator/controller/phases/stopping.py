@@ -97,7 +97,9 @@ def judge(draft: Draft) -> None:
         elif trouble := files.describe_trouble(draft):
             draft.say(f"the workers have stopped, but {trouble}", Reason.WAITING_FOR_STORAGE)
         elif any(member.rescuing for member in draft.members):
-            draft.say("stopping the workers, which are saving their last step", Reason.STOPPING)
+            saves = any(member.state and member.state.rescuing for member in draft.members)
+            doing = "saving their last step" if saves else "finishing their clean-up"
+            draft.say(f"stopping the workers, which are {doing}", Reason.STOPPING)
         elif any(member.saving for member in draft.members):
             draft.say("the workers have stopped; saving the working directory", Reason.STOPPING)
         elif (dying := _dying(draft.members)) and draft.phase_lasted(UNREACHABLE_TIMEOUT):
