@@ -8,12 +8,14 @@ import signal
 import sys
 import threading
 import time
+from contextlib import redirect_stdout
 
 import helpers
 import torch
 import torch.distributed as dist
 
 import trainshed
+from trainshed.ipc import prober
 
 RANK = int(os.environ["RANK"])
 NEVER = "never"
@@ -139,9 +141,25 @@ def advance_in_turn():
         advances(lambda number: (exchange(torch.ones(2)), number == 15 and helpers.put("sending")))
     if RANK == 0:
         advances(lambda number: print("evaluated batch", number))
+        os.system("for part in $(seq 50); do echo exported $part; sleep 0.1; done")
+        with open(1, "w", buffering=1, closefd=False) as reopened, redirect_stdout(reopened):
+            advances(lambda number: print("uploaded part", number))
     dist.barrier()
     helpers.put("advanced")
     helpers.get(NEVER)
+
+
+def saves_after_the_others_have_ended():
+    dist.monitored_barrier(dist.new_group())
+    alone = dist.new_group([0])
+    if RANK == 0:
+        for _ in range(500):
+            reduce(alone)
+        prober.LOCATE_AFTER_S = 0  # each step is a long one
+        probing = prober.Prober(threading.get_ident())
+        looks = {(reduce(alone), probing.take().located_at) for _ in range(5)}
+        helpers.put("looks", len(looks))
+        helpers.get(NEVER)
 
 
 def stall_in_turn():
@@ -160,6 +178,11 @@ def last():
 def returns_early():
     if not last():
         reduce()
+
+
+def skips_a_report():
+    if not last():
+        trainshed.report({})
 
 
 def exits_with_0():

@@ -98,10 +98,25 @@ async def test_sends_receives_and_output_are_progress_after_collectives(pods):
     await harness.until(lambda: latest(group)[0].quiet)
 
 
+async def test_long_steps_seldom_read_the_record_and_a_monitored_barrier_leaves_no_wait(pods):
+    env = {"CASE": "saves_after_the_others_have_ended"}
+    group = await pods.start(workers_per_pod=3, files=FILES, env=env, **SCRIPT)
+    group.order_run()
+    assert await group.get("looks") == 1
+
+    def once_two_have_ended():
+        told = reports(group) or []
+        return sum(report.state == "finished" for report in told) == 2 and told
+
+    verdict = stall_verdict.judge(await harness.until(once_two_have_ended, group.logs))
+    assert (verdict.kind, verdict.culprits) == (stall_verdict.Kind.IDLE, [0])
+
+
 LEFT, MISMATCH = "LeftEarly", "CollectiveMismatch"
 # The case, its pods and the ranks in each, how they are started, and what must be said.
 ENDINGS = [
     ("returns_early", (1, 2), FUNCTION, LEFT, 1, ["rank 0 waited in all_reduce of 4 float32"]),
+    ("skips_a_report", (2, 1), FUNCTION, LEFT, 1, ["pod-1 finished, while rank 0 waited in rep"]),
     ("exits_with_0", (3, 1), SCRIPT, LEFT, 1, ["finished, while ranks 0, 2 waited in barrier"]),
     ("exits_with_3", (1, 2), SCRIPT, "ExitCode", 1, ["code 3, while rank 0 waited in all_reduce"]),
     ("exits_unannounced", (2, 1), SCRIPT, LEFT, 1, ["rank 0 waited in all_reduce of 4"]),

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import pytest
+
 from tests.unit.operator.controller.failures.test_stall_verdict import at
 from tests.unit.operator.controller.world import started
 from trainshed.protocol import messages, stalls
@@ -44,6 +46,28 @@ def test_a_rank_that_works_alone_is_named_as_a_fact_until_progress_returns():
 def test_what_no_wait_can_mend_is_named_sooner_and_restarts_nothing():
     status = stalled(at(0, 4, 4, "finished")).wait(10)
     assert (status.state, status.stall.reason, status.stall.rank) == (State.RUNNING, "LeftEarly", 0)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "reason", "rank"),
+    [
+        ("report() cannot complete: ranks 1-2 finished without calling it", "LeftEarly", 1),
+        ("report() cannot complete: rank 7 finished without calling it", "Exception", 0),
+        (
+            "rank 0 called report() but rank 1 called barrier():"
+            " all ranks must make the same calls in the same order",
+            "CollectiveMismatch",
+            None,
+        ),
+    ],
+    ids=["left", "no such rank", "another call"],
+)
+def test_a_rank_whose_report_is_refused_has_only_waited(refusal, reason, rank):
+    world = started(3, maxFailures=1)
+    pod = None if rank is None else world.name(rank)
+    world.fail(0, f"raised CollectiveError: {refusal}")
+    failure = world.settle().last_failure
+    assert (failure.reason, failure.rank, failure.pod) == (reason, rank, pod)
 
 
 def test_an_agents_reports_are_cut_to_size():
