@@ -57,7 +57,13 @@ def rest(draft: Draft, why: str) -> None:
 
 
 def _note_setbacks(draft: Draft) -> None:
+    # Before the launch, one may still be there from before its node was excluded.
+    avoided, trains = draft.job.status.avoided_nodes or (), draft.controller.phase is Phase.TRAINING
+    shunned = {node.name for node in avoided if node.leaving or (node.strict and trains)}
+    shunned -= {spare.node for spare in draft.sound_spares()}
     for spare in draft.spares:
+        if spare.node in shunned:  # as by a `nodeName`, or a scheduler that ignores affinity
+            rest(draft, f"pod {spare.name} was put on {spare.node}, which the job avoids")
         node_exclusion.exclude_if_at_fault(draft, spare)
         if spare.loss and not spare.loss.is_preemption:
             rest(draft, f"pod {spare.name} {spare.loss.summary}")
