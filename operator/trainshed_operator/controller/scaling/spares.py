@@ -96,7 +96,8 @@ def _wanted(draft: Draft) -> int:
         leaving = 0  # their replacements will inherit their quota
     if moving := moves.replacements_wanted(draft):  # spares on a slow node stay until it is left
         left = draft.nodes_being_left()
-        leaving += moving + sum(spare.node in left for spare in draft.sound_spares())
+        staying = sum(spare.node in left for spare in draft.sound_spares())
+        leaving += moving + min(staying, draft.spec.scaling_config.spare_pods)
     if draft.controller.yielded_since:
         return leaving
     return _for_growth(draft) + max(draft.spec.scaling_config.spare_pods, leaving)

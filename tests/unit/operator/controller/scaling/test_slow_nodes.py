@@ -137,6 +137,14 @@ def test_a_spare_on_the_slow_node_goes_with_the_move():
     assert slow_node not in {pod.node for pod in world.pods.values()}
 
 
+def test_replacements_that_are_put_on_the_slow_node_do_not_multiply():
+    world, _ = wants_to_move_with_its_spare_on_the_slow_node()
+    for _ in range(3):
+        world.boot_all(node(world, 2))
+        assert not train(world, 2, seconds=100).drain
+    assert len(world.created) == 6
+
+
 def test_slowness_that_follows_the_rank_clears_the_node_and_ends_the_moves():
     world = job()
     move(world, 2)
