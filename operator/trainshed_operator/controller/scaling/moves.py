@@ -15,8 +15,8 @@ from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.core.group import Member
 from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.failures import crash_loop, node_exclusion, unhealthy_nodes
-from trainshed_operator.controller.run import steps
-from trainshed_operator.controller.scaling import obstacles
+from trainshed_operator.controller.run import progress, steps
+from trainshed_operator.controller.scaling import obstacles, sole_copies
 
 # Trouble that the job brings along, such as a full disk, would drive it from node to node. After
 # this many moves in close succession, each waits twice as long as the last.
@@ -56,6 +56,8 @@ def is_due(draft: Draft) -> bool:
         return bool(_coverable(draft, [spare for spare in _spares(draft) if spare.node]))
     if any(m.succeeded or m.agent.problem for m in draft.members) or _held_until(draft):
         return False
+    if not sole_copies.are_shared(draft):
+        return False
     warm = [spare for spare in _spares(draft) if spare.warm]
     return not _would_lose_work(draft) and bool(_coverable(draft, warm))
 
@@ -66,7 +68,8 @@ def holds_start(draft: Draft) -> bool:
         draft.release_pods()
         return True
     ready = [spare for spare in _spares(draft) if spare.ready]
-    if leaving := _coverable(draft, ready):
+    keepers = sole_copies.possible_nodes(draft) if _departing(draft) else set()
+    if leaving := {n: there for n, there in _coverable(draft, ready).items() if n not in keepers}:
         slots = [m.slot for members in leaving.values() for m in members if m.slot is not None]
         for node in leaving:
             node_exclusion.have_left(draft, node)
@@ -74,7 +77,8 @@ def holds_start(draft: Draft) -> bool:
         return True
     if not all(member.ready for member in draft.members):
         return False
-    if _departing(draft) and _are_coming(draft) and not draft.phase_lasted(START_PATIENCE):
+    may_leave = _departing(draft).keys() - keepers
+    if may_leave and _are_coming(draft) and not draft.phase_lasted(START_PATIENCE):
         draft.say(f"waiting to start: {describe(draft)}", Reason.WAITING_FOR_PODS)
         return True
     return crash_loop.move_ranks(draft)
@@ -112,7 +116,7 @@ def _would_lose_work(draft: Draft) -> bool:
     told = [member.state.steps for member in draft.members if member.state and member.state.steps]
     if any(one.source == "adapter" or any(pace.drains for pace in one.paces) for one in told):
         return False
-    if draft.status.checkpoint and draft.status.checkpoint.step is None:  # from `report()`
+    if (reported := progress.latest(draft)) and reported.checkpoint:
         return False
     launched = draft.controller.launched_at or draft.now
     return draft.reached(max(launched, _last_save(draft) or launched) + MOST_LOST)

@@ -79,6 +79,17 @@ def test_one_that_saves_by_itself_moves_after_its_next_save():
     assert status.drain.reason == "Move"
 
 
+def test_replacements_that_land_on_the_same_node_are_not_remade_at_once():
+    world = started()
+    sick = sicken(world)
+    world.boot_all(sick)
+    world.settle()
+    assert world.unplaced() == []
+    assert "which the job avoids" in world.status.message
+    world.wait(15)
+    assert len(world.unplaced()) == 1
+
+
 def test_where_every_node_is_unhealthy_no_replacement_is_kept_idle():
     world = started()
     report_a_checkpoint(world)
@@ -89,6 +100,28 @@ def test_where_every_node_is_unhealthy_no_replacement_is_kept_idle():
         world.settle()
     assert (len(world.pods), world.status.attempt) == (2, 1)
     assert "as moving has not helped" in world.status.message
+
+
+def test_after_a_crash_a_pod_stays_until_the_next_attempt_has_its_copies():
+    world = started(maxFailures=2)
+    report_a_checkpoint(world)
+    world.take_steps(1)
+    pod, sick = world.name(1), sicken(world)
+    world.fail(0)
+    status = world.start()
+    assert (status.attempt, world.name(1), status.drain) == (2, pod, None)
+    world.take_steps(1)
+    assert move(world).attempt == 3
+    assert sick not in nodes(world)
+
+
+def test_but_not_on_a_node_where_the_workers_fail_at_once():
+    world = started(maxFailures=1)
+    report_a_checkpoint(world)
+    sick = sicken(world)
+    world.fail(1)
+    assert world.start().attempt == 2
+    assert sick not in nodes(world)
 
 
 def test_a_node_that_recovers_takes_the_drain_back():
@@ -190,7 +223,8 @@ def test_trouble_that_follows_the_job_moves_it_ever_less_often():
             hours.append(hour)
             move(world)
             world.ailments.clear()
-            world.wait(1)
+            report_a_checkpoint(world)
+            world.train(1)
             sicken(world)
         world.wait(3600)
     assert hours == [0, 0, 0, 1, 3, 7, 15, 31]
