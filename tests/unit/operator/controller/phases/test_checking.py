@@ -175,8 +175,9 @@ def test_with_no_other_node_the_job_waits_rather_than_miscalculate():
     world.check()
     world.hardware.devices = {}  # it does so only now and then
     world.turn_down()
-    world.wait(61)
     [waiting] = world.unplaced()
+    status = world.wait(61)
+    assert ([node.strict for node in status.avoided_nodes], world.unplaced()) == ([True], [waiting])
     assert (world.place("c").attempt, waiting in world.pods) == (0, False)
     world.place("e")
     assert (world.check().state, world.nodes()) == ("Running", "abed")
