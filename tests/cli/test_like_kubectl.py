@@ -125,6 +125,8 @@ def test_random_specs_get_the_api_servers_verdict_and_its_rules_messages(api):
     specs.append(merged(bases[2], {"scalingConfig": {"numWorkers": 4, "workersPerPod": 4}}))
     spread = {"numWorkers": 2, "workersPerPod": 2, "placementStrategy": "STRICT_SPREAD"}
     specs.append(merged(bases[0], {"scalingConfig": spread}))
+    specs.append(bases[0] | {"scalingConfig": {"numWorkers": 20_000}})
+    specs.append(merged(bases[4], {"scalingConfig": {"resourcesPerWorker": {"GPU": 0}}}))
     specs.append(bases[0] | {"code": {}})
     unstored = {"code": {"snapshot": "0" * 64}, "runConfig": {"storagePath": "none"}}
     gits = [{"url": "https://me:pass@example.com"}, {"revision": "-x"}, {"directory": "../a"}]
