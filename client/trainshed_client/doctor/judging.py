@@ -5,8 +5,8 @@ import dataclasses
 from trainshed_client.doctor import gpus, installation, obstacles, rights, storage
 from trainshed_client.doctor.facts import Facts, Trial
 from trainshed_client.doctor.findings import Check, Finding, Outcome
-from trainshed_client.specs.request import QUEUE_LABEL
 from trainshed_operator.api import names, quantity
+from trainshed_operator.api.names import QUEUE_LABEL
 from trainshed_operator.workers.manifests import template
 
 _OF_THE_WAY = (Check.QUEUE, Check.PODS, Check.OPERATOR_TO_POD, Check.POD_TO_POD)

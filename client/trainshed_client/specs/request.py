@@ -16,7 +16,6 @@ from trainshed_operator.workers.manifests import template
 
 Tree = dict[str, Any]
 
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 NO_REQUIREMENTS = "none"
 
 _LONGEST_STEM = 40
@@ -100,7 +99,8 @@ class Request:
             "metadata": {"name": self._stem()},
         }
         labels = dict(_pair(label, "--label") for label in self.labels)
-        metadata = _given({"name": self.name, "labels": labels | _given({QUEUE_LABEL: self.queue})})
+        queue = _given({names.QUEUE_LABEL: self.queue})
+        metadata = _given({"name": self.name, "labels": labels | queue})
         spec = self._spec(base.get("spec", {}), environment)
         try:
             json.dumps(spec, ensure_ascii=False).encode()

@@ -1,4 +1,4 @@
-"""The names that trainshed owns in a cluster."""
+"""The names that trainshed gives to things in a cluster."""
 
 GROUP = "trainshed.dev"
 VERSION = "v1alpha1"
@@ -18,6 +18,7 @@ PROBE_LABEL = f"{GROUP}/probe"  # on the TrainJobs of `trainshed doctor`
 SLOT_LABEL = f"{GROUP}/slot"
 SPARE_SLOT = "spare"  # its value on a pod that has none
 GROUPS_ANNOTATION = f"{GROUP}/scheduling-groups"  # as in kueue=NAME,volcano=NAME
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 TRAINER_CONTAINER = "trainer"
 AGENT_PORT_NAME = "trainshed"

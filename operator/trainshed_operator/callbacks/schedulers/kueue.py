@@ -12,7 +12,7 @@ from trainshed_operator.controller.core.reasons import Reason
 from trainshed_operator.controller.core.verdict import Verdict
 
 _PREFIX = "kueue.x-k8s.io"
-QUEUE = f"{_PREFIX}/queue-name"
+QUEUE = names.QUEUE_LABEL
 _PRIORITY = f"{_PREFIX}/priority-class"
 _GROUP = f"{_PREFIX}/pod-group-name"
 _JOB_UID = f"{_PREFIX}/job-uid"

@@ -2,11 +2,10 @@
 
 import copy
 
+from trainshed_operator.api import names
 from trainshed_operator.api.runtime import RuntimeSpec
 from trainshed_operator.workers.manifests import merging, template
 from trainshed_operator.workers.manifests.template import Manifest
-
-_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
 def of(spec: RuntimeSpec) -> Manifest:
@@ -16,7 +15,7 @@ def of(spec: RuntimeSpec) -> Manifest:
     if spec.image:
         trainer["image"] = spec.image
     if spec.queue:
-        template.mapping(pod, "metadata", "labels")[_QUEUE_LABEL] = spec.queue
+        template.mapping(pod, "metadata", "labels")[names.QUEUE_LABEL] = spec.queue
     for variable in spec.env:
         merging.set_variable(template.items(trainer, "env"), variable.to_json())
     for volume in spec.volumes:
