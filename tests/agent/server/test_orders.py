@@ -1,6 +1,7 @@
 """The agent's life: start-up, orders, connections and signals."""
 
 import asyncio
+import dataclasses
 import itertools
 import os
 import signal
@@ -11,7 +12,7 @@ import sys
 import pytest
 
 from tests.agent import harness
-from trainshed.protocol import framing, job, messages
+from trainshed.protocol import checks, framing, job, messages
 
 WAITS = """
 import os, helpers
@@ -19,6 +20,12 @@ def main():
     helpers.put(f"pid-{os.environ['RANK']}", os.getpid())
     helpers.get("go")
 """
+
+
+def outcome(state):
+    """Without where its ranks were, and with no check of the node made."""
+    assert state.preparation == messages.Preparation(checks=checks.Checks(stage="ready"))
+    return dataclasses.replace(state, ranks=[], preparation=messages.Preparation())
 
 
 @pytest.mark.parametrize(("succeeded", "code"), [(True, 0), (False, 79)])
@@ -55,13 +62,16 @@ async def test_a_stopped_attempt_has_not_failed_and_never_starts_again(pods):
     group.order_run()
     pid = await group.get("pid-0")
     group.order_stop()
-    assert await group.ended() == [messages.AgentState(attempt=1, phase="ended")]
+    (ended,) = await group.ended()
+    assert outcome(ended) == messages.AgentState(attempt=1, phase="ended")
+    assert [report.rank for report in ended.ranks] == [0]
     assert not harness.is_alive(pid)
 
     group.order_stop(attempt=3)
     group.order_run(attempt=3)
     group.order_run(attempt=2)
-    assert await group.ended(3) == [messages.AgentState(attempt=3, phase="ended")]
+    (ended,) = await group.ended(3)
+    assert (outcome(ended), ended.ranks) == (messages.AgentState(attempt=3, phase="ended"), [])
     group.put("go")
     await group.succeed(attempt=4)
     assert group[0].log().count(" starts: ") == 2
@@ -136,7 +146,8 @@ async def test_sigterm_reaches_workers_which_may_take_their_time(pods, command):
     assert await group[0].exit_code() == 128 + signal.SIGTERM
     assert await group.get("saved")
     last = await group[0].operator.wait_for(lambda state: state.drained)
-    assert last == messages.AgentState(
+    assert [report.rank for report in last.ranks] == [0, 1]
+    assert outcome(last) == messages.AgentState(
         attempt=1, phase="terminating", wary=True, drain="signal", drained=True
     )
 
