@@ -81,7 +81,7 @@ test-unit: setup tools $(OLDEST_RAY)/.installed ## Test the logic, with loopback
 	hack/offline $(BIN)/pytest tests/unit
 
 test-agent: setup $(OLDEST_RAY)/.installed $(UV)/.installed ## Test real agents and workers, with no cluster
-	hack/offline $(BIN)/pytest tests/agent tests/ray
+	hack/offline $(BIN)/pytest --numprocesses=2 --dist=loadfile tests/agent tests/ray
 
 test-e2e: setup tools ## Test the operator on a cluster, in a sandbox of its own
 	hack/sandbox run pytest tests/e2e --ignore=$(EXAMPLE_TESTS) --ignore=$(RAY_DATA_TESTS)
