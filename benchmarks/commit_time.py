@@ -13,7 +13,8 @@ import tempfile
 import time
 import uuid
 
-from trainshed.checkpoints import Retention, Run, Storage
+from trainshed.checkpoints import Retention, Storage
+from trainshed.checkpoints.commit.run import Run
 
 
 def measure(storage: Storage, num_to_keep: int | None, count: int) -> str:

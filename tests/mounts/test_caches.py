@@ -10,8 +10,9 @@ from tests.agent.programs import kept, program
 from tests.agent.workdir.test_work_dir import start
 from tests.unit.checkpoints.helpers import contents, names, save, upload_files
 from trainshed.access import server
-from trainshed.checkpoints import Retention, Run, Storage, SupersededError, checks, layout
+from trainshed.checkpoints import Retention, Storage, SupersededError, checks, layout
 from trainshed.checkpoints.commit import takeover
+from trainshed.checkpoints.commit.run import Run
 
 __all__ = ["start"]
 

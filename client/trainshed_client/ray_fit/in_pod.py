@@ -15,7 +15,7 @@ import zlib
 from typing import Any
 
 from trainshed import errors
-from trainshed.checkpoints import json_safe
+from trainshed.checkpoints.metrics import json_safe
 
 MAIN_FILE = "trainshed_fit.py"
 BUNDLE_FILE = "trainshed_fit.json"

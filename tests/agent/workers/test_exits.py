@@ -83,11 +83,12 @@ async def test_a_program_can_go_on_after_a_checkpoint_that_failed(start, run, fa
     source = """
         from unittest import mock
         from trainshed import checkpoints
+        from trainshed.checkpoints.commit.run import Run
 
         def main():
             trainshed.report({}, shard(1), "good")
             failing = os.environ["FAILING"]
-            owner, rank = (checkpoints.Run, 0) if failing == "begin" else (checkpoints.Storage, 1)
+            owner, rank = (Run, 0) if failing == "begin" else (checkpoints.Storage, 1)
             outage = OSError("outage") if RANK == rank else getattr(owner, failing)
             with mock.patch.object(owner, failing, autospec=True, side_effect=outage):
                 try:

@@ -9,8 +9,9 @@ import pytest
 
 from tests.unit.checkpoints.helpers import contents, read_snapshot, save
 from tests.unit.checkpoints.test_faults import Flaky
-from trainshed.checkpoints import Retention, Run, Storage, StorageUnwritableError, layout
+from trainshed.checkpoints import Retention, Storage, StorageUnwritableError, layout
 from trainshed.checkpoints.commit import takeover
+from trainshed.checkpoints.commit.run import Run
 
 
 class Killed(BaseException):

@@ -6,7 +6,8 @@ import random
 
 import pytest
 
-from trainshed.checkpoints import Checkpoint, Retention, Run, StorageError, filesystem
+from trainshed.checkpoints import Checkpoint, Retention, StorageError, filesystem
+from trainshed.checkpoints.commit.run import Run
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,6 @@ from tests.support import s3
 from tests.unit.checkpoints.helpers import contents, save
 from trainshed.checkpoints import (
     Retention,
-    Run,
     Storage,
     StorageError,
     StorageUnreachableError,
@@ -21,6 +20,7 @@ from trainshed.checkpoints import (
     StorageUnwritableError,
     arrow,
 )
+from trainshed.checkpoints.commit.run import Run
 
 PRELUDE = """
 import os, subprocess, sys

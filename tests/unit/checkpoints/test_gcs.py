@@ -8,12 +8,12 @@ import pytest
 
 from trainshed.checkpoints import (
     Retention,
-    Run,
     Storage,
     StorageUnreachableError,
     StorageUnwritableError,
     arrow,
 )
+from trainshed.checkpoints.commit.run import Run
 
 
 @pytest.fixture

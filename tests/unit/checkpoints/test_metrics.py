@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainshed.checkpoints import Status, json_safe
+from trainshed.checkpoints import Status
+from trainshed.checkpoints.metrics import json_safe
 
 
 class Unprintable:

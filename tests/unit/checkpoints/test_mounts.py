@@ -7,12 +7,12 @@ import pytest
 
 from trainshed.checkpoints import (
     Retention,
-    Run,
     StorageUnreachableError,
     StorageUnsupportedError,
     checks,
     mounts,
 )
+from trainshed.checkpoints.commit.run import Run
 from trainshed.checkpoints.local import LocalFilesystem
 
 

@@ -6,8 +6,9 @@ import pickle
 import pytest
 
 from tests.unit.checkpoints.helpers import save
-from trainshed.checkpoints import Checkpoint, Retention, Run, StorageError
+from trainshed.checkpoints import Checkpoint, Retention, StorageError
 from trainshed.checkpoints.commit import journal, takeover
+from trainshed.checkpoints.commit.run import Run
 from trainshed.checkpoints.nearest import sums
 from trainshed.checkpoints.nearest.resumed import Resumed, Unstored
 

@@ -11,6 +11,7 @@ from tests.support import s3
 from tests.unit.checkpoints.helpers import names
 from trainshed import checkpoints
 from trainshed.checkpoints import arrow, outages, retries
+from trainshed.checkpoints.commit.run import Run
 from trainshed.training import storage_watch
 
 
@@ -105,7 +106,7 @@ def test_a_run_on_s3_outlasts_a_connection_that_breaks_anywhere(s3_server, tmp_p
         )
         storage = checkpoints.Storage.at(f"{s3.BUCKET}/outages", "run", filesystem)
         link.cut()
-        run = checkpoints.Run(storage, checkpoints.Retention(1))
+        run = Run(storage, checkpoints.Retention(1))
         for index in range(2):
             link.cut()
             upload = run.begin("latest")
@@ -117,7 +118,7 @@ def test_a_run_on_s3_outlasts_a_connection_that_breaks_anywhere(s3_server, tmp_p
         run.close(finished=True)
         link.cut(after_bytes=5 << 20)
         storage.checkpoint("latest").to_directory(tmp_path / "copy")
-        assert names(checkpoints.Run(storage, checkpoints.Retention()).entries()) == ["latest"]
+        assert names(Run(storage, checkpoints.Retention()).entries()) == ["latest"]
     assert (tmp_path / "copy" / "model").read_bytes() == weights
     assert len(told) >= 9
     assert all(problem.startswith("Storage is unreachable") for problem in told)

@@ -10,7 +10,8 @@ import threading
 import pytest
 
 from tests.support import s3
-from trainshed.checkpoints import Checkpoint, Retention, Run, Storage, arrow, filesystem, parallel
+from trainshed.checkpoints import Checkpoint, Retention, Storage, arrow, filesystem, parallel
+from trainshed.checkpoints.commit.run import Run
 
 
 class Counting(s3.Link):

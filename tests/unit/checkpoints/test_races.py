@@ -16,7 +16,6 @@ from tests.unit.checkpoints.helpers import (
 )
 from trainshed.checkpoints import (
     Retention,
-    Run,
     Status,
     Storage,
     StorageUnreachableError,
@@ -26,6 +25,7 @@ from trainshed.checkpoints import (
 )
 from trainshed.checkpoints.checkpoint import checkpoint_at
 from trainshed.checkpoints.commit import journal
+from trainshed.checkpoints.commit.run import Run
 from trainshed.checkpoints.local import LocalFilesystem
 
 

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from tests.unit.checkpoints.helpers import contents, directories, names, save
-from trainshed.checkpoints import DamagedRunError, Retention, Run, Status, layout
+from trainshed.checkpoints import DamagedRunError, Retention, Status, layout
 from trainshed.checkpoints.commit import snapshot
+from trainshed.checkpoints.commit.run import Run
 
 pytestmark = pytest.mark.usefixtures("offline")
 

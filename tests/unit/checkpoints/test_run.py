@@ -24,7 +24,6 @@ from trainshed.checkpoints import (
     Checkpoint,
     DamagedRunError,
     Retention,
-    Run,
     ScoreError,
     Status,
     Storage,
@@ -34,6 +33,7 @@ from trainshed.checkpoints import (
 )
 from trainshed.checkpoints.checkpoint import checkpoint_at
 from trainshed.checkpoints.commit import snapshot
+from trainshed.checkpoints.commit.run import Run
 
 KEEP_ALL = Retention()
 

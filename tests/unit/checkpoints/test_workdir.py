@@ -5,7 +5,8 @@ import pathlib
 import pytest
 
 from tests.unit.checkpoints.helpers import contents, names, save
-from trainshed.checkpoints import Checkpoint, Retention, Run, layout
+from trainshed.checkpoints import Checkpoint, Retention, layout
+from trainshed.checkpoints.commit.run import Run
 
 
 @pytest.mark.parametrize("name", ["workdir", "./workdir/", "workdir/last", "workdir.1"])

@@ -1,7 +1,6 @@
 """Keeps the pod's part of the run's record. Training never fails or waits for want of it."""
 
 import dataclasses
-import datetime
 import json
 import threading
 import time
@@ -39,8 +38,9 @@ class Recorder:
         """In the log's thread, before the lines reach the container's log."""
         if not self._is_on:
             return
-        now = datetime.datetime.now(datetime.timezone.utc)
-        stamp = f"{now:%Y-%m-%dT%H:%M:%S.%fZ} ".encode()
+        # Without `datetime`, which would take half a MiB of every agent's memory.
+        seconds, micros = divmod(time.time_ns() // 1000, 1_000_000)
+        stamp = time.strftime(f"%Y-%m-%dT%H:%M:%S.{micros:06}Z ", time.gmtime(seconds)).encode()
         # Each part says whose its lines are, so that it can be read alone.
         known = self._heading and dataclasses.replace(self._heading, is_reminder=True)
         opening = stamp + log.own_line(str(known)) if known else b""

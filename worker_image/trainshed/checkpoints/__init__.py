@@ -1,6 +1,7 @@
 """Checkpoint storage: a run directory that loses nothing committed, and that Ray can read.
 
-Every rank has a `Storage`. One process, the committer, also opens a `Run` on it:
+Every rank has a `Storage`. One process, the committer, also opens a `commit.run.Run` on it,
+which is not exported here because the agent has no use for it:
 
     run = Run(storage, Retention(num_to_keep=2))      # committer: takes over, loads the state
     storage.probe(run.epoch)                          # each pod, before training
@@ -14,7 +15,6 @@ place of `upload`, and the committer passes the result to `commit` as `directory
 """
 
 from trainshed.checkpoints.checkpoint import Checkpoint
-from trainshed.checkpoints.commit.run import Run
 from trainshed.checkpoints.epochs import Claimant
 from trainshed.checkpoints.errors import (
     DamagedRunError,
@@ -27,7 +27,6 @@ from trainshed.checkpoints.errors import (
     StorageUnwritableError,
     SupersededError,
 )
-from trainshed.checkpoints.metrics import json_safe
 from trainshed.checkpoints.retention import Entry, Retention, Status
 from trainshed.checkpoints.storage import Storage, Upload
 
@@ -37,7 +36,6 @@ __all__ = [
     "DamagedRunError",
     "Entry",
     "Retention",
-    "Run",
     "ScoreError",
     "Status",
     "Storage",
@@ -49,5 +47,4 @@ __all__ = [
     "StorageUnwritableError",
     "SupersededError",
     "Upload",
-    "json_safe",
 ]

@@ -6,8 +6,8 @@ import functools
 import os
 import posixpath
 import re
+import secrets
 import urllib.parse
-import uuid
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -203,7 +203,7 @@ class ArrowFilesystem:
 
     def _stage(self, path: str, parts: Iterable[bytes]) -> None:
         """For where opening a stream empties the file at once, as it does on Azure."""
-        temporary = f"{self.scratch or posixpath.dirname(path)}/.tmp-{uuid.uuid4().hex}"
+        temporary = f"{self.scratch or posixpath.dirname(path)}/.tmp-{secrets.token_hex(16)}"
         try:
             self._stream(temporary, parts)
             if self._type != "abfs":

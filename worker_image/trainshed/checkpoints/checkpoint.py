@@ -4,9 +4,9 @@ import contextlib
 import fcntl
 import json
 import os
+import secrets
 import shutil
 import tempfile
-import uuid
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -28,7 +28,7 @@ class Checkpoint:
             raise ValueError("A checkpoint's path cannot be empty")
         self._files, self.path = arrow.locate(path, filesystem)
         # Copies of this object in other processes of the pod share one download.
-        self._download_id = uuid.uuid4().hex
+        self._download_id = secrets.token_hex(16)
 
     @classmethod
     def from_directory(cls, path: str | os.PathLike[str]) -> "Checkpoint":

@@ -5,7 +5,7 @@ is a `StorageError` that names its remedy.
 """
 
 import contextlib
-import uuid
+import secrets
 
 from trainshed.checkpoints import epochs, errors
 from trainshed.checkpoints.storage import Storage
@@ -15,7 +15,7 @@ _SHOWN = "shown"
 
 
 def check_path(storage_path: str) -> None:
-    storage = _storage(storage_path, uuid.uuid4().hex)
+    storage = _storage(storage_path, secrets.token_hex(16))
     try:
         storage.probe(epochs.claim(storage.files, storage.path).epoch)
     finally:

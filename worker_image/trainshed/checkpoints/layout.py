@@ -1,7 +1,7 @@
 """The names of things in a run directory. Pure."""
 
-import datetime
 import re
+import time
 
 from trainshed.protocol.job import RECORD_DIR, WORK_DIR
 
@@ -20,8 +20,9 @@ _ASIDE = re.compile(r"again-\d+-[0-9a-f]+-\d+")
 _MAX_PART_BYTES = 255
 
 
-def default_name(now: datetime.datetime) -> str:
-    return f"checkpoint_{now:%Y-%m-%d_%H-%M-%S.%f}"
+def default_name() -> str:
+    seconds, micros = divmod(time.time_ns() // 1000, 1_000_000)
+    return time.strftime(f"checkpoint_%Y-%m-%d_%H-%M-%S.{micros:06}", time.localtime(seconds))
 
 
 def checked(name: object, what: str = "checkpoint_dir_name") -> str:

@@ -12,9 +12,9 @@ import contextlib
 import dataclasses
 import errno
 import os
+import secrets
 import shutil
 import stat
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -211,7 +211,7 @@ class LocalFilesystem:
         return True
 
     def _temporary(self, path: str) -> str:
-        return os.path.join(self.scratch or os.path.dirname(path), f".tmp-{uuid.uuid4().hex}")
+        return os.path.join(self.scratch or os.path.dirname(path), f".tmp-{secrets.token_hex(16)}")
 
     def _fill(self, path: str, parts: Iterable[bytes]) -> None:
         with self._found(lambda new: open(new, "xb"), path) as file:

@@ -3,8 +3,8 @@
 import dataclasses
 import logging
 import os
+import secrets
 import time
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -71,7 +71,7 @@ class Storage:
                 if time.monotonic() >= deadline:
                     raise
             time.sleep(_PROBE_INTERVAL_S)
-        path = fence.path(f"{layout.PROBES}/{uuid.uuid4().hex}")
+        path = fence.path(f"{layout.PROBES}/{secrets.token_hex(16)}")
         with fence.blamed():
             fence.files.write(path, bytes(_PROBE_BYTES))
             if local.is_mounted_bucket(self.files):  # some make files, but replace none
@@ -85,7 +85,7 @@ class Storage:
 
     def check_sight(self, epoch: str, have_shown: Callable[[str], object]) -> None:
         """Raises unless this process at once lists a file that it has had another `show`."""
-        fence, name = epochs.Fence.of(self.files, self.path, epoch), uuid.uuid4().hex
+        fence, name = epochs.Fence.of(self.files, self.path, epoch), secrets.token_hex(16)
         probes = fence.path(layout.PROBES)
         self.files.list(probes)  # a mount that caches listings now has one that lacks the file
         have_shown(name)

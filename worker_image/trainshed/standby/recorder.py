@@ -17,11 +17,7 @@ from trainshed.ipc.packets import Kind, Packet
 from trainshed.ipc.probe import ProbeResult
 from trainshed.launchers.python_command import PythonCommand
 from trainshed.protocol.job import Job
-from trainshed.standby import modules, setting, veil
-
-SWITCH_VARIABLE = "TRAINSHED_FORK"
-# Without an import. Standbys then slow neither a start nor a job that is over at once.
-SETTLE_S = 2.0
+from trainshed.standby import SETTLE_S, SWITCH_VARIABLE, modules, setting, veil
 
 _MAX_STEPS = 2000
 

@@ -8,6 +8,7 @@ import math
 
 from trainshed import checkpoints
 from trainshed.checkpoints.commit import takeover
+from trainshed.checkpoints.commit.run import Run
 from trainshed.checkpoints.commit.state import RunState
 from trainshed.ipc import replica_group
 from trainshed.protocol.messages import Replica
@@ -77,7 +78,7 @@ class ReplicaSession(Session):
             latest = found.latest.directory if found.latest else None
             self._start = self._resumed = Start("", found.report_count, latest)
 
-    def _open_run(self) -> checkpoints.Run:
+    def _open_run(self) -> Run:
         config = attempt_config.current()
         assert config
         assert self.storage
@@ -85,9 +86,7 @@ class ReplicaSession(Session):
         claimant = checkpoints.Claimant(
             config.job.uid, replica_group.lighthouse_term(self._election.term)
         )
-        return checkpoints.Run(
-            self.storage, self._retention(), claimant, self._election.is_anyone_reading
-        )
+        return Run(self.storage, self._retention(), claimant, self._election.is_anyone_reading)
 
     def _close_run(self) -> None:
         assert self._committer

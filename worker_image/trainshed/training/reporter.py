@@ -9,7 +9,6 @@ In a drain they always wait for that commit, and a `report` with a checkpoint ne
 
 import contextlib
 import dataclasses
-import datetime
 import functools
 import pickle
 import time
@@ -17,7 +16,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 from trainshed import errors
-from trainshed.checkpoints import Checkpoint, Storage, Upload, json_safe, layout
+from trainshed.checkpoints import Checkpoint, Storage, Upload, layout
+from trainshed.checkpoints.metrics import json_safe
 from trainshed.ipc import channel, draining, metric_log, steps
 from trainshed.ipc.packets import Pattern
 from trainshed.runtime import failures
@@ -228,7 +228,7 @@ class Reporter:
         report = Report(
             index=index,
             metrics=_metrics(offers),
-            name=name or layout.default_name(datetime.datetime.now()),
+            name=name or layout.default_name(),
             hold=self.holds.name(index) if self.holds else "",
             upload=upload,
             serial=self.committer.run.take_serial(),

@@ -9,6 +9,8 @@ from typing import Any
 
 from trainshed import checkpoints, errors
 from trainshed.checkpoints import local
+from trainshed.checkpoints.commit.run import Run
+from trainshed.checkpoints.metrics import json_safe
 from trainshed.checkpoints.nearest.resumed import Resumed, Unstored
 from trainshed.checkpoints.nearest.sums import Sums
 from trainshed.ipc import channel, control, draining, rpc, stop_step
@@ -158,7 +160,7 @@ class Session:
     def reported(self, entry: checkpoints.Entry) -> ReportedCheckpoint:
         assert self.storage
         checkpoint = self.storage.checkpoint(entry.directory)
-        return ReportedCheckpoint(checkpoint, checkpoints.json_safe(entry.metrics), entry.status)
+        return ReportedCheckpoint(checkpoint, json_safe(entry.metrics), entry.status)
 
     def finish(self, return_value: object = None) -> Outcome:
         """Wait for the other ranks, and for all uploads and validations."""
@@ -229,7 +231,7 @@ class Session:
             )
             self._committer.announce()
 
-    def _find_start(self, run: checkpoints.Run) -> tuple[Start, dict[str, Any]]:
+    def _find_start(self, run: Run) -> tuple[Start, dict[str, Any]]:
         """With the metrics of the checkpoint to resume from."""
         assert self._committer
         latest, contents = run.latest, run.contents
@@ -283,11 +285,11 @@ class Session:
             self._overdue = resumed
         return resumed
 
-    def _open_run(self) -> checkpoints.Run:
+    def _open_run(self) -> Run:
         assert self.storage
         config = attempt_config.current()
         claimant = checkpoints.Claimant(config.job.uid, config.attempt) if config else None
-        return checkpoints.Run(self.storage, self._retention(), claimant)
+        return Run(self.storage, self._retention(), claimant)
 
     def _close_run(self) -> None:
         assert self._committer

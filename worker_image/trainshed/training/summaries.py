@@ -9,7 +9,7 @@ import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trainshed.checkpoints import json_safe
+from trainshed.checkpoints.metrics import json_safe
 from trainshed.protocol import redaction
 
 MAX_METRICS = 32

@@ -4,9 +4,9 @@ import contextlib
 import functools
 import os
 import pathlib
+import secrets
 import shutil
 import stat
-import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Protocol
 
@@ -119,7 +119,7 @@ class Delivery:
 
 def _replace(path: str, entry: Entry, parts: Iterable[bytes]) -> None:
     """By a rename, since other pods may be reading or writing the same file."""
-    partial = f"{os.path.dirname(path)}/.trainshed-{uuid.uuid4().hex}"
+    partial = f"{os.path.dirname(path)}/.trainshed-{secrets.token_hex(16)}"
     try:
         if entry.kind == "link":
             os.symlink(entry.target, partial)

@@ -3,8 +3,8 @@
 import contextlib
 import os
 import pathlib
+import secrets
 import shutil
-import uuid
 from collections.abc import Callable
 
 from trainshed import errors
@@ -51,7 +51,7 @@ class Installation:
         """Into the working directory, which other pods may be using."""
         for path in self.built:
             (target := self._pod.work_dir / path).parent.mkdir(parents=True, exist_ok=True)
-            partial = target.with_name(f".trainshed-{uuid.uuid4().hex}")
+            partial = target.with_name(f".trainshed-{secrets.token_hex(16)}")
             os.replace(shutil.copy(self._code / path, partial), target)
         shutil.rmtree(self._code, ignore_errors=True)
         self.built = []

@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
-import functools
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainshed import errors
 from trainshed.agent import log
@@ -14,10 +13,11 @@ from trainshed.agent.ipc.channel import Channel
 from trainshed.agent.pod import Pod
 from trainshed.agent.process import processes
 from trainshed.agent.replicas import tunnel
-from trainshed.agent.replicas.coordinator import Coordinator
-from trainshed.agent.replicas.lighthouse import Lighthouse
 from trainshed.ipc.packets import Kind, Packet
 from trainshed.protocol import framing, messages, stream
+
+if TYPE_CHECKING:
+    from trainshed.agent.replicas.coordinator import Coordinator
 
 _REACH_S = 10.0  # then the worker is told, and it tries again or gives up
 _REDIAL_S = 0.1
@@ -29,8 +29,7 @@ class Gateway:
     def __init__(
         self, pod: Pod, tree: processes.Tree, on_error: Callable[[errors.PermanentError], None]
     ) -> None:
-        self._pod = pod
-        self._new_lighthouse = functools.partial(Lighthouse, pod, tree, on_error)
+        self._pod, self._tree, self._on_error = pod, tree, on_error
         self._place: messages.Lighthouse | None = None
         self._moved = asyncio.Event()
         self._coordinator: Coordinator | None = None
@@ -48,7 +47,7 @@ class Gateway:
         if self._coordinator:
             self._coordinator.close()
         is_here = place.pod == self._pod.name
-        self._coordinator = Coordinator(place.term, self._new_lighthouse()) if is_here else None
+        self._coordinator = self._coordinate(place.term) if is_here else None
         # A node that has died closes no connection, and torchft would wait on one for a minute.
         for task in self._tunnels:
             task.cancel()
@@ -56,6 +55,12 @@ class Gateway:
             self.leave_election(program)
         self._moved.set()
         self._moved = asyncio.Event()
+
+    def _coordinate(self, term: int) -> "Coordinator":
+        from trainshed.agent.replicas.coordinator import Coordinator
+        from trainshed.agent.replicas.lighthouse import Lighthouse
+
+        return Coordinator(term, Lighthouse(self._pod, self._tree, self._on_error))
 
     async def open(self, replica: messages.Replica) -> dict[str, str]:
         """Listen, and return the variables that torchft's programs read."""

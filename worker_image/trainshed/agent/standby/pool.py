@@ -20,7 +20,7 @@ from trainshed.launchers import memo, world
 from trainshed.protocol import messages
 from trainshed.runtime import failures
 from trainshed.runtime.attempt_config import AttemptConfig
-from trainshed.standby import recorder, setting
+from trainshed.standby import SETTLE_S, SWITCH_VARIABLE, setting
 from trainshed.standby.handover import Message
 
 ASK_INTERVAL_S = 1.0
@@ -75,8 +75,8 @@ class Pool:
         self._door: asyncio.Task[None] | None = None
         self._has_asked = self._is_closed = self._is_held = False
         self._off = None
-        if os.environ.get(recorder.SWITCH_VARIABLE) == "0":
-            self._off = f"{recorder.SWITCH_VARIABLE} is 0"
+        if os.environ.get(SWITCH_VARIABLE) == "0":
+            self._off = f"{SWITCH_VARIABLE} is 0"
         elif pod.job.launch == "PerPod":
             self._off = "with launch: PerPod, the program starts the workers itself"
         self.is_warming = not self._off
@@ -107,7 +107,7 @@ class Pool:
     def end(self) -> None:
         """The attempt has not succeeded. If the next is long in coming, there is time to import."""
         for slot in self._slots.values():
-            slot.due_at = min(slot.due_at, time.monotonic() + recorder.SETTLE_S)
+            slot.due_at = min(slot.due_at, time.monotonic() + SETTLE_S)
 
     async def take(
         self, offer: Message, descriptors: Sequence[int], stand_in: int | None = None

@@ -7,7 +7,6 @@ the evicted directories removed, so that the snapshot never lists what is gone.
 
 import contextlib
 import dataclasses
-import datetime
 import itertools
 import logging
 import threading
@@ -98,7 +97,7 @@ class Run:
 
     def begin(self, name: str | None = None) -> Upload:
         """Reserves an unused directory: `name` if that is free, else `again-<id>/<name>`."""
-        name = layout.default_name(datetime.datetime.now()) if name is None else name
+        name = layout.default_name() if name is None else name
         name = layout.checked_new(name)
         with self._lock:
             if self._is_free(name):

@@ -12,7 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 from trainshed import errors
-from trainshed.checkpoints import Checkpoint, Entry, Run, Upload
+from trainshed.checkpoints import Checkpoint, Entry, Upload
+from trainshed.checkpoints.commit.run import Run
 from trainshed.checkpoints.nearest import sums
 from trainshed.ipc import draining
 from trainshed.protocol.messages import CheckpointSummary

@@ -8,7 +8,9 @@ import shutil
 import uuid
 from typing import Any
 
-from trainshed.checkpoints import Run, epochs, json_safe
+from trainshed.checkpoints import epochs
+from trainshed.checkpoints.commit.run import Run
+from trainshed.checkpoints.metrics import json_safe
 from trainshed.checkpoints.nearest import gathering, sums
 from trainshed.runtime import temporary
 from trainshed.training.commit.committer import Report

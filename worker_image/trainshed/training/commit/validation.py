@@ -8,7 +8,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from trainshed.checkpoints import Entry, Run, Status
+from trainshed.checkpoints import Entry, Status
+from trainshed.checkpoints.commit.run import Run
 from trainshed.runtime import background
 from trainshed.training import storage_faults
 from trainshed.training.options import ValidationFunction, ValidationTaskConfig

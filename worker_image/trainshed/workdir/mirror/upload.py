@@ -8,7 +8,7 @@
 """
 
 import dataclasses
-import uuid
+import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -69,7 +69,7 @@ class Uploader:
             name = ""
             if path in staged:
                 earlier = self._sent.get(path)
-                name = (earlier and earlier[1]) or f"{self._writer}-{uuid.uuid4().hex}"
+                name = (earlier and earlier[1]) or f"{self._writer}-{secrets.token_hex(16)}"
             self._sent[path] = tree.DIRECTORY, name  # equal to no file, until it is whole
             with snapshot.reading(path) as capture:
                 source: Any = capture
