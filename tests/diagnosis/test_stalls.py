@@ -144,11 +144,11 @@ async def test_the_cause_of_an_attempts_end(pods, case, shape, launch, reason, r
     group.order_run()
 
     def is_blocked():
-        told = reports(group)
-        return told and all(
+        # A launcher that is slow to import is quiet too, and then no rank has a place.
+        placed = [one for one in reports(group) or () if one.place]
+        return placed and all(
             one.position and any(g.name != "trainshed" for g in one.position.groups)
-            for one in told
-            if one.place
+            for one in placed
         )
 
     def has_failed():
