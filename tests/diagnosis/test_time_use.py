@@ -127,12 +127,13 @@ def test_a_drain_repeats_nothing_and_its_save_is_not_missed(jobs, is_evicted):
     jobs.signal("drain")
     job = submit(jobs, "report")
     hear_of_step(job, 1, SAVE_EVERY - 1)
+    training = job.pod_names()  # an evicted pod's replacement comes during the drain
     if is_evicted:
-        jobs.kubectl("delete", "pod", job.pod_names()[1], "--wait=false")
+        jobs.kubectl("delete", "pod", training[1], "--wait=false")
     else:
         job.edit(suspend=True)
     job.wait(lambda status: status.get("drain"))
-    wait_until(lambda: all("draining:" in job.logs(pod) for pod in job.pod_names()), job.logs)
+    wait_until(lambda: all("draining:" in job.logs(pod) for pod in training), job.logs)
     jobs.signal("draining")
     if not is_evicted:
         job.wait(state="Suspended")
