@@ -44,7 +44,7 @@ class Training:
         )
         assert status["attempt"] == 1
         assert status["failures"] == {"worker": 0, "controller": 0, "preemption": 0}
-        assert self._pod_uids() == self._pods
+        assert self._pod_uids() == self._pods, self.job.events()
         for steps in map(self.steps, range(WORKERS)):
             assert len(steps) > latest
             assert steps == list(range(len(steps)))

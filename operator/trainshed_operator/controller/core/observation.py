@@ -95,6 +95,7 @@ class Ailment(NamedTuple):
 
     summary: str
     taint: fit.Taint | None = None  # a job that tolerates this does not mind
+    silent_since: datetime.datetime | None = None  # set if its kubelet has only gone unheard
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,14 @@
 """Keeps the job's avoided nodes in step with what the cluster says of their health."""
 
+import datetime
+
 from trainshed_operator.controller.admission import fit
 from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.failures import node_exclusion
 
 _UNHEALTHY = "it is unhealthy: "
+# After an outage of the API server, sound nodes are Unknown until their kubelets call again.
+_SILENCE = datetime.timedelta(seconds=60)
 
 
 def note(draft: Draft) -> None:
@@ -25,7 +29,9 @@ def ailment(draft: Draft, node: str | None) -> str | None:
     if not (ailments := draft.observation.ailments.get(node or "")):
         return None
     needs = next(filter(None, (pod.needs for pod in draft.observation.pods.values())), None)
-    for summary, taint in ailments:
-        if not (taint and needs and fit.is_tolerated(taint, needs.tolerations)):
+    for summary, taint, silent_since in ailments:
+        if taint and needs and fit.is_tolerated(taint, needs.tolerations):
+            continue
+        if not silent_since or draft.lasted(silent_since, _SILENCE):
             return summary
     return None

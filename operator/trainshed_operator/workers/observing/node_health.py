@@ -4,6 +4,7 @@ Every detector names its own, so they are told by their words. A cordon, an auto
 the taint of a dedicated pool have none of these.
 """
 
+import datetime
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -51,12 +52,16 @@ def _of_conditions(body: Body) -> Iterator[Ailment]:
             is_ill = status == "True" and bool(_ILL.search(words))
         if key or (is_ill and not _HARMLESS.search(words)):
             taint = fit.Taint(f"node.kubernetes.io/{key}", "", "NoSchedule") if key else None
-            yield Ailment(f"its condition {kind} is {status}", taint)
+            changed = condition.get("lastTransitionTime") if key == "unreachable" else None
+            silent_since = datetime.datetime.fromisoformat(changed) if changed else None
+            yield Ailment(f"its condition {kind} is {status}", taint, silent_since)
 
 
 def _of_taints(body: Body) -> Iterator[Ailment]:
     for each in body.get("spec", {}).get("taints", []):
         taint = fit.Taint(each["key"], each.get("value", ""), each["effect"])
+        if taint.key == "node.kubernetes.io/unreachable":
+            continue  # it follows the condition, which also says since when
         name = _words(taint.key.rpartition("/")[2])  # a company's domain may have any word
         is_ill = _ILL.search(f"{name} {_words(taint.value)}") or _ABOUT_HEALTH.search(name)
         if is_ill and taint.effect != "PreferNoSchedule":

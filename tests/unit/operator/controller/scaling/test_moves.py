@@ -6,6 +6,7 @@ from trainshed.protocol.steps import Saves
 from trainshed_operator.api.status import Failures
 from trainshed_operator.controller.admission import fit
 from trainshed_operator.controller.core.observation import Ailment
+from trainshed_operator.workers.observing import node_health
 
 
 def sicken(world, slot=1):
@@ -41,6 +42,20 @@ def test_the_job_drains_once_a_replacement_is_ready_and_pays_nothing():
     assert [(node.name, node.strict) for node in status.avoided_nodes] == [(sick, True)]
     world.ailments.clear()
     assert world.settle().avoided_nodes is None
+
+
+def test_nodes_that_go_unheard_for_a_moment_are_not_left_but_a_silent_one_is():
+    world = started()
+    ready = {"type": "Ready", "status": "Unknown", "lastTransitionTime": world.now.isoformat()}
+    key = "node.kubernetes.io/unreachable"
+    taints = [{"key": key, "effect": effect} for effect in ("NoSchedule", "NoExecute")]
+    unheard = node_health.of_node({"spec": {"taints": taints}, "status": {"conditions": [ready]}})
+    recovering, silent = nodes(world)
+    world.ailments = {recovering: unheard, silent: unheard}
+    assert (world.wait(59).avoided_nodes, world.unplaced()) == (None, [])
+    del world.ailments[recovering]
+    assert [node.name for node in world.wait(2).avoided_nodes] == [silent]
+    assert len(world.unplaced()) == 1
 
 
 def test_with_nowhere_to_go_it_trains_on_also_after_a_failure():

@@ -49,5 +49,5 @@ def test_taints(text):
 
 def test_a_taint_is_named_with_the_value_that_tells_of_the_fault():
     taint = {"key": "nvidia.com/gpu", "value": "unhealthy", "effect": "NoSchedule"}
-    [(summary, _)] = node_health.of_node({"spec": {"taints": [taint]}})
-    assert summary == "it has the taint nvidia.com/gpu=unhealthy"
+    [ailment] = node_health.of_node({"spec": {"taints": [taint]}})
+    assert ailment.summary == "it has the taint nvidia.com/gpu=unhealthy"
