@@ -7,8 +7,9 @@ from trainshed_operator.controller.core.draft import Draft
 from trainshed_operator.controller.failures import node_exclusion
 
 _UNHEALTHY = "it is unhealthy: "
-# After an outage of the API server, sound nodes are Unknown until their kubelets call again.
-_SILENCE = datetime.timedelta(seconds=60)
+# After an outage of the API server, sound nodes can be Unknown for over a minute, as their kubelets
+# have backed off. By default, Kubernetes evicts the pods of such a node after five minutes.
+_SILENCE = datetime.timedelta(seconds=120)
 
 
 def note(draft: Draft) -> None:

@@ -52,7 +52,7 @@ def test_nodes_that_go_unheard_for_a_moment_are_not_left_but_a_silent_one_is():
     unheard = node_health.of_node({"spec": {"taints": taints}, "status": {"conditions": [ready]}})
     recovering, silent = nodes(world)
     world.ailments = {recovering: unheard, silent: unheard}
-    assert (world.wait(59).avoided_nodes, world.unplaced()) == (None, [])
+    assert (world.wait(119).avoided_nodes, world.unplaced()) == (None, [])
     del world.ailments[recovering]
     assert [node.name for node in world.wait(2).avoided_nodes] == [silent]
     assert len(world.unplaced()) == 1
