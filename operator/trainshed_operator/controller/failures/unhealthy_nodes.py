@@ -30,9 +30,11 @@ def ailment(draft: Draft, node: str | None) -> str | None:
     if not (ailments := draft.observation.ailments.get(node or "")):
         return None
     needs = next(filter(None, (pod.needs for pod in draft.observation.pods.values())), None)
+    avoided = draft.status.avoided_nodes or ()
+    was_ill = any(entry.name == node and entry.reason.startswith(_UNHEALTHY) for entry in avoided)
     for summary, taint, silent_since in ailments:
         if taint and needs and fit.is_tolerated(taint, needs.tolerations):
             continue
-        if not silent_since or draft.lasted(silent_since, _SILENCE):
+        if was_ill or not silent_since or draft.reached(silent_since + _SILENCE):
             return summary
     return None

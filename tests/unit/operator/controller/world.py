@@ -113,6 +113,7 @@ class World:
             self.states.append(step.status.state)
         if step.status.controller.hooks.sequence != self.status.controller.hooks.sequence:
             self.hooks += step.status.controller.hooks.pending
+            self.watched_since = self.now  # nothing is observed while hooks run
         self.job = dataclasses.replace(self.job, status=step.status)
         self.once, self.wake_at, self.claim = {}, step.wake_at, step.claim
         return step.actions

@@ -44,18 +44,44 @@ def test_the_job_drains_once_a_replacement_is_ready_and_pays_nothing():
     assert world.settle().avoided_nodes is None
 
 
-def test_nodes_that_go_unheard_for_a_moment_are_not_left_but_a_silent_one_is():
-    world = started()
+def unheard(world):
     ready = {"type": "Ready", "status": "Unknown", "lastTransitionTime": world.now.isoformat()}
     key = "node.kubernetes.io/unreachable"
     taints = [{"key": key, "effect": effect} for effect in ("NoSchedule", "NoExecute")]
-    unheard = node_health.of_node({"spec": {"taints": taints}, "status": {"conditions": [ready]}})
+    return node_health.of_node({"spec": {"taints": taints}, "status": {"conditions": [ready]}})
+
+
+def test_nodes_that_go_unheard_for_a_moment_are_not_left_but_a_silent_one_is():
+    world = started()
     recovering, silent = nodes(world)
-    world.ailments = {recovering: unheard, silent: unheard}
+    world.ailments = dict.fromkeys((recovering, silent), unheard(world))
     assert (world.wait(119).avoided_nodes, world.unplaced()) == (None, [])
     del world.ailments[recovering]
     assert [node.name for node in world.wait(2).avoided_nodes] == [silent]
     assert len(world.unplaced()) == 1
+    status = move(world, "sound")
+    assert (status.attempt, nodes(world)) == (2, [recovering, "sound"])
+    assert [node.name for node in status.avoided_nodes] == [silent]
+
+
+def test_a_new_operator_goes_on_leaving_a_silent_node():
+    world = started()
+    world.ailments[nodes(world)[1]] = unheard(world)
+    world.wait(121)
+    [replacement] = world.unplaced()
+    world.watched_since = world.now
+    world.settle()
+    assert world.unplaced() == [replacement]
+
+
+def test_a_sick_node_that_falls_silent_has_not_recovered():
+    world = started()
+    sick = sicken(world)
+    [replacement] = world.unplaced()
+    world.ailments[sick] = unheard(world)
+    world.settle()
+    assert world.unplaced() == [replacement]
+    assert [node.name for node in move(world, "sound").avoided_nodes] == [sick]
 
 
 def test_with_nowhere_to_go_it_trains_on_also_after_a_failure():
