@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.e2e.cluster import NO_FAILURES, kubectl, wait_until
+from tests.e2e.cluster import NO_FAILURES, dropping, kubectl, wait_for_kubelet, wait_until
 from tests.e2e.test_interruptions import STEPPER
 
 RAISES_THEN_BLOCKS = """
@@ -95,6 +95,17 @@ def with_taint(node, key="example.com/gpu-unhealthy"):
         kubectl("taint", "node", node, f"{key}-")
 
 
+@contextlib.contextmanager
+def with_silent_kubelet(node):
+    """Its pods run on, and their agents still answer the operator."""
+    address = kubectl("get", "node", node, "-o", "jsonpath={.status.addresses[0].address}")
+    try:
+        with dropping("INPUT", "--source", address, "--protocol", "tcp", "--dport", "6443"):
+            yield
+    finally:
+        wait_for_kubelet(node)
+
+
 def stepper(jobs, strategy):
     job = jobs.submit(
         code=STEPPER,
@@ -126,6 +137,21 @@ def test_an_unhealthy_node_is_left_at_no_cost(jobs, sick, strategy):
         wait_until(lambda: node not in job.nodes(), job.describe)
     job.wait(avoidedNodes=None)
     finish(jobs, job)
+
+
+@pytest.mark.timeout(600)  # the node is Unknown after a minute, and is then given two more
+def test_a_node_whose_kubelet_stays_silent_is_left_in_one_move(jobs):
+    job = stepper(jobs, "SPREAD")
+    with with_silent_kubelet("node2"):
+        wait_until(lambda: job.status.get("avoidedNodes"), job.describe, timeout=300)
+        status = job.wait(state="Running", attempt=2)
+        assert [(node["name"], node.get("leaving")) for node in status["avoidedNodes"]] == [
+            ("node2", None)
+        ]
+    job.wait(avoidedNodes=None)
+    assert set(job.nodes()) == {"node1"}
+    finish(jobs, job)
+    assert job.status["attempt"] == 2
 
 
 def test_a_job_with_nowhere_to_go_trains_on(jobs):

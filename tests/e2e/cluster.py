@@ -48,10 +48,14 @@ def cut_off(node):
         yield
     finally:
         subprocess.run(["ip", "link", "set", link, "up"], check=True)
-        lease = ("get", "lease", node, "-n", "kube-node-lease", "-o", "jsonpath={.spec.renewTime}")
-        stale = kubectl(*lease)
-        wait_until(lambda: kubectl(*lease) != stale)
-        wait_until(lambda: not kubectl("get", "node", node, "-o", "jsonpath={.spec.taints}"))
+        wait_for_kubelet(node)
+
+
+def wait_for_kubelet(node):
+    lease = ("get", "lease", node, "-n", "kube-node-lease", "-o", "jsonpath={.spec.renewTime}")
+    stale = kubectl(*lease)
+    wait_until(lambda: kubectl(*lease) != stale)
+    wait_until(lambda: not kubectl("get", "node", node, "-o", "jsonpath={.spec.taints}"))
 
 
 @contextlib.contextmanager
