@@ -62,9 +62,10 @@ def _fault_time(draft: Draft, ledger: Ledger) -> datetime.datetime:
     """Earlier than now after a hang, a drain or a silence, or if no operator was there to hear."""
     before, groups = draft.job.status.controller, draft.controller.replicas
     earliest = (groups and groups.rejoined_at) or before.launched_at or draft.now
-    if draft.controller.hung or clean_ups.are_blocked(draft.members):
-        return max(earliest, hangs.quiet_since(draft, draft.members) or draft.now)
     stepped_at = ledger.stepped_at if ledger.stepped_at and not ledger.by_reports else None
+    if draft.controller.hung or clean_ups.are_blocked(draft.members):
+        quiet_since = hangs.quiet_since(draft, draft.members) or draft.now
+        return max(earliest, quiet_since, stepped_at or earliest)  # no step counts twice
     if stepped_at and before.phase is Phase.DRAINING:
         return max(stepped_at, before.since or earliest)
     is_silent = any(

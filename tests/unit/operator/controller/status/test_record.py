@@ -211,10 +211,19 @@ def test_the_save_of_a_drain_is_part_of_the_recovery():
 def test_the_time_of_a_hang_is_not_productive():
     world = started(maxFailures=1, hangTimeoutS=100)
     world.train(50)
+    world.wait(2)  # before an agent calls it quiet
     world.go_quiet(0, 1)
     assert world.wait(98).restarts == {"Hang": 1}
     assert world.train(10, start=50).recovery.last_seconds == 101
-    assert seconds(world) == (60, 0, 158)
+    assert seconds(world) == (60, 0, 160)
+
+
+def test_a_hang_begins_no_earlier_than_the_last_step():
+    world = started(maxFailures=1, hangTimeoutS=100)
+    world.go_quiet(0, 1)
+    world.train(50)
+    assert world.wait(48).restarts == {"Hang": 1}
+    assert world.train(10, start=50).recovery.last_seconds == 49
 
 
 @pytest.mark.parametrize("skew_s", [0, -3600, 3600])
