@@ -375,7 +375,8 @@ class History:
             config = world.job.spec.scaling_config
             may_shrink = before.workers > (config.min_workers or config.num_workers)
             assert has_room or may_shrink, "stopped for nothing"
-        if drain and drain.deadline is None:
+        # A step that charges a late reason does nothing else, and the next follows at once.
+        if drain and drain.deadline is None and after.failures == before.failures:
             self.tally["waits without limit"] += 1
             assert world.job.spec.run_config.failure_config.drain_timeout_s is None
             assert world.drain_kind in ("checkpoint", "both"), "no checkpoint is coming"
