@@ -126,11 +126,13 @@ async def test_a_job_knows_whose_run_it_has_and_whether_it_added_to_it(start, wa
     assert any(state.work_dir.trained for state in states) is trains
 
 
-async def test_a_later_job_takes_the_directory_and_the_earlier_one_ends(start):
+async def test_a_later_job_takes_the_directory_and_the_earlier_one_ends(start, run):
     earlier = await start(env={"WAIT": "1"})
     earlier.order_run()
-    await earlier.get("saw-1-1")
+    await until((run / "workdir/out/1-0").exists, earlier.logs)
     await (await start(uid="uid-2")).succeed()
+    # On a bucket, a pod finds out when it next has a file to store.
+    (earlier[0].root / "scratch/work/out/late").write_text("too late")
     failure = (await earlier[0].operator.ended()).failure
     assert (failure.reason, failure.permanent) == ("RunSuperseded", True)
 
