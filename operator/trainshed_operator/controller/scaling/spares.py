@@ -6,6 +6,7 @@ from trainshed.protocol import redaction
 from trainshed_operator.api.status import Phase
 from trainshed_operator.controller.core import pod_set
 from trainshed_operator.controller.core.draft import Draft
+from trainshed_operator.controller.core.observation import Stage
 from trainshed_operator.controller.failures import node_exclusion
 from trainshed_operator.controller.scaling import external_queue, moves
 
@@ -57,12 +58,15 @@ def rest(draft: Draft, why: str) -> None:
 
 
 def _note_setbacks(draft: Draft) -> None:
-    # Before the launch, one may still be there from before its node was excluded.
     avoided, trains = draft.job.status.avoided_nodes or (), draft.controller.phase is Phase.TRAINING
-    shunned = {node.name for node in avoided if node.leaving or (node.strict and trains)}
-    shunned -= {spare.node for spare in draft.sound_spares()}
+    shunned = {node.name: node.leaving for node in avoided if node.leaving or node.strict}
+    kept = {spare.node for spare in draft.sound_spares()}
     for spare in draft.spares:
-        if spare.node in shunned:  # as by a `nodeName`, or a scheduler that ignores affinity
+        # As by a `nodeName`, or a scheduler that ignores affinity.
+        is_misplaced = spare.node in shunned and spare.node not in kept
+        # Before the launch, one that runs may be there from before its node was excluded.
+        is_new = spare.pod is not None and spare.pod.stage < Stage.RUNNING
+        if is_misplaced and (trains or is_new or shunned[spare.node or ""]):
             rest(draft, f"pod {spare.name} was put on {spare.node}, which the job avoids")
         node_exclusion.exclude_if_at_fault(draft, spare)
         if spare.loss and not spare.loss.is_preemption:

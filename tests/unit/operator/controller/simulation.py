@@ -411,7 +411,7 @@ class History:
         strike = self.random.choice(strikes) if has_limit else None
         if strike:  # it would put spare after spare on a node that their affinity rules out
             world.ailments.clear()
-        for _ in range(400):
+        for _ in range(1000):  # a misplaced spare is tried every 15 s, through each start timeout
             self.view = None
             is_on = world.job.spec.run_config.failure_config.check_nodes is not False
             if is_on and world.status.controller.barred_nodes:  # they are repaired

@@ -3,7 +3,7 @@
 from tests.unit.operator.controller.world import EVICTED, World, started
 from trainshed.protocol.messages import CheckpointSummary, Files, Progress, WorkDir
 from trainshed.protocol.steps import Saves
-from trainshed_operator.api.status import Failures
+from trainshed_operator.api.status import AvoidedNode, Failures
 from trainshed_operator.controller.admission import fit
 from trainshed_operator.controller.core.observation import Ailment
 from trainshed_operator.workers.observing import node_health
@@ -129,6 +129,19 @@ def test_replacements_that_land_on_the_same_node_are_not_remade_at_once():
     assert "which the job avoids" in world.status.message
     world.wait(15)
     assert len(world.unplaced()) == 1
+
+
+def test_nor_is_a_pod_to_grow_into_before_the_launch():
+    world = World()
+    world.resize(2, 3)
+    world.settle()
+    world.status.avoided_nodes = [AvoidedNode(name="bad", reason="a device has failed")]
+    *members, spare = world.unplaced()
+    world.stick(spare, "bad")
+    world.settle()
+    assert world.unplaced() == members
+    world.wait(15)
+    assert len(world.unplaced()) == 3
 
 
 def test_where_every_node_is_unhealthy_no_replacement_is_kept_idle():
