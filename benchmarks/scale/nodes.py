@@ -15,6 +15,7 @@ from trainshed_operator.workers.keys import Keys
 
 PODS_PER_NODE = 8
 POD_NETWORK = ipaddress.ip_network("10.128.0.0/9")
+_NODES = "/api/v1/nodes"
 
 
 class Nodes:
@@ -31,8 +32,13 @@ class Nodes:
         room = {"cpu": "64", "memory": "512Gi", "pods": "110", "nvidia.com/gpu": str(PODS_PER_NODE)}
         status = {"capacity": room, "allocatable": room}
         self._names = [f"node-{number}" for number in range(-(-pods // PODS_PER_NODE))]
-        bodies = ({"metadata": {"name": name}, "status": status} for name in self._names)
-        await api.each(self._api.call("POST", "/api/v1/nodes", body) for body in bodies)
+
+        async def add(name: str) -> None:
+            await self._api.call("POST", _NODES, {"metadata": {"name": name}, "status": status})
+            # A new node is tainted as not ready, and every job would try to leave it.
+            await self._api.call("PATCH", f"{_NODES}/{name}", {"spec": {"taints": None}})
+
+        await api.each(map(add, self._names))
 
     async def watch_forever(self) -> None:
         async for change, pod in self._api.watch(PODS):
