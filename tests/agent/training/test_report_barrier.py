@@ -110,7 +110,9 @@ async def test_rank_0s_checkpoints_hold_all_ranks_until_committed(start, run):
     assert (run / "step-10" / "rank-0").read_text() == "10"
 
 
-@pytest.mark.parametrize("failing", ["Run.begin", "Storage.upload", "Run.commit"])
+@pytest.mark.parametrize(
+    "failing", ["commit.run.Run.begin", "Storage.upload", "commit.run.Run.commit"]
+)
 async def test_rank_0s_error_reaches_the_others_and_all_go_on(start, run, failing):
     source = f"""
         from unittest import mock

@@ -26,6 +26,7 @@ PRELUDE = """
 import os, subprocess, sys
 from tests.unit.checkpoints.helpers import *
 from trainshed.checkpoints import *
+from trainshed.checkpoints.commit.run import Run
 storage = Storage.at(sys.argv[1], "run")
 def failure(action):
     try:
