@@ -32,6 +32,11 @@ def threads_in_native_code(pid: int, gil_is_wanted: bool) -> list[int]:
     return [pid, *found] if pid not in found and _is_in_the_kernel(pid) else found
 
 
+def ticks_beside_main(pid: int) -> int:
+    """The CPU time of its other threads."""
+    return sum(_counts(pid, one.pid)[1] for one in processes.threads(pid) if one.pid != pid)
+
+
 def send(pid: int, thread: int, number: int) -> None:
     """`kill` would leave the choice of the thread to the kernel."""
     if processes.catches(pid, number):  # or it would end the process
