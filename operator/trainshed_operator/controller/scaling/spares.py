@@ -59,14 +59,14 @@ def rest(draft: Draft, why: str) -> None:
 
 def _note_setbacks(draft: Draft) -> None:
     avoided, trains = draft.job.status.avoided_nodes or (), draft.controller.phase is Phase.TRAINING
-    shunned = {node.name: node.leaving for node in avoided if node.leaving or node.strict}
     kept = {spare.node for spare in draft.sound_spares()}
+    leaving = {node.name for node in avoided if node.leaving} - kept
+    excluded = {node.name for node in avoided if node.strict} - kept
     for spare in draft.spares:
-        # As by a `nodeName`, or a scheduler that ignores affinity.
-        is_misplaced = spare.node in shunned and spare.node not in kept
         # Before the launch, one that runs may be there from before its node was excluded.
-        is_new = spare.pod is not None and spare.pod.stage < Stage.RUNNING
-        if is_misplaced and (trains or is_new or shunned[spare.node or ""]):
+        is_new = trains or (spare.pod is not None and spare.pod.stage < Stage.RUNNING)
+        # As by a `nodeName`, or a scheduler that ignores affinity.
+        if spare.node in leaving or (spare.node in excluded and is_new):
             rest(draft, f"pod {spare.name} was put on {spare.node}, which the job avoids")
         node_exclusion.exclude_if_at_fault(draft, spare)
         if spare.loss and not spare.loss.is_preemption:
