@@ -26,7 +26,7 @@ from trainshed.runtime.attempt_config import AttemptConfig
 
 _GIL_WAIT_S = 1.5
 _BUSY_WAIT_S = 10.0  # among many busy threads, ours gets the GIL seldom
-_BUSY_TICKS = 5  # of 10 ms, which mere waiting for the GIL does not take
+_CONTENDED_TICKS = 5  # of 10 ms, which mere waiting for the GIL does not take
 _SIGNAL_WAIT_S = 2.0
 _POLL_S = 0.02
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
@@ -152,10 +152,7 @@ async def _examine(python: Python, gil_wait_s: float, busy_wait_s: float) -> Non
             await _wait(lambda: asked.has_gil or asked.closed.is_set(), gil_wait_s)
         if not (asked and asked.has_gil) and not _is_still(pid):
             dumped += [one for one in await _signal(python) if not dumped or one[0] != _MAIN]
-        # A main thread that sleeps holds no GIL, if other threads work and none of them keeps it.
-        others_work = stack_signal.ticks_beside_main(pid) - ticks >= _BUSY_TICKS
-        is_contended = others_work and all(title == _MAIN for title, _ in dumped)
-        if asked and (asked.has_gil or not dumped or is_contended):
+        if asked and (asked.has_gil or not dumped or _is_contended(pid, dumped, ticks)):
             await _wait(lambda: asked.threads is not None or _is_still(pid), busy_wait_s)
     finally:
         if state == "T":
@@ -170,6 +167,13 @@ async def _examine(python: Python, gil_wait_s: float, busy_wait_s: float) -> Non
         python.note = _STOPPED
     elif asked and not answer:
         python.note = _HOLDS_GIL if dumped else _SILENT
+
+
+def _is_contended(pid: int, dumped: list[Thread], ticks_before: int) -> bool:
+    """A main thread that sleeps holds no GIL, if other threads work and none of them keeps it."""
+    if any(title != _MAIN for title, _ in dumped):
+        return False
+    return stack_signal.ticks_beside_main(pid) - ticks_before >= _CONTENDED_TICKS
 
 
 async def _signal(python: Python, then: Callable[[], None] | None = None) -> list[Thread]:
