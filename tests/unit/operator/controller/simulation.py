@@ -376,7 +376,8 @@ class History:
             may_shrink = before.workers > (config.min_workers or config.num_workers)
             assert has_room or may_shrink, "stopped for nothing"
         # A step that charges a late reason does nothing else, and the next follows at once.
-        if drain and drain.deadline is None and after.failures == before.failures:
+        is_late_reason = after.failures.preemption < before.failures.preemption
+        if drain and drain.deadline is None and not is_late_reason:
             self.tally["waits without limit"] += 1
             assert world.job.spec.run_config.failure_config.drain_timeout_s is None
             assert world.drain_kind in ("checkpoint", "both"), "no checkpoint is coming"
